@@ -1,0 +1,1 @@
+"""Mount S3 buckets read-only for machine learning."""

@@ -1,0 +1,1 @@
+"""Bytes of an object version by range: chunks, one fetch per chunk, memory and disk tiers."""

@@ -1,0 +1,148 @@
+"""The values that the layers pass to each other.
+
+A path is relative to the mount's root and has no leading or trailing slash; the root is "".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple, Protocol
+
+KIB = 1 << 10
+MIB = 1 << 20
+GIB = 1 << 30
+
+Bytes = bytes | memoryview
+ReadRange = Callable[[int, int], Sequence[Bytes]]
+"""Gives every byte from start to stop, in pieces, or raises."""
+
+
+class Source(NamedTuple):
+    """What is mounted. The prefix is empty or ends in a slash."""
+
+    scheme: str
+    bucket: str
+    prefix: str
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.bucket}/{self.prefix}".removesuffix("/")
+
+
+class ObjectRef(NamedTuple):
+    """An object in the mount's store or, with an empty bucket, the http(s) URL in `key`."""
+
+    bucket: str
+    key: str
+
+    def __str__(self) -> str:
+        # A URL's query and user part may hold a secret.
+        if self.bucket:
+            return f"s3://{self.bucket}/{self.key}"
+        scheme, _, rest = self.key.partition("?")[0].partition("://")
+        host, slash, path = rest.partition("/")
+        return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
+
+
+class Version(NamedTuple):
+    """One state of an object. Size and ETag identify it."""
+
+    size: int
+    etag: str
+    """Without quotes. Empty where only a manifest has spoken, and not the store."""
+    mtime: int
+    """Whole seconds, because HEAD gives no more and LIST must agree with it."""
+    cold: bool = False
+    """Reading costs a retrieval fee, so nothing fetches it on a guess."""
+
+    def same_bytes(self, other: Version) -> bool:
+        return self.etag == other.etag and self.size == other.size
+
+
+class Derived(Protocol):
+    """Content that is computed from a range of an object, such as an archive member."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The range of the object that reading all of the content needs. It may be empty."""
+
+    def open(self, read_object: ReadRange) -> ReadRange:
+        """Return a thread-safe reader for one open file. Does no I/O."""
+
+
+class File(NamedTuple):
+    """A path's bytes: a version of an object, or something derived from it."""
+
+    ref: ObjectRef
+    version: Version
+    derived: Derived | None = None
+
+    @property
+    def size(self) -> int:
+        return self.version.size if self.derived is None else self.derived.size
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return (0, self.version.size) if self.derived is None else self.derived.span
+
+
+class Folder:
+    """A path that is a directory. `FOLDER` is the only instance."""
+
+
+FOLDER = Folder()
+Entry = File | Folder
+
+
+class Listing(NamedTuple):
+    """All of a folder's names, sorted, and which of them are folders."""
+
+    names: Sequence[str]
+    folders: Collection[str]
+
+
+class Priority(IntEnum):
+    """Lower values go first."""
+
+    DEMAND = 0
+    """Somebody waits for it."""
+    AHEAD = 1
+    """A reader is expected to need it soon."""
+    BULK = 2
+    """It fills the cache for some time later."""
+
+
+@dataclass(slots=True, eq=False)
+class Errand:
+    """How much a request matters. That can change while it runs."""
+
+    priority: Priority
+    cancelled: bool = False
+
+
+DEMAND = Errand(Priority.DEMAND)
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def split(path: str) -> tuple[str, str]:
+    folder, _, name = path.rpartition("/")
+    return folder, name
+
+
+def is_below(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies anywhere inside it."""
+    return not folder or path == folder or path.startswith(folder + "/")
+
+
+def is_valid_name(name: str) -> bool:
+    """Whether Linux can show `name` as one component of a path."""
+    if name in ("", ".", "..") or "\0" in name:
+        return False
+    return len(name) < 64 or len(name.encode(errors="surrogateescape")) <= 255

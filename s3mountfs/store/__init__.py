@@ -1,0 +1,1 @@
+"""HEAD, LIST and ranged GET, with priorities, concurrency limits and the only retry loop."""
