@@ -1,0 +1,3 @@
+from s3mountfs.cli import main
+
+main()

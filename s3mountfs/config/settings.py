@@ -1,0 +1,234 @@
+"""The one definition of every option."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from s3mountfs.config import machine, values
+from s3mountfs.config.option import Option, suggestion
+from s3mountfs.config.source import parse_source
+from s3mountfs.errors import ConfigError
+from s3mountfs.model import KIB, MIB, Source
+from s3mountfs.store.connection import Connection
+
+if TYPE_CHECKING:
+    from s3mountfs.manifests.options import ManifestOptions
+
+CONNECTION = "Connection"
+CONTENTS = "What the mount shows"
+CACHING = "Cache and speed"
+ACCESS = "Access"
+MONITORING = "Logs and metrics"
+
+SSE_C_KEY_BYTES = 32
+MIN_CHUNKS_IN_MEMORY = 4
+
+
+def option(group: str, parser: Callable[[object], object], metavar: str, default: object, help: str) -> Any:
+    """A field that users can set. A callable default is worked out late, and a tuple makes it repeatable."""
+    metadata = {
+        "group": group,
+        "parser": parser,
+        "metavar": metavar,
+        "help": help,
+        "repeatable": isinstance(default, tuple),
+    }
+    if callable(default):
+        return dataclasses.field(default_factory=default, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def switch(group: str, help: str) -> Any:
+    return option(group, values.switch, "", False, help)
+
+
+# fmt: off
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Everything about one mount. `Settings.resolve` makes one from what a user wrote."""
+
+    source: Source
+    mountpoint: Path
+
+    endpoint_url: str | None = option(CONNECTION, values.endpoint, "URL", None,
+        "Address of an S3-compatible store.")
+    region: str | None = option(CONNECTION, values.region, "NAME", None,
+        "The bucket's region. Default: found by itself.")
+    profile: str | None = option(CONNECTION, values.text, "NAME", None,
+        "Profile in ~/.aws to sign in with.")
+    credentials_file: str | None = option(CONNECTION, values.readable_file, "FILE", None,
+        "JSON object of boto3 client arguments.")
+    no_sign_request: bool = switch(CONNECTION,
+        "Read a public bucket without credentials.")
+    requester_pays: bool = switch(CONNECTION,
+        "Accept the charges of a Requester Pays bucket.")
+    force_path_style: bool = switch(CONNECTION,
+        "Put the bucket in the path, not the host name. Default with a custom endpoint.")
+    ca_bundle: str | None = option(CONNECTION, values.readable_file, "FILE", None,
+        "Certificates to trust for HTTPS.")
+    signature_version: str | None = option(CONNECTION, values.choice("s3v4", "s3"), "s3v4|s3", None,
+        "Use s3 for old stores. Default: s3v4.")
+    sse_c_key_file: str | None = option(CONNECTION, values.readable_file, "FILE", None,
+        "Key of SSE-C objects: 32 bytes, raw or in base64.")
+    max_connections: int = option(CONNECTION, values.integer(1, 4096), "N", 128,
+        "Most requests at a time. Default: 128.")
+    retry_deadline: float = option(CONNECTION, values.seconds, "SECONDS", 120.0,
+        "How long a failing request is retried. Default: 120.")
+
+    manifest: tuple[str, ...] = option(CONTENTS, values.manifest_location, "auto|off|LOCATION", ("auto",),
+        "Take the names from a manifest: a URI, a local file or a brace pattern. Default: auto.")
+    manifest_format: str | None = option(CONTENTS, values.text, "FORMAT", None,
+        "The manifest's format. Default: recognised from its content.")
+    manifest_key: tuple[str, ...] = option(CONTENTS, values.text, "FIELD[=FOLDER]", (),
+        "Field of the manifest's rows that names a file.")
+    manifest_url_key: tuple[str, ...] = option(CONTENTS, values.text, "FIELD", (),
+        "Field that holds an http(s) URL to show as a file.")
+    manifest_layout: str | None = option(CONTENTS, values.text, "LAYOUT", None,
+        "Where an imaginaire dataset keeps its objects. Default: found by probing.")
+    archives: bool = switch(CONTENTS,
+        "Show each tar and zip as a folder too.")
+
+    cache_dir: Path = option(CACHING, values.path, "DIR", machine.default_cache_dir,
+        "Where the disk cache lives. Default: ~/.cache/s3mountfs.")
+    cache_size: int | None = option(CACHING, values.size(), "SIZE", None,
+        "Limit of the disk cache; 0 turns it off. Default: a share of the free space.")
+    memory_limit: int = option(CACHING, values.size(machine.MIN_MEMORY_LIMIT), "SIZE",
+        machine.default_memory_limit,
+        "Memory for chunks, read-ahead and cache writes. Default: a quarter of RAM, up to 4GiB.")
+    chunk_size: int = option(CACHING, values.size(64 * KIB, 64 * MIB), "SIZE", MIB,
+        "Unit of fetching and caching. Default: 1MiB.")
+    metadata_ttl: float = option(CACHING, values.lifetime, "SECONDS|indefinite", 300.0,
+        "How long names and sizes are trusted. Default: 300.")
+    prefetch: str = option(CACHING, values.choice("auto", "off", "all"), "auto|off|all", "auto",
+        "Fetch the files that will be read next, none, or all from the start. Default: auto.")
+
+    allow_other: bool = switch(ACCESS,
+        "Let other users read the mount.")
+    uid: int = option(ACCESS, values.user, "USER", os.getuid,
+        "Owner of every file. Default: you.")
+    gid: int = option(ACCESS, values.group, "GROUP", os.getgid,
+        "Group of every file. Default: yours.")
+    file_mode: int = option(ACCESS, values.mode, "MODE", 0o444,
+        "Permissions of files. Default: 0444.")
+    dir_mode: int = option(ACCESS, values.mode, "MODE", 0o555,
+        "Permissions of folders. Default: 0555.")
+
+    log_file: Path | None = option(MONITORING, values.path, "FILE", None,
+        "Where to log. Default: under ~/.local/state/s3mountfs, or stderr in the foreground.")
+    debug: bool = switch(MONITORING,
+        "Log in detail.")
+    metrics_port: int | None = option(MONITORING, values.integer(1, 65535), "PORT", None,
+        "Serve Prometheus metrics on this port.")
+    metrics_address: str = option(MONITORING, values.text, "ADDRESS", "127.0.0.1",
+        "Address to serve them on. Default: 127.0.0.1.")
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        if len(self.manifest) != 1 and (not self.manifest or {"auto", "off"} & set(self.manifest)):
+            raise ConfigError("--manifest takes auto, off, or one or more locations, but not a mix.")
+        if self.no_sign_request and self.requester_pays:
+            raise ConfigError("--requester-pays needs credentials to bill. Leave out --no-sign-request.")
+        if self.memory_limit < MIN_CHUNKS_IN_MEMORY * self.chunk_size:
+            raise ConfigError(
+                f"A memory limit of {values.format_size(self.memory_limit)} holds fewer than "
+                f"{MIN_CHUNKS_IN_MEMORY} chunks. Raise --memory-limit or lower --chunk-size."
+            )
+
+    @classmethod
+    def resolve(
+        cls,
+        source: str,
+        mountpoint: str | os.PathLike[str],
+        given: Mapping[str, Any],
+        from_file: Mapping[str, Any] | None = None,
+    ) -> Settings:
+        """Lay parsed options in order: `given` over the S3MOUNTFS_* variables over `from_file`."""
+        try:
+            folder = values.path(mountpoint)
+        except ValueError as error:
+            raise ConfigError(f"The mountpoint: {error}.") from None
+        chosen = {**(from_file or {}), **from_environment(OPTIONS.keys() - given.keys()), **given}
+        return cls(source=parse_source(source), mountpoint=folder, **chosen)
+
+    def connection(self) -> Connection:
+        return Connection(
+            scheme=self.source.scheme,
+            endpoint_url=self.endpoint_url,
+            region=self.region,
+            profile=self.profile,
+            anonymous=self.no_sign_request,
+            requester_pays=self.requester_pays,
+            force_path_style=self.force_path_style,
+            ca_bundle=self.ca_bundle,
+            signature_version=self.signature_version,
+            credentials_file=self.credentials_file,
+            sse_c_key=_read_sse_c_key(self.sse_c_key_file) if self.sse_c_key_file else None,
+            max_connections=self.max_connections,
+            retry_deadline=self.retry_deadline,
+        )
+
+    def manifest_options(self) -> ManifestOptions:
+        from s3mountfs.manifests.options import ManifestOptions
+
+        return ManifestOptions(
+            locations=self.manifest,
+            format=self.manifest_format,
+            keys=self.manifest_key,
+            url_keys=self.manifest_url_key,
+            layout=self.manifest_layout,
+        )
+
+
+OPTIONS = {
+    field.name: Option(field.name, **field.metadata)
+    for field in dataclasses.fields(Settings)
+    if field.metadata
+}
+CONNECTION_OPTIONS = {name: option for name, option in OPTIONS.items() if option.group == CONNECTION}
+
+
+def from_environment(names: Iterable[str]) -> dict[str, Any]:
+    """Parse the variables of these options. An empty one counts as unset."""
+    parsed = {}
+    for option in (OPTIONS[name] for name in names):
+        if value := os.environ.get(option.variable, "").strip():
+            parsed[option.name] = option.parse(
+                value.splitlines() if option.repeatable else value, option.variable
+            )
+    return parsed
+
+
+def from_keywords(keywords: Mapping[str, object], known: Mapping[str, Option] = OPTIONS) -> dict[str, Any]:
+    """Parse the options of a Python call. None counts as not given."""
+    for name in keywords.keys() - known.keys():
+        raise ConfigError(f"There is no option {name!r}. {suggestion(name, known)}")
+    return {name: known[name].parse(value, name) for name, value in keywords.items() if value is not None}
+
+
+def resolve_connection(given: Mapping[str, Any], scheme: str = "s3") -> Connection:
+    """The connection for work that needs no mount, from parsed options and the variables."""
+    chosen = {**from_environment(CONNECTION_OPTIONS.keys() - given.keys()), **given}
+    return Settings(source=Source(scheme, "", ""), mountpoint=Path("/"), **chosen).connection()
+
+
+def _read_sse_c_key(name: str) -> bytes:
+    try:
+        with open(name, "rb") as file:
+            content = file.read(KIB)
+    except OSError as error:
+        raise ConfigError(f"Cannot read the SSE-C key in {name!r}: {error.strerror}.") from None
+    text = content.removeprefix(b"\xef\xbb\xbf").strip()
+    for key in (content, content.removesuffix(b"\n"), text):
+        if len(key) == SSE_C_KEY_BYTES:
+            return key
+    try:
+        if len(key := base64.b64decode(text, validate=True)) == SSE_C_KEY_BYTES:
+            return key
+    except ValueError:
+        pass
+    raise ConfigError(f"{name!r} is not an SSE-C key, which is {SSE_C_KEY_BYTES} bytes, raw or in base64.")

@@ -1,0 +1,50 @@
+"""s3:// and gs:// URIs."""
+
+import re
+
+from s3mountfs.errors import ConfigError
+from s3mountfs.model import ObjectRef, Source
+
+SCHEMES = ("s3", "gs")
+MAX_KEY_BYTES = 1024
+# Wider than AWS's rule of today, because old buckets and other stores allow more.
+_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
+
+
+def parse_source(text: str) -> Source:
+    """Read what to mount. The prefix is a folder, with or without its last slash."""
+    scheme, bucket, key = _split(text)
+    folder = key.rstrip("/")
+    if folder.endswith("*"):
+        raise ConfigError(f"{text!r} ends in a wildcard. Name the folder itself.")
+    return Source(scheme, bucket, f"{folder}/" if folder else "")
+
+
+def parse_object_uri(text: str) -> tuple[str, ObjectRef]:
+    """Read the URI of one object, as its scheme and its place."""
+    scheme, bucket, key = _split(text)
+    if not key or key.endswith("/"):
+        raise ConfigError(f"{text!r} names no object. Write {scheme}://{bucket}/KEY.")
+    return scheme, ObjectRef(bucket, key)
+
+
+def _split(text: str) -> tuple[str, str, str]:
+    # Not urlsplit: "?", "#" and "%" are ordinary characters in a key.
+    scheme, separator, rest = text.partition("://")
+    scheme = scheme.lower()
+    bucket, _, key = rest.partition("/")
+    if separator and scheme in ("http", "https"):
+        raise ConfigError("A source is s3://BUCKET/PREFIX. Give the store's address with --endpoint-url.")
+    if "@" in bucket:
+        raise ConfigError("Credentials don't belong in the source. Use --profile or --credentials-file.")
+    if not separator or scheme not in SCHEMES:
+        raise ConfigError(f"{text!r} is not a source. Write s3://BUCKET/PREFIX or gs://BUCKET/PREFIX.")
+    if not _BUCKET.fullmatch(bucket):
+        raise ConfigError(f"{bucket!r} is not a bucket name, which has letters, digits, '.', '-' and '_'.")
+    try:
+        length = len(key.encode())
+    except UnicodeEncodeError:
+        raise ConfigError(f"{text!r} is not valid UTF-8, so no key can match it.") from None
+    if length > MAX_KEY_BYTES or "\0" in key:
+        raise ConfigError(f"A key has at most {MAX_KEY_BYTES} bytes and no NUL.")
+    return scheme, bucket, key

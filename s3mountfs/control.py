@@ -1,0 +1,198 @@
+"""Finding a mount, and talking to its daemon. Needs only the standard library.
+
+A daemon listens on an abstract Unix socket that is named after its mount's device number, so any
+path in the mount leads to it. A client sends one request, and gets replies and then an end mark or
+an error, each as a line of JSON. Such sockets have no permissions, so both ends check the other's uid.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import socket
+import struct
+import time
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, NamedTuple
+
+from s3mountfs import errors
+from s3mountfs.errors import MountError, S3MountError
+
+FILESYSTEM_TYPE = "fuse.s3mountfs"
+PROTOCOL = 1
+GREETING_TIMEOUT = 10.0
+_MAX_SYMLINKS = 40
+
+Message = dict[str, Any]
+Handler = Callable[[Message], Iterator[Message]]
+"""Serves one command: takes its arguments and yields its replies."""
+
+
+class MountInfo(NamedTuple):
+    mountpoint: str
+    source: str
+    type: str
+    device: str
+    """MAJOR:MINOR."""
+    root: str
+    """The folder of the filesystem that shows at the mountpoint. Empty, except in a bind mount."""
+    owner: int
+
+
+def mount_table() -> dict[str, MountInfo]:
+    """The topmost mount on each mountpoint, of any type."""
+    try:
+        with open("/proc/self/mountinfo", "rb") as file:
+            lines = file.read().split(b"\n")
+    except OSError:
+        return {}
+    return {mount.mountpoint: mount for mount in map(_parse_mount, filter(None, lines))}
+
+
+def our_mounts() -> list[MountInfo]:
+    return [mount for mount in mount_table().values() if mount.type == FILESYSTEM_TYPE]
+
+
+def find_mount(path: str | os.PathLike[str]) -> MountInfo | None:
+    """The mount of ours that holds `path`."""
+    found = locate(path)
+    return found[0] if found else None
+
+
+def locate(path: str | os.PathLike[str]) -> tuple[MountInfo, str] | None:
+    """The mount of ours that holds `path`, and the path as its daemon names it."""
+    table = mount_table()
+    real = top = real_path(path, table)
+    while top not in table and top != "/":
+        top = os.path.dirname(top)
+    mount = table.get(top)
+    if mount is None or mount.type != FILESYSTEM_TYPE:
+        return None
+    return mount, f"{mount.root}/{real[len(top) :].lstrip('/')}".strip("/")
+
+
+def real_path(path: str | os.PathLike[str], table: dict[str, MountInfo] | None = None) -> str:
+    """Like `os.path.realpath`, but it never asks one of our mounts, which may be slow or dead."""
+    mounts = (mount_table() if table is None else table).values()
+    ours = tuple(f"{mount.mountpoint}/" for mount in mounts if mount.type == FILESYSTEM_TYPE)
+    name = os.fsdecode(path)
+    pending = (name if os.path.isabs(name) else os.path.join(os.getcwd(), name)).split("/")[::-1]
+    real, links = "/", 0
+    while pending:
+        step = os.path.normpath(os.path.join(real, pending.pop()))
+        if links < _MAX_SYMLINKS and not f"{step}/".startswith(ours) and os.path.islink(step):
+            links += 1
+            pending += os.path.join(real, os.readlink(step)).split("/")[::-1]
+            step = "/"
+        real = step
+    return real
+
+
+def _parse_mount(line: bytes) -> MountInfo:
+    fields = [
+        os.fsdecode(re.sub(rb"\\([0-3][0-7]{2})", lambda code: bytes([int(code[1], 8)]), field))
+        for field in line.split(b" ")
+    ]
+    kind, source, options = fields[fields.index("-", 6) + 1 :][:3]
+    owner = re.search(r"\buser_id=(\d+)", options)
+    return MountInfo(fields[4], source, kind, fields[2], fields[3].strip("/"), int(owner[1]) if owner else 0)
+
+
+class Channel:
+    """One end of a connection that carries lines of JSON."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self._buffer = bytearray()
+
+    def send(self, message: Message) -> None:
+        self.socket.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
+
+    def send_error(self, error: S3MountError) -> None:
+        self.send({"error": type(error).__name__, "message": str(error)})
+
+    def receive(self) -> Message | None:
+        """The next message, or None once the other end has left. An error is raised as its own type."""
+        searched = 0
+        while (end := self._buffer.find(b"\n", searched)) < 0:
+            searched = len(self._buffer)
+            try:
+                piece = self.socket.recv(1 << 18)
+            except ConnectionResetError:
+                return None
+            if not piece:
+                return None
+            self._buffer += piece
+        message: Message = json.loads(self._buffer[:end])
+        del self._buffer[: end + 1]
+        if "error" in message:
+            kind = getattr(errors, message["error"], None)
+            raise (kind if isinstance(kind, type) else MountError)(message["message"])
+        return message
+
+    def peer_uid(self) -> int:
+        layout = struct.Struct("iII")
+        _, uid, _ = layout.unpack(self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size))
+        return int(uid)
+
+    def close(self) -> None:
+        self.socket.close()
+
+
+def socket_prefix(device: str) -> str:
+    """How a daemon's socket name starts. The rest is random, so that nobody can take the name first."""
+    return f"s3mountfs/{device}/"
+
+
+def connect(mount: MountInfo) -> Channel:
+    """Reach the daemon of `mount`, which is then ready for a request."""
+    for pause in (0, 0.02, 0.2):  # A daemon starts to listen just after its mount appears.
+        time.sleep(pause)
+        for name in _socket_names(mount.device):
+            if channel := _greet(name, mount):
+                return channel
+    raise MountError(
+        f"The daemon of {mount.mountpoint} does not answer. If it has died, mount again or unmount. "
+        "From a container, it can only be reached in the same network namespace."
+    )
+
+
+def call(mount: MountInfo, command: str, **arguments: Any) -> Generator[Message, None, None]:
+    """Run a command in the daemon and yield its replies. Nothing is sent before the first is asked for."""
+    channel = connect(mount)
+    try:
+        channel.send({"command": command, "arguments": arguments})
+        while message := channel.receive():
+            if "reply" not in message:
+                return
+            yield message["reply"]
+    except OSError:
+        pass
+    finally:
+        channel.close()
+    raise MountError(f"The daemon of {mount.mountpoint} stopped before it had finished.")
+
+
+def _socket_names(device: str) -> set[bytes]:
+    with open("/proc/net/unix", "rb") as file:
+        return set(re.findall(rb" @(%s\w+)$" % socket_prefix(device).encode(), file.read(), re.MULTILINE))
+
+
+def _greet(name: bytes, mount: MountInfo) -> Channel | None:
+    channel = Channel(socket.socket(socket.AF_UNIX))
+    try:
+        channel.socket.settimeout(GREETING_TIMEOUT)
+        channel.socket.connect(b"\0" + name)
+        if channel.peer_uid() in (mount.owner, 0) and (greeting := channel.receive()):
+            if greeting["protocol"] != PROTOCOL:
+                raise MountError(f"{mount.mountpoint} is served by another version of s3mountfs. Remount it.")
+            channel.socket.settimeout(None)
+            return channel
+    except OSError:
+        pass
+    except BaseException:
+        channel.close()
+        raise
+    channel.close()
+    return None
