@@ -1,0 +1,98 @@
+"""Fixtures for both suites. Those named module_* let the tests of one file share a server and a mount."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from subprocess import CompletedProcess
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import FaultyS3, Mount, Sandbox, Service
+from tests.support.sandbox import detach_mounts_below, is_users_own
+from tests.support.services import run_moto
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@contextmanager
+def entered_sandbox() -> Iterator[Sandbox]:
+    """A sandbox whose environment this process takes on, too."""
+    with Sandbox() as sandbox, pytest.MonkeyPatch.context() as patch:
+        for name in filter(is_users_own, list(os.environ)):
+            patch.delenv(name)
+        for name, value in sandbox.variables.items():
+            patch.setenv(name, value)
+        yield sandbox
+        for mount in sandbox.mounts:  # pytest shows this only for a test that failed.
+            print(f"--- {mount.path}\n{mount.output[-4000:]}{mount.log[-8000:]}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _away_from_the_users_files() -> Iterator[None]:
+    with entered_sandbox():
+        yield
+
+
+@pytest.fixture
+def sandbox(tmp_path: Path) -> Iterator[Sandbox]:
+    """This test's own home and cache. What is left mounted in it, or in tmp_path, is unmounted."""
+    with entered_sandbox() as sandbox:
+        yield sandbox
+        detach_mounts_below(tmp_path)
+
+
+@pytest.fixture
+def cli(sandbox: Sandbox) -> Callable[..., CompletedProcess[str]]:
+    """`cli("list", "--json")` runs the command; see Sandbox.cli."""
+    return sandbox.cli
+
+
+@pytest.fixture
+def s3() -> Iterator[FaultyS3]:
+    with FaultyS3() as server:
+        yield server
+
+
+@pytest.fixture
+def mount(s3: FaultyS3, sandbox: Sandbox) -> Callable[..., Mount]:
+    """`mount(prefix="train", cache_size=0)` mounts `s3`, or `server=moto`; see Sandbox.mount."""
+    return partial(_mount, sandbox, server=s3)
+
+
+@pytest.fixture(scope="module")
+def module_s3() -> Iterator[FaultyS3]:
+    with FaultyS3() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def module_sandbox() -> Iterator[Sandbox]:
+    with Sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="module")
+def module_mount(module_s3: FaultyS3, module_sandbox: Sandbox) -> Callable[..., Mount]:
+    return partial(_mount, module_sandbox, server=module_s3)
+
+
+@pytest.fixture(scope="session")
+def moto_url(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+    with run_moto(tmp_path_factory.mktemp("moto")) as url:
+        yield url
+
+
+@pytest.fixture
+def moto(moto_url: str) -> Service:
+    """An empty bucket on moto. Keep its objects small: moto is slow to serve ranges of large ones."""
+    return Service(moto_url)
+
+
+def _mount(sandbox: Sandbox, *flags: object, server: FaultyS3 | Service, **options: object) -> Mount:
+    return sandbox.mount(server, *flags, **options)

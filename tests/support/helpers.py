@@ -1,0 +1,65 @@
+"""Small things that many tests need."""
+
+import errno
+import os
+import random
+import subprocess
+import sys
+import textwrap
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+KiB = 1024
+MiB = 1024 * KiB
+T = TypeVar("T")
+
+
+def random_bytes(size: int, seed: int | str = 0) -> bytes:
+    return random.Random(seed).randbytes(size)
+
+
+def wait_until(condition: Callable[[], T], timeout: float = 30, every: float = 0.02) -> T:
+    """Poll until the condition gives a true value, and return that."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still not true after {timeout} s")
+        time.sleep(every)
+    return value
+
+
+def read_tree(root: Path) -> dict[str, bytes]:
+    """Every file below `root`, by relative path. A folder that fails is an error, unlike in os.walk."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    paths = (Path(folder, name) for folder, _, names in os.walk(root, onerror=fail) for name in names)
+    return {str(path.relative_to(root)): path.read_bytes() for path in paths}
+
+
+@contextmanager
+def fails_with(*numbers: int) -> Iterator[None]:
+    """The block must raise an OSError with one of these errno values."""
+    expected = " or ".join(errno.errorcode[number] for number in numbers)
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in numbers:
+            raise AssertionError(f"expected {expected}, got {error!r}") from error
+    else:
+        raise AssertionError(f"expected {expected}, but nothing failed")
+
+
+def run_python(code: str, *arguments: object, timeout: float = 90) -> str:
+    """Run code in a new interpreter, which must succeed, and return what it printed.
+
+    Use it for mmap: a page fault holds the GIL, which the S3 server in this process needs in order to answer.
+    """
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False)
+    assert result.returncode == 0, f"status {result.returncode}\n{result.stderr}"
+    return result.stdout.strip()
