@@ -1,0 +1,59 @@
+"""Keep indexes on disk between mounts.
+
+A file is MAGIC, a digest of the archive's identity and the index together, and the index. So a damaged
+file, one of another format and one for an older version of the archive all fail the same comparison.
+"""
+
+import logging
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import xxhash
+
+from s3mountfs.model import File
+
+log = logging.getLogger(__name__)
+
+MAGIC = f"s3mountfs archive index 1 {sys.byteorder}\n".encode()
+PREAMBLE_SIZE = len(MAGIC) + 16
+
+
+class Shelf:
+    """Never raises: without a usable directory, archives are indexed again on each mount."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._warned = False
+
+    def load(self, archive: File) -> bytes | None:
+        try:
+            with self._path(archive).open("rb") as file:
+                preamble, packed = file.read(PREAMBLE_SIZE), file.read()
+        except OSError:
+            return None
+        return packed if preamble == _preamble(archive, packed) else None
+
+    def save(self, archive: File, packed: bytes) -> None:
+        try:
+            self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self._directory) as scratch:
+                draft = Path(scratch, "index")
+                with draft.open("wb") as file:
+                    file.writelines((_preamble(archive, packed), packed))
+                os.replace(draft, self._path(archive))
+        except OSError as error:
+            if not self._warned:
+                log.warning("archive indexes cannot be kept for the next mount: %s", error)
+            self._warned = True
+
+    def _path(self, archive: File) -> Path:
+        # The version is not part of the name, so a new index replaces the one that it outdates.
+        return self._directory / f"{xxhash.xxh3_128_hexdigest(ascii(tuple(archive.ref)).encode())}.index"
+
+
+def _preamble(archive: File, packed: bytes) -> bytes:
+    digest = xxhash.xxh3_128(ascii((*archive.ref, archive.version.etag, archive.version.size)).encode())
+    digest.update(packed)
+    return MAGIC + digest.digest()

@@ -1,0 +1,142 @@
+"""Turn an archive's entries into the tree that extracting it would give, without links."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from s3mountfs.archives.entries import MAX_MEMBERS, MAX_PATH, Directory, HardLink, Item, Record, Symlink
+from s3mountfs.errors import ArchiveError
+from s3mountfs.model import is_valid_name
+
+MAX_LINK_HOPS = 40
+MAX_EXAMPLES = 5
+
+
+class Branch:
+    """A folder. One that links lead to has several holders."""
+
+    __slots__ = ("children", "holders")
+
+    def __init__(self, parent: Branch | None) -> None:
+        self.children: dict[str, Branch | Record] = {}
+        self.holders = [parent] if parent else []
+        """Its real parent first."""
+
+    def is_inside(self, other: Branch) -> bool:
+        seen, todo = {self}, [self]
+        while todo:
+            new = set(todo.pop().holders) - seen
+            seen |= new
+            todo += new
+        return other in seen
+
+
+class Tree:
+    def __init__(self, items: Iterable[tuple[str, Item]]) -> None:
+        self.root = Branch(None)
+        self._symlinks: dict[tuple[Branch, str], Symlink] = {}
+        self._left_out = 0
+        self._examples: list[str] = []
+        for count, (path, item) in enumerate(items):
+            if count == MAX_MEMBERS:
+                raise ArchiveError(f"the archive is past the limit of {MAX_MEMBERS:,} members")
+            self._add(path, item)
+        self._replace_symlinks()
+
+    @property
+    def warning(self) -> str:
+        """What was left out and why, or nothing."""
+        if not self._left_out:
+            return ""
+        more = self._left_out - len(self._examples)
+        return "left out " + "; ".join(self._examples) + (f"; and {more} more" if more else "")
+
+    def _leave_out(self, path: str, reason: str) -> None:
+        self._left_out += 1
+        if len(self._examples) < MAX_EXAMPLES:
+            self._examples.append(f"{path[:200]!r}, {reason}")
+
+    def _add(self, path: str, item: Item) -> None:
+        names = _components(path)
+        if len(path) > MAX_PATH or not all(map(is_valid_name, names)):
+            self._leave_out(path, "whose name leads outside or cannot be shown")
+        elif isinstance(item, Directory):
+            self._make_folders(names)
+        elif not names:
+            self._leave_out(path, "which has no name")
+        elif isinstance(item, Record | Symlink):
+            self._place(names, item)
+        elif not isinstance(item, HardLink):
+            self._leave_out(path, "which is not a file, folder or link")
+        elif target := self._hard_link_target(item):
+            self._place(names, target)
+        else:
+            self._leave_out(path, "a link to no file in the archive")
+
+    def _make_folders(self, names: list[str]) -> Branch:
+        folder = self.root
+        for name in names:
+            child = folder.children.get(name)
+            if not isinstance(child, Branch):
+                if self._symlinks.pop((folder, name), child):
+                    self._leave_out(name, "which a folder of the same name hides")
+                child = folder.children[name] = Branch(folder)
+            folder = child
+        return folder
+
+    def _place(self, names: list[str], item: Record | Symlink) -> None:
+        """A repeated name replaces the earlier one, as extraction does."""
+        folder, name = self._make_folders(names[:-1]), names[-1]
+        if isinstance(folder.children.get(name), Branch):
+            self._leave_out("/".join(names), "which a folder of the same name hides")
+        elif isinstance(item, Symlink):
+            folder.children.pop(name, None)
+            self._symlinks[folder, name] = item
+        else:
+            self._symlinks.pop((folder, name), None)
+            folder.children[name] = item
+
+    def _hard_link_target(self, link: HardLink) -> Record | Symlink | None:
+        """What the target is at this point of the archive, even if its name comes again later."""
+        node: Branch | Record | Symlink | None = self.root
+        for name in _components(link.target):
+            if not isinstance(node, Branch):
+                return None
+            node = node.children.get(name) or self._symlinks.get((node, name))
+        return None if isinstance(node, Branch) else node
+
+    def _replace_symlinks(self) -> None:
+        targets = {place: self._follow(*place) for place in self._symlinks}
+        for (folder, name), target in targets.items():
+            if target is None:
+                self._leave_out(name, "a link that leads outside the archive, nowhere or in a circle")
+            elif isinstance(target, Branch) and folder.is_inside(target):
+                self._leave_out(name, "a link to a folder that holds it")
+            else:
+                folder.children[name] = target
+                if isinstance(target, Branch):
+                    target.holders.append(folder)
+
+    def _follow(self, folder: Branch, name: str) -> Branch | Record | None:
+        """Walk a symbolic link as the kernel would, with the archive's root as a wall."""
+        node: Branch | Record | None = folder
+        todo, hops = [name], 0
+        while todo:
+            if not isinstance(node, Branch):
+                return None
+            name = todo.pop()
+            if link := self._symlinks.get((node, name)):
+                hops += 1
+                if hops > MAX_LINK_HOPS or not link.target or link.target.startswith("/"):
+                    return None
+                todo += reversed(_components(link.target))
+            elif name == "..":
+                node = node.holders[0] if node.holders else None
+            else:
+                node = node.children.get(name)
+        return node
+
+
+def _components(path: str) -> list[str]:
+    """Like GNU tar, this drops a leading slash."""
+    return [name for name in path.split("/") if name not in ("", ".")]
