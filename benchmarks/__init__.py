@@ -1,0 +1,1 @@
+"""s3mountfs beside its peers, on a simulated store. Run `python -m benchmarks --help`."""

@@ -1,0 +1,187 @@
+"""The programs that are compared, each tuned as far as we know how, and how they are mounted."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+OURS = "s3mountfs"
+LOCAL = "local"
+COPY = "rclone-copy"
+S3FS = "s3fs"
+RATARMOUNT = "ratarmount"
+RCLONE_CACHED = "rclone/full"
+RCLONE_MODES = {
+    RCLONE_CACHED: "--vfs-cache-mode full",
+    "rclone/off": "--vfs-cache-mode off",
+    "rclone/streams": "--vfs-cache-mode off --vfs-read-chunk-streams 16 --vfs-read-chunk-size 4M",
+}
+PEERS = (*RCLONE_MODES, S3FS)
+
+_RCLONE_FLAGS = (
+    "--read-only --use-server-modtime --no-checksum --s3-no-head-object --vfs-fast-fingerprint "
+    "--dir-cache-time 24h --attr-timeout 24h"
+)
+_RCLONE_COPY_FLAGS = "--transfers 64 --use-server-modtime --ignore-checksum --s3-no-head-object"
+_KERNEL_CACHING = "kernel_cache,entry_timeout=86400,attr_timeout=86400"
+_S3FS_OPTIONS = (
+    "ro,use_path_request_style,compat_dir,max_stat_cache_size=1000000,stat_cache_expire=86400,"
+    f"max_thread_count=64,{_KERNEL_CACHING}"
+)
+
+
+def family(contender: str) -> str:
+    """The contender without its mode."""
+    return contender.partition("/")[0]
+
+
+@dataclass(frozen=True)
+class Mount:
+    path: Path
+    start_seconds: float = 0.0
+    daemons: tuple[int, ...] = ()
+
+    @property
+    def train(self) -> str:
+        return str(self.path / "train")
+
+    def cpu_seconds(self) -> float:
+        return sum(cpu_seconds(pid) for pid in self.daemons)
+
+    def megabytes(self, field: str) -> float:
+        """The daemon's memory: VmRSS for now, VmHWM for its peak."""
+        status = Path(f"/proc/{self.daemons[0]}/status").read_text()
+        return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
+
+
+def cpu_seconds(pid: int) -> float:
+    return sum(psutil.Process(pid).cpu_times()[:4])
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """Starts contenders against one store, with everything that they write kept under `scratch`."""
+
+    url: str
+    scratch: Path
+    log: Path
+    time_limit: float
+
+    @contextlib.contextmanager
+    def start(self, contender: str, bucket: str, flags: Sequence[str]) -> Iterator[Mount]:
+        """`flags` are for s3mountfs."""
+        path, cache = self.scratch / "mount", self.scratch / "cache"
+        if contender == COPY:
+            yield self._copy(bucket)
+            return
+        if contender == OURS:
+            command = [sys.executable, "-m", "s3mountfs", "mount", "-f", f"s3://{bucket}", path]
+            command += ["--endpoint-url", self.url, "--cache-dir", cache, *flags]
+        elif contender == S3FS:
+            command = ["s3fs", bucket, path, "-f", "-o", f"{_S3FS_OPTIONS},url={self.url},use_cache={cache}"]
+        else:
+            # ratarmount seeks for every header and member, which only rclone's cache makes bearable.
+            mode = RCLONE_MODES[RCLONE_CACHED if contender == RATARMOUNT else contender]
+            command = ["rclone", "mount", f"store:{bucket}", path, "--cache-dir", cache]
+            command += f"{_RCLONE_FLAGS} {mode}".split()
+        with self._daemon(command, path) as mount:
+            if contender == RATARMOUNT:
+                with self._ratarmount(mount) as upper:
+                    yield upper
+            else:
+                yield mount
+
+    def _copy(self, bucket: str) -> Mount:
+        path = self.scratch / "copy"
+        began = time.monotonic()
+        with self._spawn(["rclone", "copy", f"store:{bucket}", path, *_RCLONE_COPY_FLAGS.split()]) as process:
+            if process.wait(self.time_limit):
+                raise RuntimeError(f"rclone copy failed: {self._last_words()}")
+        return Mount(path, time.monotonic() - began)
+
+    @contextlib.contextmanager
+    def _ratarmount(self, lower: Mount) -> Iterator[Mount]:
+        root = self.scratch / "members"
+        command = [sys.executable, "-m", "ratarmount", "-f", "--disable-union-mount", "-o", _KERNEL_CACHING]
+        command += ["--index-folders", self.scratch, *sorted(Path(lower.train).iterdir()), root / "train"]
+        with self._daemon(command, root / "train") as upper:
+            yield Mount(root, lower.start_seconds + upper.start_seconds, upper.daemons + lower.daemons)
+
+    @contextlib.contextmanager
+    def _daemon(self, command: Sequence[str | Path], path: Path) -> Iterator[Mount]:
+        path.mkdir(parents=True, exist_ok=True)
+        began = time.monotonic()
+        with self._spawn(command) as process:
+            try:
+                while not _is_mounted(path):
+                    if process.poll() is not None or time.monotonic() > began + self.time_limit:
+                        raise RuntimeError(f"did not mount: {self._last_words()}")
+                    time.sleep(0.01)
+                path.stat()
+                yield Mount(path, time.monotonic() - began, (process.pid,))
+            finally:
+                if _is_mounted(path):
+                    subprocess.run([shutil.which("fusermount3") or "fusermount", "-uz", path], check=False)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(10)
+
+    @contextlib.contextmanager
+    def _spawn(self, command: Sequence[str | Path]) -> Iterator[subprocess.Popen[bytes]]:
+        with self.log.open("ab") as log:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self._environment(),
+                start_new_session=True,
+            )
+        try:
+            yield process
+        finally:
+            process.kill()
+            process.wait()
+
+    def _environment(self) -> dict[str, str]:
+        """None of the user's credentials, settings or proxies."""
+        kept = {name: os.environ[name] for name in ("PATH", "LANG", "PYTHONPATH") if name in os.environ}
+        return kept | {
+            "HOME": str(self.scratch),
+            "AWS_ACCESS_KEY_ID": "benchmark",
+            "AWS_SECRET_ACCESS_KEY": "benchmark",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "RCLONE_CONFIG_STORE_TYPE": "s3",
+            "RCLONE_CONFIG_STORE_PROVIDER": "Minio",  # Path style and version 2 listings.
+            "RCLONE_CONFIG_STORE_ENDPOINT": self.url,
+            "RCLONE_CONFIG_STORE_ACCESS_KEY_ID": "benchmark",
+            "RCLONE_CONFIG_STORE_SECRET_ACCESS_KEY": "benchmark",
+        }
+
+    def _last_words(self) -> str:
+        return " ".join(self.log.read_text(errors="replace").splitlines()[-2:]) + f" (see {self.log})"
+
+
+def _is_mounted(path: Path) -> bool:
+    return str(path).replace(" ", r"\040") in Path("/proc/self/mounts").read_text().split(" ")
+
+
+@contextlib.contextmanager
+def profiled(pid: int, output: Path, flags: Sequence[str]) -> Iterator[None]:
+    """Record the process with py-spy, in the format that the file's suffix suggests."""
+    style = {".svg": "flamegraph", ".json": "speedscope"}.get(output.suffix, "raw")
+    py_spy = Path(sys.executable).with_name("py-spy")
+    command = [py_spy, "record", "--pid", str(pid), "--format", style, "--output", output, *flags]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as spy:
+        try:
+            yield
+        finally:
+            spy.send_signal(signal.SIGINT)

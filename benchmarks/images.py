@@ -1,0 +1,46 @@
+"""Real training input: torchvision's ImageFolder and a DataLoader, with JPEG decoding."""
+
+import time
+from collections.abc import Sequence
+
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms
+
+from benchmarks.data import DISTINCT_IMAGES, Bucket, WrongBytes, check_count
+from benchmarks.readers import BATCH
+
+WORKERS = 4
+_TRANSFORM = transforms.Compose([transforms.CenterCrop(224), transforms.ToTensor()])
+
+
+def image_folder(root: str) -> datasets.ImageFolder:
+    return datasets.ImageFolder(root, _TRANSFORM)
+
+
+def expected_pixels(bucket: Bucket) -> list[list[float]]:
+    numbers = range(min(bucket.count, DISTINCT_IMAGES))
+    return [_probe(_TRANSFORM(Image.open(bucket.body(number).file))).tolist() for number in numbers]
+
+
+def read_images(
+    dataset: datasets.ImageFolder, order: Sequence[int], pixels: list[list[float]], cutoff: float
+) -> int:
+    deadline = time.monotonic() + cutoff
+    expected = torch.tensor(pixels)
+    done = 0
+    for images, _ in DataLoader(dataset, BATCH, sampler=order, num_workers=WORKERS):
+        numbers = [number % DISTINCT_IMAGES for number in order[done : done + BATCH]]
+        if not torch.equal(_probe(images), expected[numbers]):
+            raise WrongBytes(f"an image differs in the batch from sample {done} on")
+        done += len(images)
+        # The workers finish their batches together, so only whole rounds give a fair rate.
+        if done % (BATCH * WORKERS) == 0 and time.monotonic() > deadline:
+            return done
+    check_count("images", done, len(order))
+    return done
+
+
+def _probe(images: torch.Tensor) -> torch.Tensor:
+    return images[..., ::32, ::32].flatten(-3)

@@ -1,0 +1,231 @@
+"""A stand-in for S3 with its latency and its speed per connection, and next to no CPU cost.
+
+It shares the cores with the mount and the readers, so bodies go out by sendfile and signatures
+are not checked. The bucket NAME-nolist is NAME for somebody who has GetObject permission only.
+"""
+
+import bisect
+import contextlib
+import functools
+import multiprocessing
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+from xml.sax.saxutils import escape
+
+from benchmarks.data import MIB, PATTERN, PERIOD, Bucket, Catalog, origin
+
+FIRST_BYTE = 0.020
+LIST_PAGE = 0.050
+BYTES_PER_SECOND = 90e6
+NO_LIST = "-nolist"
+
+_SLICE = MIB // 2
+_CATCH_UP = 0.010  # Lateness that a connection may make up for. A stalled client saves up no more.
+_COUNTERS = ("get", "head", "list", "bytes")
+_GET, _HEAD, _LIST, _BYTES = range(len(_COUNTERS))
+_XML = '<?xml version="1.0" encoding="UTF-8"?>\n'
+_NAMESPACE = 'xmlns="http://s3.amazonaws.com/doc/2006-03-01/"'
+
+
+@dataclass(frozen=True)
+class Store:
+    url: str
+    pid: int
+    _counters: Any
+
+    def counts(self) -> dict[str, int]:
+        """Requests by kind and body bytes sent, since the start."""
+        return dict(zip(_COUNTERS, self._counters, strict=True))
+
+
+@contextlib.contextmanager
+def running_store(catalog: Catalog) -> Iterator[Store]:
+    counters = multiprocessing.RawArray("q", len(_COUNTERS))
+    with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server = _Server(catalog, counters)
+        process = multiprocessing.get_context("fork").Process(target=server.serve, args=(listener,))
+        process.start()
+    try:
+        yield Store(url, process.pid, counters)
+    finally:
+        process.kill()
+        process.join()
+
+
+class _Server:
+    def __init__(self, catalog: Catalog, counters: Any) -> None:
+        self._buckets = catalog.buckets
+        self._counters = counters
+        self._pattern = os.memfd_create("pattern")
+        os.write(self._pattern, PATTERN)
+
+    def serve(self, listener: socket.socket) -> None:
+        os.setpgid(0, 0)  # Outlive a Ctrl-C until the mounts are gone.
+        while True:
+            client, _ = listener.accept()
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            threading.Thread(target=self._converse, args=(client,), daemon=True).start()
+
+    def _converse(self, client: socket.socket) -> None:
+        received = b""
+        with client, contextlib.suppress(ConnectionError):
+            while more := client.recv(65536):
+                received += more
+                while b"\r\n\r\n" in received:
+                    request, _, received = received.partition(b"\r\n\r\n")
+                    self._answer(client, request.decode("latin-1"))
+
+    def _answer(self, client: socket.socket, request: str) -> None:
+        method, target, rest = request.split(" ", 2)
+        path, _, query = target.partition("?")
+        name, _, key = unquote(path[1:]).partition("/")
+        bucket = self._buckets.get(name.removesuffix(NO_LIST))
+        listing = method == "GET" and not key
+        self._counters[_LIST if listing else _GET if method == "GET" else _HEAD] += 1
+        number = bucket.find(key) if bucket else None
+        if bucket is None:
+            _refuse(client, method, 404, "NoSuchBucket")
+        elif number is not None:
+            self._send_object(client, method, bucket, number, rest.lower())
+        elif name.endswith(NO_LIST):
+            _refuse(client, method, 403, "AccessDenied")
+        elif key:
+            _refuse(client, method, 404, "NoSuchKey")
+        elif listing:
+            due = time.monotonic() + LIST_PAGE
+            page = _page(bucket, query)
+            _sleep_until(due)
+            client.sendall(_head(200, len(page), "Content-Type: application/xml\r\n") + page)
+        else:
+            time.sleep(FIRST_BYTE)
+            client.sendall(_head(200, 0, "x-amz-bucket-region: us-east-1\r\n"))
+
+    def _send_object(
+        self, client: socket.socket, method: str, bucket: Bucket, number: int, headers: str
+    ) -> None:
+        size, file = bucket.body(number)
+        if _header(headers, "if-match").strip('"') not in ("", _etag(number)):
+            _refuse(client, method, 412, "PreconditionFailed")
+            return
+        fields = (
+            f'ETag: "{_etag(number)}"\r\nLast-Modified: Mon, 01 Jan 2024 00:00:00 GMT\r\n'
+            "Accept-Ranges: bytes\r\nContent-Type: application/octet-stream\r\n"
+        )
+        status, start, stop = 200, 0, size
+        if wanted := _header(headers, "range"):
+            first, last = wanted.removeprefix("bytes=").split("-")
+            start = int(first) if first else max(0, size - int(last))
+            stop = min(size, int(last) + 1) if first and last else size
+            if start >= size:
+                _refuse(client, method, 416, "InvalidRange")
+                return
+            status = 206
+            fields += f"Content-Range: bytes {start}-{stop - 1}/{size}\r\n"
+        head = _head(status, stop - start, fields)
+        if method == "HEAD":
+            time.sleep(FIRST_BYTE)
+            client.sendall(head)
+        elif file:
+            with open(file, "rb", buffering=0) as source:
+                self._send_paced(client, head, source.fileno(), start, stop, period=size)
+        else:
+            shift = origin(number)
+            self._send_paced(client, head, self._pattern, shift + start, shift + stop, period=PERIOD)
+
+    def _send_paced(
+        self, client: socket.socket, head: bytes, source: int, start: int, stop: int, period: int
+    ) -> None:
+        """Send each slice at the time when its last byte would arrive."""
+        due = time.monotonic() + FIRST_BYTE
+        while start < stop:
+            # A long body's first slice is short, or its first byte would be late.
+            end = min(stop, start + (_SLICE // 4 if head else _SLICE))
+            due = max(due, time.monotonic() - _CATCH_UP) + (end - start) / BYTES_PER_SECOND
+            _sleep_until(due)
+            if head:
+                client.sendall(head, socket.MSG_MORE)
+                head = b""
+            while start < end:
+                sent = os.sendfile(client.fileno(), source, start % period, end - start)
+                self._counters[_BYTES] += sent
+                start += sent
+
+
+def _sleep_until(due: float) -> None:
+    if (wait := due - time.monotonic()) > 0:
+        time.sleep(wait)
+
+
+def _etag(number: int) -> str:
+    # Shaped like an MD5, which no contender verifies: a multipart ETag would cost rclone a HEAD per file.
+    return f"{number + 1:032x}"
+
+
+def _header(headers: str, name: str) -> str:
+    return headers.partition(f"\r\n{name}:")[2].partition("\r\n")[0].strip()
+
+
+def _head(status: int, length: int, fields: str) -> bytes:
+    return (
+        f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nContent-Length: {length}\r\n{fields}\r\n".encode()
+    )
+
+
+def _refuse(client: socket.socket, method: str, status: int, code: str) -> None:
+    body = f"{_XML}<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()
+    time.sleep(FIRST_BYTE)
+    head = _head(status, len(body), "Content-Type: application/xml\r\n")
+    client.sendall(head if method == "HEAD" else head + body)
+
+
+@functools.lru_cache(maxsize=512)
+def _page(bucket: Bucket, query: str) -> bytes:
+    """One page of ListObjects, version 1 or 2. No key here needs escaping or encoding."""
+    asked = dict(parse_qsl(query, keep_blank_values=True))
+    if "location" in asked:
+        return f"{_XML}<LocationConstraint {_NAMESPACE}/>".encode()
+    prefix, delimiter = asked.get("prefix", ""), asked.get("delimiter", "")
+    limit = min(1000, int(asked.get("max-keys", 1000)))
+    resume = asked.get("continuation-token") or asked.get("marker")
+    after = resume or asked.get("start-after", "")
+
+    def first_after(key: str) -> int:
+        return bisect.bisect_right(range(bucket.count), key, key=bucket.key)
+
+    number = max(
+        bisect.bisect_left(range(bucket.count), prefix, key=bucket.key),
+        first_after(after + "~" if resume and delimiter and after.endswith(delimiter) else after),
+    )
+    end = first_after(prefix + "~")
+    objects, folders, last = [], [], ""
+    while number < end and len(objects) + len(folders) < limit:
+        last = bucket.key(number)
+        if delimiter and (cut := last.find(delimiter, len(prefix))) >= 0:
+            last = last[: cut + len(delimiter)]
+            folders.append(f"<CommonPrefixes><Prefix>{last}</Prefix></CommonPrefixes>")
+            number = first_after(last + "~")
+        else:
+            objects.append(
+                f"<Contents><Key>{last}</Key><LastModified>2024-01-01T00:00:00.000Z</LastModified>"
+                f"<ETag>&quot;{_etag(number)}&quot;</ETag><Size>{bucket.body(number).size}</Size>"
+                "<StorageClass>STANDARD</StorageClass></Contents>"
+            )
+            number += 1
+    fields = {"Name": bucket.name, "Prefix": escape(prefix), "MaxKeys": limit}
+    fields["IsTruncated"] = "true" if number < end else "false"
+    if "list-type" in asked:
+        fields["KeyCount"] = len(objects) + len(folders)
+    if number < end:
+        fields["NextContinuationToken" if "list-type" in asked else "NextMarker"] = last
+    head = "".join(f"<{name}>{value}</{name}>" for name, value in fields.items())
+    return (
+        f"{_XML}<ListBucketResult {_NAMESPACE}>{head}{''.join(objects + folders)}</ListBucketResult>".encode()
+    )
