@@ -1,0 +1,127 @@
+"""The cache directory as a whole: who may use it, what in it is ours, and how much that takes."""
+
+import errno
+import os
+import re
+import shutil
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from s3mountfs.cache.disk.files import OpenFile, discard, footprint
+from s3mountfs.cache.disk.ledger import SEGMENT_NAME
+from s3mountfs.errors import ConfigError, printable
+
+FORMAT = 1
+CHUNKS = f"chunks-v{FORMAT}"
+SIDE_FOLDERS = ("manifests", "archives")
+"""Hold parsed manifests and archive indexes, which other layers write and can make again."""
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+
+_CHUNK_FILE = re.compile(rf"index|index\.new|ledger|{SEGMENT_NAME.pattern}")
+_SIDE_FILE = re.compile(r"\.?[0-9a-f]{32}.*")
+
+
+class CacheFile(NamedTuple):
+    changed: float
+    size: int
+    path: Path
+
+
+def prepare(directory: Path) -> None:
+    """Create the directory, and make sure that no other user can read or plant cached data."""
+    directory.mkdir(0o700, parents=True, exist_ok=True)
+    status = _owned(directory)
+    if status.st_mode & 0o077:
+        if set(os.listdir(directory)) <= {CHUNKS, *SIDE_FOLDERS}:
+            directory.chmod(0o700)
+        elif status.st_mode & 0o022:  # It has other uses, so its mode is not ours to change.
+            raise _unusable(directory, "other users can write to it")
+    (directory / CHUNKS).mkdir(0o700, exist_ok=True)
+    if (directory / CHUNKS).is_symlink():
+        raise _unusable(directory, f"{CHUNKS} in it is a symbolic link")
+    if _owned(directory / CHUNKS).st_mode & 0o077:
+        (directory / CHUNKS).chmod(0o700)
+
+
+def check(directory: Path) -> None:
+    """Prepare the directory, or say why it won't do. A full disk is no reason: that may pass."""
+    try:
+        prepare(directory)
+    except FileExistsError:
+        raise _unusable(directory, "a file is in the way") from None
+    except OSError as error:
+        if error.errno not in DISK_FULL:
+            raise _unusable(directory, str(error.strerror).lower()) from None
+
+
+def default_limit(directory: Path) -> int:
+    """Half of the space that would be free without the cache."""
+    existing = next(path for path in (directory, *directory.absolute().parents) if path.exists())
+    ours = sum(file.size for file in chunk_files(directory) + side_files(directory))
+    return (shutil.disk_usage(existing).free + ours) // 2
+
+
+def chunk_files(directory: Path) -> list[CacheFile]:
+    return _files(directory / CHUNKS, _CHUNK_FILE)
+
+
+def side_files(directory: Path, folders: tuple[str, ...] = SIDE_FOLDERS) -> list[CacheFile]:
+    return [file for folder in folders for file in _files(directory / folder, _SIDE_FILE)]
+
+
+def prune_side_files(directory: Path, allowance: int) -> int:
+    """Delete the oldest until the rest fit. Returns what is left, with the folders' own size."""
+    files = sorted(side_files(directory), reverse=True)
+    total = sum(file.size for file in files)
+    while total > allowance:
+        oldest = files.pop()
+        oldest.path.unlink(missing_ok=True)  # Not emptied first: a mount may be using it.
+        total -= oldest.size
+    for folder in (".", CHUNKS, *SIDE_FOLDERS):
+        with suppress(FileNotFoundError):
+            total += footprint(os.stat(directory / folder))
+    return total
+
+
+def clear(directory: Path) -> int:
+    """Delete all that is ours, and return its size. Running mounts carry on with an empty cache."""
+    files = side_files(directory)
+    for file in files:
+        file.path.unlink(missing_ok=True)
+    if _is_folder(directory / CHUNKS):
+        with OpenFile(directory / CHUNKS, os.O_DIRECTORY).locked():
+            for file in chunk_files(directory):
+                discard(file.path)
+                files.append(file)
+    return sum(file.size for file in files)
+
+
+def _files(folder: Path, ours: re.Pattern[str]) -> list[CacheFile]:
+    files = []
+    with suppress(FileNotFoundError):
+        for name in filter(ours.fullmatch, os.listdir(folder) if _is_folder(folder) else ()):
+            with suppress(FileNotFoundError):
+                status = os.lstat(folder / name)
+                if stat.S_ISREG(status.st_mode):
+                    files.append(CacheFile(status.st_mtime, footprint(status), folder / name))
+    return files
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _owned(directory: Path) -> os.stat_result:
+    status = directory.stat()
+    if status.st_uid != os.geteuid():
+        raise _unusable(directory, f"it belongs to another user (uid {status.st_uid})")
+    return status
+
+
+def _unusable(directory: Path, cause: str) -> ConfigError:
+    return ConfigError(
+        f"Cannot keep the cache in {printable(str(directory))}: {cause}. "
+        "Give --cache-dir a new directory of its own, or turn the disk cache off with --cache-size 0."
+    )

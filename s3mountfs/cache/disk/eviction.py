@@ -1,0 +1,51 @@
+"""Whether a chunk may push a segment out of a full cache.
+
+Every epoch reads each chunk once. Swapping one chunk of the dataset for another therefore gains
+nothing, and loses a hit if the victim's turn was still to come, which is how LRU gets to no hits at
+all. So a full cache keeps what it has, until there is evidence that it is no longer read.
+"""
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+from s3mountfs.cache.chunk import ChunkWrite
+from s3mountfs.cache.disk.index import Slot
+from s3mountfs.cache.disk.ledger import Segment
+from s3mountfs.model import KIB, Priority
+
+IDLE = 10 * 60.0
+"""Seconds unread after which a segment gives way to chunks that the cache has never seen."""
+ABANDONED = 24 * 3600.0
+"""Seconds unread after which it gives way to anything."""
+
+
+def least_recently_used(segments: Sequence[Segment]) -> Segment:
+    return min(segments, key=attrgetter("used"))
+
+
+def may_evict(segments: Sequence[Segment], chunk: ChunkWrite, history: Slot | None, now: float) -> bool:
+    """Whether the least recently used segment should go. `history` is from before this miss."""
+    used = least_recently_used(segments).used
+    if chunk.insist or now - used > (IDLE if history is None else ABANDONED):
+        return True
+    if history is None or chunk.priority is not Priority.DEMAND or not used < history.missed <= now:
+        return False
+    # Three misses of one chunk span a whole epoch in any order, and the victim was not part of it.
+    if used < history.missed_before <= history.missed:
+        return True
+    # Two misses may be close together, on either side of a reshuffle. But then reads would be
+    # landing all over the cache, and not sparing the whole of its older half.
+    elders = [segment for segment in segments if segment.created < history.missed]
+    return all(segment.used < history.missed for segment in elders[: len(elders) // 2 + 1])
+
+
+def is_echo(history: Slot | None, traffic: int, limit: int) -> bool:
+    """Whether a miss follows the last so closely that it is no new epoch, but a second reader."""
+    if history is None or not history.missed:
+        return False
+    return (traffic // KIB - history.offset) % (1 << 32) * KIB < limit // 16
+
+
+def after_miss(tag: bytes, history: Slot | None, traffic: int, now: float) -> Slot:
+    """What to remember of a chunk that was read and turned away."""
+    return Slot(tag, 0, traffic // KIB % (1 << 32), now, history.missed if history else 0.0)

@@ -1,0 +1,102 @@
+"""The few ways in which the tier touches a file."""
+
+import ctypes
+import fcntl
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from s3mountfs.model import Bytes
+
+PAGE = 4096
+_MOST_PIECES = 1024  # IOV_MAX
+_LOCK_PATIENCE = 10.0
+
+# Calls through PyDLL keep the GIL. For a page that is in memory, handing the GIL to another of a
+# hundred threads costs far more than the call. mmap would keep it too, but dies of SIGBUS on a cut file.
+_libc = ctypes.PyDLL(None, use_errno=True)
+_pread, _pwrite = _libc.pread, _libc.pwrite
+for _call in (_pread, _pwrite):
+    _call.argtypes = [ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_long]
+    _call.restype = ctypes.c_ssize_t
+_Page = ctypes.c_char * PAGE
+
+
+class OpenFile:
+    """A descriptor that closes with its last reference, so no thread can close it under another."""
+
+    fd = -1
+
+    def __init__(self, path: Path, flags: int = os.O_RDWR) -> None:
+        self.path = path
+        self.fd = os.open(path, flags | os.O_NOFOLLOW, 0o600)
+        self._opened = os.fstat(self.fd)
+
+    def __del__(self) -> None:
+        if self.fd >= 0:
+            os.close(self.fd)
+
+    def is_in_place(self) -> bool:
+        """Whether the path still leads to this file."""
+        try:
+            return os.path.samestat(self._opened, os.stat(self.path))
+        except FileNotFoundError:
+            return False
+
+    def peek(self, size: int, offset: int) -> bytes:
+        """Read at most a page without giving up the GIL. A failure reads as nothing."""
+        page = _Page()
+        count: int = _pread(self.fd, page, min(size, PAGE), offset)
+        return page.raw[: max(count, 0)]
+
+    def poke(self, data: bytes, offset: int) -> None:
+        """Overwrite a few bytes without giving up the GIL."""
+        if _pwrite(self.fd, data, len(data), offset) < 0:
+            number = ctypes.get_errno()
+            raise OSError(number, os.strerror(number))
+
+    def write(self, pieces: Sequence[Bytes], offset: int) -> None:
+        for first in range(0, len(pieces), _MOST_PIECES):
+            group = pieces[first : first + _MOST_PIECES]
+            size = sum(map(len, group))
+            done = os.pwritev(self.fd, group, offset)
+            while done < size:  # The disk is probably full, and the next call will say so.
+                done += os.pwrite(self.fd, b"".join(group)[done:], offset + done)
+            offset += size
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Exclude other processes, but never wait for ever on one that was stopped."""
+        deadline = time.monotonic() + _LOCK_PATIENCE
+        while True:
+            try:
+                fcntl.flock(self.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise TimeoutError("another process keeps it locked") from None
+                time.sleep(0.001)
+        try:
+            yield
+        finally:
+            fcntl.flock(self.fd, fcntl.LOCK_UN)
+
+
+def discard(path: Path) -> None:
+    """Empty a file and delete it. That frees the space at once, and tells whoever holds it open."""
+    with suppress(OSError):
+        file = OpenFile(path, os.O_WRONLY | os.O_NONBLOCK)
+        if os.fstat(file.fd).st_nlink == 1:  # Another link is somebody's copy of the cache.
+            os.ftruncate(file.fd, 0)
+    path.unlink(missing_ok=True)
+
+
+def whole_pages(size: int) -> int:
+    return -(-size // PAGE) * PAGE
+
+
+def footprint(status: os.stat_result) -> int:
+    """What du counts for a file, with or without --apparent-size."""
+    return max(status.st_blocks * 512, whole_pages(status.st_size))

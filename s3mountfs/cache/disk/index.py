@@ -1,0 +1,152 @@
+"""Where each chunk is: a hash table in a file, with one page to a bucket.
+
+Nothing is loaded at the start, a lookup is one small read and takes no lock, and damage costs only
+the slots that it hits. A slot is a hint: the checksums of the record decide what is served.
+"""
+
+import os
+import random
+import struct
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from s3mountfs.cache.disk.files import PAGE, OpenFile, discard
+
+_MAGIC = b"s3mountfs index\n"
+_HEADER = struct.Struct("<16sQ")
+_TRAFFIC = struct.Struct("<Q")
+_SLOT = struct.Struct("<8sIIdd")
+_EMPTY = bytes(_SLOT.size)
+_STRIDE = 256 * PAGE
+
+
+class Slot(NamedTuple):
+    """A stored chunk or, with segment 0, the memory of one that was turned away."""
+
+    tag: bytes
+    segment: int = 0
+    offset: int = 0
+    """In the segment. With segment 0, the traffic at the last miss in KiB, modulo 2**32."""
+    missed: float = 0.0
+    missed_before: float = 0.0
+
+
+class IndexGone(OSError):
+    """The file was replaced by a larger one, cleared or damaged."""
+
+
+class Index:
+    """Anybody may look up. Changes need the directory's lock."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._file = OpenFile(path)
+        except FileNotFoundError:
+            raise IndexGone from None
+        self.size = os.fstat(self._file.fd).st_size
+        self._buckets = self.size // PAGE - 1
+        if self._buckets < 1 or not self.is_sound():
+            raise IndexGone
+        # Lookups hold the GIL, so they should not be the ones to wait for the disk.
+        os.posix_fadvise(self._file.fd, 0, 0, os.POSIX_FADV_WILLNEED)
+
+    @classmethod
+    def create(cls, path: Path) -> Self:
+        discard(path)
+        header = _HEADER.pack(_MAGIC, 1).ljust(PAGE, b"\0")
+        OpenFile(path, os.O_WRONLY | os.O_CREAT).write([header, bytes(PAGE)], 0)
+        return cls(path)
+
+    def is_sound(self) -> bool:
+        """Whether this is still the directory's index, with its header and its whole length."""
+        return (
+            self._file.peek(_HEADER.size, 0) == _HEADER.pack(_MAGIC, self._buckets)
+            and len(self._file.peek(2, self.size - 1)) == 1
+            and self._file.is_in_place()
+        )
+
+    @property
+    def traffic(self) -> int:
+        """Bytes that readers have missed, in all processes."""
+        return int.from_bytes(self._file.peek(_TRAFFIC.size, _HEADER.size), "little")
+
+    @traffic.setter
+    def traffic(self, total: int) -> None:
+        self._file.poke(_TRAFFIC.pack(total % (1 << 64)), _HEADER.size)
+
+    def find(self, tag: bytes) -> Slot | None:
+        bucket = self._bucket(tag)
+        at = _position(bucket, tag)
+        return None if at < 0 else Slot._make(_SLOT.unpack_from(bucket, at))
+
+    def segments_at(self, place: bytes) -> list[int]:
+        """The segments that slots name for any version of a chunk."""
+        bucket, segments, at = self._bucket(place), [], 0
+        while (at := _position(bucket, place, at)) >= 0:
+            segments.append(_SLOT.unpack_from(bucket, at)[1])
+            at += _SLOT.size
+        return segments
+
+    def put(self, slot: Slot) -> bool:
+        """Write over the slot with the same tag, or an empty one. False if there is neither."""
+        bucket = self._bucket(slot.tag)
+        at = _position(bucket, slot.tag)
+        if at < 0 and (at := _position(bucket, _EMPTY)) < 0:
+            return False
+        self._file.poke(_SLOT.pack(*slot), self._offset(slot.tag) + at)
+        return True
+
+    def put_over_history(self, slot: Slot, is_stored: Callable[[int], bool]) -> bool:
+        """Write over a slot whose chunk is not stored. False if there is none.
+
+        The choice is random, so that some history outlasts an epoch of any length.
+        """
+        slots = enumerate(_SLOT.iter_unpack(self._bucket(slot.tag)))
+        spare = [number for number, fields in slots if not is_stored(fields[1])]
+        if spare:
+            self._file.poke(_SLOT.pack(*slot), self._offset(slot.tag) + random.choice(spare) * _SLOT.size)
+        return bool(spare)
+
+    def doubled(self) -> Self:
+        """Replace the file by one with twice the buckets. Both are on the disk for a moment."""
+        path = self._file.path
+        draft = OpenFile(path.with_suffix(".new"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        try:
+            header = _HEADER.pack(_MAGIC, 2 * self._buckets) + _TRAFFIC.pack(self.traffic)
+            draft.write([header.ljust(PAGE, b"\0")], 0)
+            for offset in range(PAGE, self.size, _STRIDE):
+                low, high = self._split(os.pread(self._file.fd, _STRIDE, offset))
+                draft.write(low, offset)
+                draft.write(high, offset + self._buckets * PAGE)
+            draft.path.replace(path)
+        finally:
+            draft.path.unlink(missing_ok=True)
+        os.ftruncate(self._file.fd, 0)  # Sends every reader to the new file.
+        return type(self)(path)
+
+    def _split(self, buckets: bytes) -> tuple[list[bytes], list[bytes]]:
+        byte, bit = divmod(self._buckets.bit_length() - 1, 8)
+        low, high = [], []
+        for first in range(0, len(buckets) - PAGE + 1, PAGE):
+            slots = [buckets[at : at + _SLOT.size] for at in range(first, first + PAGE, _SLOT.size)]
+            low.append(b"".join([s for s in slots if not s[byte] >> bit & 1]).ljust(PAGE, b"\0"))
+            high.append(b"".join([s for s in slots if s[byte] >> bit & 1]).ljust(PAGE, b"\0"))
+        return low, high
+
+    def _offset(self, tag: bytes) -> int:
+        return (1 + int.from_bytes(tag[:4], "little") % self._buckets) * PAGE
+
+    def _bucket(self, tag: bytes) -> bytes:
+        bucket = self._file.peek(PAGE, self._offset(tag))
+        if len(bucket) != PAGE:
+            raise IndexGone
+        return bucket
+
+
+def _position(bucket: bytes, prefix: bytes, start: int = 0) -> int:
+    """The offset of the first slot that starts with `prefix`, or -1."""
+    at = bucket.find(prefix, start)
+    while at > 0 and at % _SLOT.size:
+        at = bucket.find(prefix, at - at % _SLOT.size + _SLOT.size)
+    return at

@@ -1,0 +1,202 @@
+"""Everything that changes the directory. One thread of one process does so at a time."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from s3mountfs.cache.chunk import ChunkWrite
+from s3mountfs.cache.disk import eviction
+from s3mountfs.cache.disk.directory import CHUNKS, prepare, prune_side_files
+from s3mountfs.cache.disk.files import PAGE, OpenFile, discard, footprint, whole_pages
+from s3mountfs.cache.disk.index import Index, IndexGone, Slot
+from s3mountfs.cache.disk.ledger import Ledger, segment_path
+from s3mountfs.cache.disk.records import Identity, checksums, record_size
+from s3mountfs.model import GIB, KIB, Bytes, Priority
+
+_SEGMENTS = 128
+_SMALLEST_SEGMENT = 32 * KIB
+
+
+class Keeper:
+    """Admits chunks and evicts segments, so that the directory never passes the limit."""
+
+    index: Index
+
+    def __init__(self, directory: Path, limit: int, reads: dict[int, float]) -> None:
+        """`reads` is where readers note when they last read each segment."""
+        prepare(directory)
+        self.limit = limit
+        self._directory = directory
+        self._folder = OpenFile(directory / CHUNKS, os.O_DIRECTORY)
+        self._reads = reads
+        self._side_size = 0
+        self._tail: OpenFile | None = None
+        self._tail_number = 0
+        self._tail_end = 0
+        self._pieces: list[Bytes] = []
+        self._waiting: dict[bytes, Slot] = {}
+        with self._folder.locked():
+            self.ledger = Ledger(self._folder.path)
+            self.ledger.load()
+            self.ledger.reconcile(time.time())
+            self._open_index()
+
+    def is_in_place(self) -> bool:
+        """False once the directory was cleared or deleted. It takes a new keeper then."""
+        return self.ledger.is_in_place()
+
+    def used(self) -> int:
+        return self._side_size + self.index.size + PAGE + sum([s.size for s in self.ledger.segments])
+
+    def free(self) -> int:
+        # File systems add blocks of their own to a growing file, XFS as many as it has already.
+        return self.limit - self.used() - self._segment_size() - 4 * PAGE
+
+    def room_for_guesses(self) -> int:
+        idle_since = time.time() - eviction.IDLE
+        return max(0, self.free() + sum([s.size for s in self.ledger.segments if s.used < idle_since]))
+
+    def share_reads(self) -> None:
+        """Tell other processes what this one has read, and learn the same from them."""
+        with self._turn():
+            self.ledger.save()
+
+    def audit(self) -> None:
+        """Notice what happened to the directory behind our back, and get back under the limit."""
+        self._side_size = prune_side_files(self._directory, self.limit // 2)
+        with self._turn():
+            self.ledger.reconcile(time.time())
+            self._make_room(0)
+
+    def admit(self, batch: Sequence[tuple[Identity, ChunkWrite]]) -> list[bool]:
+        with self._turn():
+            self._make_room(0)
+            traffic, admitted = self.index.traffic, []
+            for identity, chunk in batch:
+                admitted.append(self._admit(identity, chunk, traffic))
+                traffic += len(chunk.data) if chunk.priority is Priority.DEMAND else 0
+            self._flush()
+            self.index.traffic = traffic
+            return admitted
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Hold the lock, with an up-to-date view of the directory."""
+        with self._folder.locked():
+            if not self.is_in_place():
+                raise FileNotFoundError
+            if not self.ledger.load():
+                self.ledger.reconcile(time.time())
+            if not self.index.is_sound():
+                self._open_index()
+            for segment in self.ledger.segments:
+                segment.used = max(segment.used, self._reads.get(segment.number, 0.0))
+            self._measure_tail()
+            try:
+                yield
+            finally:
+                self._pieces.clear()
+                self._waiting.clear()
+
+    def _open_index(self) -> None:
+        path = self._folder.path / "index"
+        discard(path.with_suffix(".new"))
+        try:
+            self.index = Index(path)
+            if self.index.size <= self.limit // 2:
+                return
+        except IndexGone:
+            pass
+        # Without the index nothing in the segments can be found again.
+        while self.ledger.segments:
+            self.ledger.remove(self.ledger.segments[-1])
+        self.index = Index.create(path)
+
+    def _admit(self, identity: Identity, chunk: ChunkWrite, traffic: int) -> bool:
+        now, history = time.time(), self.index.find(identity.tag)
+        if identity.tag in self._waiting:
+            return True
+        if history and history.segment in self.ledger.stored():
+            self._reads[history.segment] = now
+            return True
+        size = record_size(len(chunk.data))
+        if len(chunk.data) != chunk.key.stop - chunk.key.start or size > self.limit * 3 // 4:
+            return False
+        while self.free() < size + PAGE:
+            if not self.ledger.segments:
+                return False
+            if not chunk.insist and eviction.is_echo(history, traffic, self.limit):
+                return False
+            if not eviction.may_evict(self.ledger.segments, chunk, history, now):
+                if chunk.priority is Priority.DEMAND:
+                    self._enter(eviction.after_miss(identity.tag, history, traffic, now))
+                return False
+            self._evict()
+        self._append(identity, chunk.data, size, now)
+        return True
+
+    def _append(self, identity: Identity, data: Bytes, size: int, now: float) -> None:
+        if self._tail is None or self._tail_end >= self._segment_size():
+            self._flush()
+            if self._tail is not None:
+                os.ftruncate(self._tail.fd, self._tail_end)  # Gives back preallocated blocks.
+            self._tail, self._tail_end = self.ledger.add(now), 0
+            self._tail_number = self.ledger.segments[-1].number
+        self._waiting[identity.tag] = Slot(identity.tag, self._tail_number, self._tail_end)
+        self._pieces += checksums(data, identity.seed), data
+        self._tail_end += size
+        tail = self.ledger.segments[-1]
+        tail.size = max(tail.size, whole_pages(self._tail_end))
+        tail.used = self._reads[tail.number] = now
+
+    def _flush(self) -> None:
+        """Write the waiting records with one call, and only then the slots that point to them."""
+        pieces, slots = self._pieces, self._waiting
+        self._pieces, self._waiting = [], {}
+        if self._tail is not None and pieces:
+            self._tail.write(pieces, self._tail_end - sum(map(len, pieces)))
+            for slot in slots.values():
+                self._enter(slot)
+
+    def _enter(self, slot: Slot) -> None:
+        """Put a slot in the index, which grows a little for history and a lot for stored chunks."""
+        while not self.index.put(slot):
+            if self.index.size > self.limit // 64:
+                if self.index.put_over_history(slot, self.ledger.stored().__contains__):
+                    return
+                if self.index.size > self.limit // 4:
+                    return
+            self._make_room(2 * self.index.size)
+            self.index = self.index.doubled()
+
+    def _make_room(self, size: int) -> None:
+        while self.free() < size and self.ledger.segments:
+            self._evict()
+
+    def _evict(self) -> None:
+        victim = eviction.least_recently_used(self.ledger.segments)
+        if victim.number == self._tail_number:
+            self._tail, self._pieces, self._waiting = None, [], {}
+        self.ledger.remove(victim)
+
+    def _measure_tail(self) -> None:
+        """Find the end of the newest segment. Appending to it does not update the ledger."""
+        while self.ledger.segments:
+            tail = self.ledger.segments[-1]
+            try:
+                if self._tail is None or self._tail_number != tail.number:
+                    self._tail = OpenFile(segment_path(self._folder.path, tail.number))
+                    self._tail_number = tail.number
+                status = os.fstat(self._tail.fd)
+                if status.st_nlink:
+                    self._tail_end, tail.size = status.st_size, footprint(status)
+                    return
+            except FileNotFoundError:
+                pass
+            self.ledger.remove(tail)
+        self._tail = None
+
+    def _segment_size(self) -> int:
+        return min(max(self.limit // _SEGMENTS, _SMALLEST_SEGMENT), GIB)

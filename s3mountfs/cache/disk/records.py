@@ -1,0 +1,72 @@
+"""How a chunk is named and stored: a checksum for each block, then the bytes."""
+
+import os
+import struct
+from hashlib import blake2b
+from typing import NamedTuple
+
+from xxhash import xxh3_64_digest
+
+from s3mountfs.cache.chunk import ChunkKey
+from s3mountfs.model import KIB, Bytes, ObjectRef
+
+BLOCK = 64 * KIB
+_SUM = 8
+_DIGEST = struct.Struct("<4sQ")
+_SEEDS = (1 << 64) - 1
+
+
+class Identity(NamedTuple):
+    """128 bits that stand for endpoint, bucket, key, ETag and range."""
+
+    tag: bytes
+    """Finds the chunk in the index. It starts with the place."""
+    seed: int
+    """Goes into every checksum, so no other chunk's bytes can pass for this one's."""
+
+
+def place_of(endpoint: str, ref: ObjectRef, start: int) -> bytes:
+    """Four bytes that all versions of a chunk have in common."""
+    return blake2b(_name(endpoint, ref, start), digest_size=4).digest()
+
+
+def identify(endpoint: str, key: ChunkKey) -> Identity:
+    name = _name(endpoint, key.ref, key.start)
+    version = f"\0{key.stop}\0{key.etag}".encode(errors="surrogatepass")
+    rest, seed = _DIGEST.unpack(blake2b(name + version, digest_size=_DIGEST.size).digest())
+    return Identity(blake2b(name, digest_size=4).digest() + rest, seed)
+
+
+def _name(endpoint: str, ref: ObjectRef, start: int) -> bytes:
+    return f"{endpoint}\0{ref.bucket}\0{len(ref.key)}\0{ref.key}\0{start}".encode(errors="surrogatepass")
+
+
+def record_size(chunk_size: int) -> int:
+    return -(-chunk_size // BLOCK) * _SUM + chunk_size
+
+
+def checksums(data: Bytes, seed: int) -> bytes:
+    """One sum for each block. The seed counts up, so a block only verifies in its own position."""
+    view = memoryview(data)
+    return b"".join(
+        [
+            xxh3_64_digest(view[at : at + BLOCK], (seed + at // BLOCK) & _SEEDS)
+            for at in range(0, len(view), BLOCK)
+        ]
+    )
+
+
+def read_record(fd: int, offset: int, size: int, seed: int, start: int, stop: int) -> memoryview | None:
+    """Read part of the chunk of `size` bytes whose record is at `offset`. None if it is damaged."""
+    first, end = start // BLOCK, -(-stop // BLOCK)
+    length = min(end * BLOCK, size) - first * BLOCK
+    table = record_size(size) - size
+    if first == 0:
+        record = os.pread(fd, table + length, offset)
+        expected, blocks = record[: end * _SUM], memoryview(record)[table:]
+    else:
+        expected = os.pread(fd, (end - first) * _SUM, offset + first * _SUM)
+        blocks = memoryview(os.pread(fd, length, offset + table + first * BLOCK))
+    if len(blocks) != length or checksums(blocks, seed + first) != expected:
+        return None
+    return blocks[start - first * BLOCK : stop - first * BLOCK]
