@@ -1,1 +1,31 @@
 """Mount S3 buckets read-only for machine learning."""
+
+from s3mountfs._mount import mount
+from s3mountfs._version import __version__
+from s3mountfs.errors import (
+    AccessDenied,
+    ArchiveError,
+    ConfigError,
+    ManifestError,
+    MountError,
+    NotFound,
+    ObjectChanged,
+    S3MountError,
+    StoreError,
+    Unavailable,
+)
+
+__all__ = [
+    "AccessDenied",
+    "ArchiveError",
+    "ConfigError",
+    "ManifestError",
+    "MountError",
+    "NotFound",
+    "ObjectChanged",
+    "S3MountError",
+    "StoreError",
+    "Unavailable",
+    "__version__",
+    "mount",
+]

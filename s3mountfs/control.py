@@ -72,6 +72,14 @@ def locate(path: str | os.PathLike[str]) -> tuple[MountInfo, str] | None:
     return mount, f"{mount.root}/{real[len(top) :].lstrip('/')}".strip("/")
 
 
+def require_mount(path: str | os.PathLike[str]) -> tuple[MountInfo, str]:
+    """Like `locate`, where being off our mounts is a mistake."""
+    found = locate(path)
+    if found is None:
+        raise MountError(f"{path} is not on an s3mountfs mount. `s3mountfs list` shows the mounts.")
+    return found
+
+
 def real_path(path: str | os.PathLike[str], table: dict[str, MountInfo] | None = None) -> str:
     """Like `os.path.realpath`, but it never asks one of our mounts, which may be slow or dead."""
     mounts = (mount_table() if table is None else table).values()

@@ -1,5 +1,7 @@
 """The one definition of every option."""
 
+# ruff: noqa: RUF009 (option() makes a dataclass field)
+
 from __future__ import annotations
 
 import base64

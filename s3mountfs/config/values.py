@@ -23,7 +23,7 @@ _NOBODY = 2**32 - 1
 
 
 def format_size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):  # noqa: B007
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
         if count < KIB or unit == "TiB":
             break
         count /= KIB

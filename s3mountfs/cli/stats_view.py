@@ -1,0 +1,66 @@
+"""A daemon's report, laid out for people."""
+
+import time
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+
+from s3mountfs.cli.output import format_duration, table, text
+from s3mountfs.config.values import format_size
+from s3mountfs.control import Message
+
+ERRORS_SHOWN = 5
+
+
+def render(report: Message) -> RenderableType:
+    title = text(f"{report['source']} on {report['mountpoint']}", "bold")
+    blocks: list[RenderableType] = [title, "", _summary(report), "", _requests(report)]
+    if failures := report["latest_errors"][-ERRORS_SHOWN:]:
+        blocks += ["", text("Latest errors", "bold red")]
+        for failure in failures:
+            moment = time.strftime("%b %d %H:%M:%S", time.localtime(failure["time"]))
+            blocks.append(text(f"{moment}  {failure['key']}: {failure['message']}"))
+    return Group(*blocks)
+
+
+def _summary(report: Message) -> Table:
+    def size(key: str) -> str:
+        return format_size(report[key])
+
+    chunk_reads = report["memory_hits"] + report["disk_hits"] + report["misses"]
+    shares = ", ".join(
+        f"{report[key] / (chunk_reads or 1):.0%} {tier}"
+        for tier, key in (("memory", "memory_hits"), ("disk", "disk_hits"), ("network", "misses"))
+    )
+    rows = {
+        "Read": f"{size('bytes_read')}, now {size('read_rate')}/s",
+        "Fetched": f"{size('bytes_fetched')}, now {size('fetch_rate')}/s",
+        "Files": f"{report['opens']:,} opened, {report['open_files']:,} open now",
+        "Served from": shares if chunk_reads else "nothing read yet",
+        "Look-ahead": f"{size('lookahead_used')} used, {size('lookahead_wasted')} wasted so far",
+        "Memory": f"{size('memory_used')} of {size('memory_limit')}, {size('resident_memory')} whole process",
+        "Disk cache": f"{size('disk_used')} of {size('disk_limit')}" if report["disk_limit"] else "off",
+        "Retries": f"{report['retries']:,} ({report['throttled']:,} throttled), {report['hedges']:,} hedged",
+        "Errors": f"{report['errors']:,}",
+        "Daemon": f"pid {report['pid']}, up {format_duration(report['uptime'])}",
+        "Log": report["log_file"] or "the daemon's stderr",
+    }
+    summary = table("", "")
+    summary.columns[0].no_wrap = True
+    for label, value in rows.items():
+        summary.add_row(
+            text(label, "cyan"), text(value, "red" if label == "Errors" and report["errors"] else "")
+        )
+    return summary
+
+
+def _requests(report: Message) -> Table:
+    requests = table("Requests", "Count", "Cost (est.)", *report["latency"]["get"])
+    for column in requests.columns[1:]:
+        column.justify = "right"
+    for kind, count in report["requests"].items():
+        times = ["-" if s is None else f"{s * 1000:,.0f} ms" for s in report["latency"][kind].values()]
+        requests.add_row(
+            text(kind.upper(), "cyan"), f"{count:,}", f"${report['estimated_cost'][kind]:,.4f}", *times
+        )
+    return requests
