@@ -7,10 +7,11 @@ import subprocess
 import sys
 import textwrap
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 KiB = 1024
 MiB = 1024 * KiB
@@ -19,6 +20,23 @@ T = TypeVar("T")
 
 def random_bytes(size: int, seed: int | str = 0) -> bytes:
     return random.Random(seed).randbytes(size)
+
+
+class Digest(NamedTuple):
+    size: int
+    crc: int
+
+
+def digest(data: bytes) -> Digest:
+    """Compare these: pytest would take minutes to explain how two large byte strings differ."""
+    return Digest(len(data), zlib.crc32(data))
+
+
+def open_uncached(path: Path) -> BinaryIO:
+    """Open a file and drop its pages from the kernel's cache, so that reads reach the mount."""
+    file = path.open("rb")
+    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return file
 
 
 def wait_until(condition: Callable[[], T], timeout: float = 30, every: float = 0.02) -> T:
