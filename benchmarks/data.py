@@ -188,5 +188,5 @@ def _jpeg(number: int) -> bytes:
     shapes = Image.frombytes("RGB", (10, 8), noise(10 * 8 * 3)).resize((500, 375), Image.Resampling.BICUBIC)
     grain = Image.frombytes("RGB", (500, 375), noise(500 * 375 * 3))
     buffer = io.BytesIO()
-    Image.blend(shapes, grain, 0.25).save(buffer, "JPEG", quality=95)
+    Image.blend(shapes, grain, 0.175).save(buffer, "JPEG", quality=95)
     return buffer.getvalue()

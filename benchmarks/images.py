@@ -1,6 +1,7 @@
 """Real training input: torchvision's ImageFolder and a DataLoader, with JPEG decoding."""
 
 import time
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -27,6 +28,7 @@ def expected_pixels(bucket: Bucket) -> list[list[float]]:
 def read_images(
     dataset: datasets.ImageFolder, order: Sequence[int], pixels: list[list[float]], cutoff: float
 ) -> int:
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # More workers than cores.
     deadline = time.monotonic() + cutoff
     expected = torch.tensor(pixels)
     done = 0
