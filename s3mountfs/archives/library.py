@@ -16,8 +16,9 @@ from s3mountfs.archives.tree import Tree
 from s3mountfs.archives.zip import zip_items
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.cache.object_file import open_object
-from s3mountfs.errors import ArchiveError, Unavailable, printable
+from s3mountfs.errors import ArchiveError, printable
 from s3mountfs.model import KIB, MIB, Errand, File, ObjectRef, Priority
+from s3mountfs.store.failures import Cancelled
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +92,7 @@ class Library:
 
     def _build(self, archive: File, is_zip: bool, demand: _Demand) -> bytes:
         if archive.version.cold and all(errand.priority != Priority.DEMAND for errand in demand.errands):
-            raise Unavailable("an archive with a retrieval fee is not indexed on a guess")
+            raise Cancelled("an archive with a retrieval fee is not indexed on a guess")
         with open_object(self._cache, archive.ref, archive.version, sequential=not is_zip) as file:
             items = (zip_items if is_zip else tar_items)(file, archive.size)
             return pack(Tree(_while_wanted(items, demand)))
@@ -99,8 +100,8 @@ class Library:
 
 def _while_wanted(items: Iterable[tuple[str, Item]], demand: _Demand) -> Iterator[tuple[str, Item]]:
     for item in items:
-        if all(errand.cancelled for errand in demand.errands):
-            raise Unavailable("nobody needs this archive's index any more")
+        if all(errand.is_cancelled for errand in demand.errands):
+            raise Cancelled("nobody needs this archive's index any more")
         yield item
 
 

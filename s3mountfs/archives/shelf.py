@@ -7,7 +7,8 @@ file, one of another format and one for an older version of the archive all fail
 import logging
 import os
 import sys
-import tempfile
+import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import xxhash
@@ -30,20 +31,23 @@ class Shelf:
     def load(self, archive: File) -> bytes | None:
         try:
             with self._path(archive).open("rb") as file:
+                os.utime(file.fileno())  # the disk cache prunes the oldest files first
                 preamble, packed = file.read(PREAMBLE_SIZE), file.read()
         except OSError:
             return None
         return packed if preamble == _preamble(archive, packed) else None
 
     def save(self, archive: File, packed: bytes) -> None:
+        path = self._path(archive)
+        draft = path.with_suffix(f".{uuid.uuid4().hex}")
         try:
             self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._directory) as scratch:
-                draft = Path(scratch, "index")
-                with draft.open("wb") as file:
-                    file.writelines((_preamble(archive, packed), packed))
-                os.replace(draft, self._path(archive))
+            with draft.open("xb") as file:
+                file.writelines((_preamble(archive, packed), packed))
+            draft.replace(path)
         except OSError as error:
+            with suppress(OSError):
+                draft.unlink()
             if not self._warned:
                 log.warning("archive indexes cannot be kept for the next mount: %s", error)
             self._warned = True

@@ -49,7 +49,7 @@ class ArchiveNamespace(Namespace):
 
     def lookup(self, path: str, errand: Errand = DEMAND) -> Entry:
         if self._root is None:
-            self._doors.drop(path)
+            self._doors.review(path, errand)
         return self._route(path, errand, self._inner.lookup, self._lookup_inside)
 
     def resolve(self, path: str, errand: Errand = DEMAND) -> Entry:
@@ -70,7 +70,7 @@ class ArchiveNamespace(Namespace):
         place = self._recall(path)
         if place is None:
             real = self._inner.peek_list(path)
-            return real and self._doors.extend(path, real)
+            return self._doors.extend(path, real) if real and real.names else None
         opened = self._peek_archive(place)
         return opened and self._listing(*opened, place.member)
 
@@ -101,7 +101,7 @@ class ArchiveNamespace(Namespace):
 
     def _index_all(self, places: Iterator[Place], errand: Errand) -> None:
         for place in places:
-            if errand.cancelled:
+            if errand.is_cancelled:
                 return
             with suppress(S3MountError):  # a reader who gets there meets the failure for itself
                 self._open_archive(place, errand)
@@ -134,7 +134,10 @@ class ArchiveNamespace(Namespace):
             return inside(place, errand)
 
     def _list_outside(self, path: str, errand: Errand) -> Listing:
-        return self._doors.extend(path, self._inner.list(path, errand))
+        real = self._inner.list(path, errand)
+        if not real.names:
+            self._inner.lookup(path, errand)  # to S3, a door that we have forgotten is an empty prefix
+        return self._doors.extend(path, real)
 
     def _list_inside(self, place: Place, errand: Errand) -> Listing:
         listing = self._listing(*self._open_archive(place, errand), place.member)

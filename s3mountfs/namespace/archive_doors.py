@@ -76,9 +76,14 @@ class Doors:
                 return self._remember(reached, archive, path)
         return None
 
-    def drop(self, path: str) -> None:
-        with self._lock:
-            self._archives.pop(path, None)
+    def review(self, path: str, errand: Errand) -> None:
+        """If `path` is a door, decide anew: a real name may have come, or the archive may have gone."""
+        if path not in self._archives or self.listed(path):
+            return
+        if archive := self._probe(*split(path), errand):
+            self._remember(path, archive, path)
+        else:
+            self.drop_below(path)
 
     def drop_below(self, path: str) -> None:
         with self._lock:
@@ -112,7 +117,7 @@ class Doors:
                 del self._archives[next(iter(self._archives))]
         return Place(archive, path[len(door) + 1 :])
 
-    def _probe(self, folder: str, name: str, errand: Errand, missing: str) -> str | None:
+    def _probe(self, folder: str, name: str, errand: Errand, missing: str | None = None) -> str | None:
         def real(sibling: str) -> Entry | None:
             path = join(folder, sibling)
             return None if path == missing else self._real(path, errand)
