@@ -1,6 +1,7 @@
 """Mount S3 buckets read-only for machine learning."""
 
 from s3mountfs._mount import mount
+from s3mountfs._upload import upload
 from s3mountfs._version import __version__
 from s3mountfs.errors import (
     AccessDenied,
@@ -28,4 +29,5 @@ __all__ = [
     "Unavailable",
     "__version__",
     "mount",
+    "upload",
 ]
