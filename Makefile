@@ -1,0 +1,69 @@
+# Every target installs what it needs first. Python packages go into .venv. What is large, and only
+# for test-real and bench (PyTorch, MinIO, the peers), goes into .tools. ARGS is passed on.
+
+export PYTHON ?= python3
+MINUTES ?= 15
+
+VENV := .venv
+LARGE_VENV := .tools/venv
+PROGRAMS := $(CURDIR)/.tools/programs
+export PATH := $(PATH):$(PROGRAMS)/bin
+
+# Tests mostly wait, so more processes than cores pay. A file stays in one, to share its mounts.
+PYTEST := -m pytest --numprocesses 3 --dist loadfile --durations 10
+
+.PHONY: help demo test test-real lint soak bench clean fuse real-tools
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+demo: fuse $(VENV)/has-demo ## Mount and read a sample dataset (ARGS=--keep leaves it mounted)
+	@$(VENV)/bin/s3mountfs demo $(ARGS)
+
+test: fuse $(VENV)/has-dev ## Test real mounts on moto and on a server that injects faults
+	$(VENV)/bin/python $(PYTEST) --ignore tests/real $(ARGS)
+
+test-real: real-tools ## Test PyTorch and other real loaders on MinIO, and the packaging (6 GB)
+	$(LARGE_VENV)/bin/python $(PYTEST) tests/real $(ARGS)
+
+lint: $(VENV)/has-dev ## Check style, types and the order of imports between layers
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+soak: fuse $(VENV)/has-dev ## Mix reads, faults and damage for MINUTES=15
+	$(VENV)/bin/python -m tests.soak --minutes $(MINUTES) $(ARGS)
+
+bench: fuse $(LARGE_VENV)/has-bench ## Measure beside rclone, s3fs-fuse and ratarmount (ARGS=--help)
+	@scripts/conda-programs $(PROGRAMS) rclone:rclone s3fs:s3fs-fuse
+	$(LARGE_VENV)/bin/python -m benchmarks $(ARGS)
+
+clean: ## Remove what the other targets installed in this folder
+	rm -rf $(VENV) .tools build
+
+fuse:
+	@scripts/system-packages fuse
+
+real-tools: fuse $(LARGE_VENV)/has-dev $(LARGE_VENV)/has-loaders
+	@scripts/system-packages rsync
+	@scripts/conda-programs $(PROGRAMS) minio:minio-server
+
+$(VENV)/pyvenv.cfg $(LARGE_VENV)/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "s3mountfs needs Python 3.11 or later. Name one: make PYTHON=python3.12 ..." >&2; exit 1; }
+	@scripts/system-packages venv
+	$(PYTHON) -m venv $(@D)
+
+# ENV/has-EXTRA records that the package is installed in ENV with that extra of setup.cfg.
+define install
+	@echo "Installing s3mountfs[$*] into $(@D)."
+	@$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile --editable '.[$*]'
+	@touch $@
+endef
+
+$(VENV)/has-%: setup.cfg | $(VENV)/pyvenv.cfg
+	$(install)
+
+$(LARGE_VENV)/has-%: setup.cfg | $(LARGE_VENV)/pyvenv.cfg
+	$(install)
