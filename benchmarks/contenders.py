@@ -110,7 +110,13 @@ class Launcher:
     @contextlib.contextmanager
     def _ratarmount(self, lower: Mount) -> Iterator[Mount]:
         root = self.scratch / "members"
-        command = [sys.executable, "-m", "ratarmount", "-f", "--disable-union-mount", "-o", _KERNEL_CACHING]
+        command = [
+            _install_ratarmount(self.scratch.parent),
+            "-f",
+            "--disable-union-mount",
+            "-o",
+            _KERNEL_CACHING,
+        ]
         command += ["--index-folders", self.scratch, *sorted(Path(lower.train).iterdir()), root / "train"]
         with self._daemon(command, root / "train") as upper:
             yield Mount(root, lower.start_seconds + upper.start_seconds, upper.daemons + lower.daemons)
@@ -168,6 +174,17 @@ class Launcher:
 
     def _last_words(self) -> str:
         return " ".join(self.log.read_text(errors="replace").splitlines()[-2:]) + f" (see {self.log})"
+
+
+def _install_ratarmount(directory: Path) -> Path:
+    """It searches every installed package once per archive: beside PyTorch, that takes it most of its time."""
+    programs = directory / "ratarmount" / "bin"
+    if not (programs / "ratarmount").exists():
+        print(f"Installing ratarmount into {programs.parent}.", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
+        subprocess.run([programs / "pip", "install", "--quiet", "ratarmount==1.3.0"], check=True)
+        os.sync()
+    return programs / "ratarmount"
 
 
 def _is_mounted(path: Path) -> bool:
