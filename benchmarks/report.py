@@ -58,6 +58,8 @@ LIMITS = [
     Limit("Manifest of 10 million entries: first mount", "manifest-10m.cold", "s", 150),
     Limit("Manifest of 10 million entries: later mount", "manifest-10m.warm", "s"),
     Limit("Manifest of 10 million entries: peak memory after a walk", "manifest-10m.peak", "MB", 1000),
+    Limit("Disk cache of 1 million chunks: opening it", "cache-start.open_seconds", "s"),
+    Limit("Disk cache of 1 million chunks: the first read", "cache-start.first_read_seconds", "s"),
     Limit("300 open streams with a limit of 256 MiB: peak memory", "open-streams.peak", "MB", 456),
     Limit("Walk and stat 1 million live keys: peak memory", "live-keys.first", "MB"),
     Limit("The same again: peak memory", "live-keys.second", "MB"),

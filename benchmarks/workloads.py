@@ -153,6 +153,13 @@ def live_keys(trial: Trial, bucket: Bucket) -> None:
             trial.figures[figure] = mount.megabytes("VmHWM")
 
 
+def full_cache(trial: Trial, _bucket: Bucket) -> None:
+    from benchmarks import cache_start
+
+    job = partial(cache_start.measure, trial.launcher.scratch / "cache", trial.catalog.scaled(1_000_000))
+    trial.figures |= {f"cache-start.{name}": value for name, value in trial.call(job).value.items()}
+
+
 def _paths(mount: Mount, bucket: Bucket) -> list[str]:
     return [f"{mount.path}/{bucket.key(number)}" for number in range(bucket.count)]
 
@@ -182,6 +189,7 @@ WORKLOADS = {
     "members-8": Workload(partial(members, 8), "class-tars", (RATARMOUNT,)),
     "epoch-100k": Workload(partial(first_epoch, "epoch-100k", 4), "many-files", once=True),
     "open-streams": Workload(open_streams, "streams", once=True),
+    "cache-start": Workload(full_cache, "million", once=True),
     "manifest-1m": Workload(partial(manifest, "manifest-1m"), "million", once=True),
     "manifest-10m": Workload(partial(manifest, "manifest-10m"), "ten-million", once=True),
     "live-keys": Workload(live_keys, "million", once=True),
