@@ -9,6 +9,9 @@ LARGE_VENV := .tools/venv
 PROGRAMS := $(CURDIR)/.tools/programs
 export PATH := $(PATH):$(PROGRAMS)/bin
 
+# Packages are installed uncompiled, which is quicker. What gets imported is then compiled once.
+unexport PYTHONDONTWRITEBYTECODE
+
 # Tests mostly wait, so more processes than cores pay. A file stays in one, to share its mounts.
 PYTEST := -m pytest --numprocesses 3 --dist loadfile --durations 10
 
@@ -21,10 +24,10 @@ demo: fuse $(VENV)/has-demo ## Mount and read a sample dataset (ARGS=--keep leav
 	@$(VENV)/bin/s3mountfs demo $(ARGS)
 
 test: fuse $(VENV)/has-dev ## Test real mounts on moto and on a server that injects faults
-	$(VENV)/bin/python $(PYTEST) --ignore tests/real $(ARGS)
+	. $(VENV)/bin/activate && python $(PYTEST) --ignore tests/real $(ARGS)
 
 test-real: real-tools ## Test PyTorch and other real loaders on MinIO, and the packaging (6 GB)
-	$(LARGE_VENV)/bin/python $(PYTEST) tests/real $(ARGS)
+	. $(LARGE_VENV)/bin/activate && python $(PYTEST) tests/real $(ARGS)
 
 lint: $(VENV)/has-dev ## Check style, types and the order of imports between layers
 	$(VENV)/bin/ruff check .
