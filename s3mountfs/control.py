@@ -7,6 +7,7 @@ an error, each as a line of JSON. Such sockets have no permissions, so both ends
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import re
@@ -97,6 +98,14 @@ def real_path(path: str | os.PathLike[str], table: dict[str, MountInfo] | None =
     return real
 
 
+def is_dead(mount: MountInfo) -> bool:
+    try:
+        os.statvfs(mount.mountpoint)  # Unlike stat, this is never answered from the kernel's cache.
+    except OSError as error:
+        return error.errno in (errno.ENOTCONN, errno.ECONNABORTED)
+    return False
+
+
 def _parse_mount(line: bytes) -> MountInfo:
     fields = [
         os.fsdecode(re.sub(rb"\\([0-3][0-7]{2})", lambda code: bytes([int(code[1], 8)]), field))
@@ -155,14 +164,16 @@ def socket_prefix(device: str) -> str:
 
 def connect(mount: MountInfo) -> Channel:
     """Reach the daemon of `mount`, which is then ready for a request."""
-    for pause in (0, 0.02, 0.2):  # A daemon starts to listen just after its mount appears.
-        time.sleep(pause)
+    for pause in (0.01, 0.05, 0.2, 1.0, 0):  # A daemon starts to listen just after its mount appears.
         for name in _socket_names(mount.device):
             if channel := _greet(name, mount):
                 return channel
+        if is_dead(mount):
+            raise MountError(f"The daemon of {mount.mountpoint} has died. Mount again, or unmount.")
+        time.sleep(pause)
     raise MountError(
-        f"The daemon of {mount.mountpoint} does not answer. If it has died, mount again or unmount. "
-        "From a container, it can only be reached in the same network namespace."
+        f"The daemon of {mount.mountpoint} is out of reach. "
+        "A container must share the daemon's network namespace, as with `--network host`."
     )
 
 
@@ -197,6 +208,9 @@ def _greet(name: bytes, mount: MountInfo) -> Channel | None:
                 raise MountError(f"{mount.mountpoint} is served by another version of s3mountfs. Remount it.")
             channel.socket.settimeout(None)
             return channel
+    except TimeoutError:
+        channel.close()
+        raise MountError(f"The daemon of {mount.mountpoint} does not answer. Is it stopped?") from None
     except OSError:
         pass
     except BaseException:

@@ -8,7 +8,6 @@ from s3mountfs import control
 from s3mountfs.cli.output import console, format_duration, show, table, text
 from s3mountfs.config.values import format_size
 from s3mountfs.control import Message, MountInfo
-from s3mountfs.daemon.mountpoint import is_dead
 from s3mountfs.errors import MountError
 
 _FIGURES = ("pid", "uptime", "bytes_read", "errors")
@@ -39,7 +38,7 @@ def _describe(mount: MountInfo) -> Message:
     try:
         (report,) = control.call(mount, "stats")
     except MountError:
-        report = {"state": "dead" if is_dead(mount) else "unreachable"}
+        report = {"state": "dead" if control.is_dead(mount) else "unreachable"}
     return {
         "mountpoint": mount.mountpoint,
         "source": report.get("source", mount.source),

@@ -14,6 +14,8 @@ from s3mountfs.config.settings import CONNECTION_OPTIONS, from_environment, reso
 
 Callback = Callable[..., Any]
 
+FLAG_WIDTH = 29
+
 
 class Flag(click.Option):
     """The flag of an `Option`. It passes the parsed value, or None if it was not given."""
@@ -50,12 +52,12 @@ class GroupedCommand(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         groups: dict[str, list[tuple[str, str]]] = {"Options": []}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
                 title = parameter.option.group if isinstance(parameter, Flag) else "Options"
                 groups.setdefault(title, []).append(record)
         for title, records in groups.items():
             with formatter.section(title):
-                formatter.write_dl([(flag.ljust(26), text) for flag, text in records], col_max=26)
+                formatter.write_dl([(flag.ljust(FLAG_WIDTH), text) for flag, text in records])
 
 
 def mount_options(callback: Callback) -> Callback:

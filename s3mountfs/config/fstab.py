@@ -9,8 +9,8 @@ from s3mountfs.errors import ConfigError
 
 # These speak to mount(8) or systemd, or ask for what is always so. mount(8) adds "rw" by itself.
 _IGNORED = {
-    "ro", "rw", "defaults", "auto", "noauto", "nofail", "_netdev", "user", "users", "nouser", "owner", "group",
-    "dev", "nodev", "suid", "nosuid", "exec", "noexec", "atime", "noatime", "relatime", "nodiratime",
+    "ro", "rw", "defaults", "auto", "noauto", "nofail", "_netdev", "user", "users", "nouser", "owner",
+    "group", "dev", "nodev", "suid", "nosuid", "exec", "noexec", "atime", "noatime", "relatime", "nodiratime",
     "async", "sync", "comment",
 }  # fmt: skip
 

@@ -9,17 +9,15 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from s3mountfs.config import machine, values
 from s3mountfs.config.option import Option, suggestion
 from s3mountfs.config.source import parse_source
 from s3mountfs.errors import ConfigError
+from s3mountfs.manifests.options import FORMATS, LAYOUTS, ManifestOptions
 from s3mountfs.model import KIB, MIB, Source
 from s3mountfs.store.connection import Connection
-
-if TYPE_CHECKING:
-    from s3mountfs.manifests.options import ManifestOptions
 
 CONNECTION = "Connection"
 CONTENTS = "What the mount shows"
@@ -84,13 +82,13 @@ class Settings:
 
     manifest: tuple[str, ...] = option(CONTENTS, values.manifest_location, "auto|off|LOCATION", ("auto",),
         "Take the names from a manifest: a URI, a local file or a brace pattern. Default: auto.")
-    manifest_format: str | None = option(CONTENTS, values.text, "FORMAT", None,
+    manifest_format: str | None = option(CONTENTS, values.choice(*FORMATS), "FORMAT", None,
         "The manifest's format. Default: recognised from its content.")
     manifest_key: tuple[str, ...] = option(CONTENTS, values.text, "FIELD[=FOLDER]", (),
         "Field of the manifest's rows that names a file.")
     manifest_url_key: tuple[str, ...] = option(CONTENTS, values.text, "FIELD", (),
         "Field that holds an http(s) URL to show as a file.")
-    manifest_layout: str | None = option(CONTENTS, values.text, "LAYOUT", None,
+    manifest_layout: str | None = option(CONTENTS, values.choice(*LAYOUTS), "LAYOUT", None,
         "Where an imaginaire dataset keeps its objects. Default: found by probing.")
     archives: bool = switch(CONTENTS,
         "Show each tar and zip as a folder too.")
@@ -104,8 +102,8 @@ class Settings:
         "Memory for chunks, read-ahead and cache writes. Default: a quarter of RAM, up to 4GiB.")
     chunk_size: int = option(CACHING, values.size(64 * KIB, 64 * MIB), "SIZE", MIB,
         "Unit of fetching and caching. Default: 1MiB.")
-    metadata_ttl: float = option(CACHING, values.lifetime, "SECONDS|indefinite", 300.0,
-        "How long names and sizes are trusted. Default: 300.")
+    metadata_ttl: float = option(CACHING, values.lifetime, "SECONDS", 300.0,
+        "How long names and sizes are trusted, or `indefinite`. Default: 300.")
     prefetch: str = option(CACHING, values.choice("auto", "off", "all"), "auto|off|all", "auto",
         "Fetch the files that will be read next, none, or all from the start. Default: auto.")
 
@@ -131,8 +129,7 @@ class Settings:
     # fmt: on
 
     def __post_init__(self) -> None:
-        if len(self.manifest) != 1 and (not self.manifest or {"auto", "off"} & set(self.manifest)):
-            raise ConfigError("--manifest takes auto, off, or one or more locations, but not a mix.")
+        self.manifest_options()  # These check themselves.
         if self.no_sign_request and self.requester_pays:
             raise ConfigError("--requester-pays needs credentials to bill. Leave out --no-sign-request.")
         if self.memory_limit < MIN_CHUNKS_IN_MEMORY * self.chunk_size:
@@ -175,8 +172,6 @@ class Settings:
         )
 
     def manifest_options(self) -> ManifestOptions:
-        from s3mountfs.manifests.options import ManifestOptions
-
         return ManifestOptions(
             locations=self.manifest,
             format=self.manifest_format,

@@ -14,17 +14,17 @@ CONTAINER_FLAGS = "--device /dev/fuse --cap-add SYS_ADMIN --security-opt apparmo
 _CAP_SYS_ADMIN = 21
 
 
-def check_device(device: str = FUSE_DEVICE) -> None:
+def check_device() -> None:
     try:
-        os.close(os.open(device, os.O_RDWR))
+        os.close(os.open(FUSE_DEVICE, os.O_RDWR))
     except OSError as error:
         if error.errno == errno.EACCES:
             raise MountError(
-                f"{device} is closed to your user. Ask an administrator for `chmod 666 {device}`, which is "
-                "the usual setting, or mount as root with --allow-other."
+                f"{FUSE_DEVICE} is closed to your user. Ask an administrator for `chmod 666 {FUSE_DEVICE}`, "
+                "which is the usual setting, or mount as root with --allow-other."
             ) from None
         raise MountError(
-            f"Cannot open {device}: {error.strerror}. Load the module with `sudo modprobe fuse` or, "
+            f"Cannot open {FUSE_DEVICE}: {error.strerror}. Load the module with `sudo modprobe fuse` or, "
             f"in a container, start it with `{CONTAINER_FLAGS}`."
         ) from None
 
@@ -35,9 +35,7 @@ def check_privileges() -> None:
         fusermount()
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     if not int(status["CapBnd"], 16) >> _CAP_SYS_ADMIN & 1:
-        raise MountError(
-            f"Nothing here may mount, for lack of CAP_SYS_ADMIN. Start the container with `{CONTAINER_FLAGS}`."
-        )
+        raise MountError(f"Mounting needs CAP_SYS_ADMIN. Start the container with `{CONTAINER_FLAGS}`.")
 
 
 def check_allow_other(config: Path = FUSE_CONFIG) -> None:

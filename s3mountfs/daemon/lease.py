@@ -7,7 +7,7 @@ from pathlib import Path
 
 from s3mountfs import control
 from s3mountfs.control import Channel, MountInfo
-from s3mountfs.daemon.mountpoint import is_dead, unmount
+from s3mountfs.daemon.mountpoint import unmount
 from s3mountfs.errors import MountError
 
 EXIT_WAIT_SECONDS = 60.0
@@ -37,7 +37,7 @@ class Lease:
         hang_up(self.channel)
         _held.discard(self)
         mount = control.mount_table().get(str(self.mountpoint))
-        if mount and mount.type == control.FILESYSTEM_TYPE and is_dead(mount):
+        if mount and mount.type == control.FILESYSTEM_TYPE and control.is_dead(mount):
             unmount(mount, lazy=True)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import errno
 import fcntl
 import hashlib
 import os
@@ -52,14 +51,6 @@ def turn_on(mountpoint: Path) -> Iterator[Callable[[], None]]:
         os.close(lock)
 
 
-def is_dead(mount: MountInfo) -> bool:
-    try:
-        os.statvfs(mount.mountpoint)  # Unlike stat, this is never answered from the kernel's cache.
-    except OSError as error:
-        return error.errno in (errno.ENOTCONN, errno.ECONNABORTED)
-    return False
-
-
 def live_mount(mountpoint: Path, notify: Callable[[str], None]) -> MountInfo | None:
     """Our mount on `mountpoint`, if there is a live one. Dead ones are cleared away."""
     while (mount := control.mount_table().get(str(mountpoint))) and mount.type.partition(".")[0] == "fuse":
@@ -68,7 +59,7 @@ def live_mount(mountpoint: Path, notify: Callable[[str], None]) -> MountInfo | N
                 f"{mountpoint} already holds a {mount.type} mount. Choose another folder, or remove it with "
                 f"`fusermount3 -u {shlex.quote(str(mountpoint))}`."
             )
-        if not is_dead(mount):
+        if not control.is_dead(mount):
             return mount
         unmount(mount, lazy=True)
         notify(f"Cleared a dead mount of {mount.source} from {mountpoint}.")

@@ -1,0 +1,16 @@
+# A dataset described by imaginaire's all_filenames.json and metadata.json.
+# It shows as TYPE/SEQUENCE/STEM.EXTENSION, and needs no LIST permission.
+#
+#   s3mountfs mount --config configs/imaginaire.yaml
+defaults:
+  metadata-ttl: indefinite
+  # An existing boto3 credentials file of imaginaire's works as it is:
+  # credentials-file: ~/credentials/s3.json
+
+mounts:
+  train:
+    source: s3://${BUCKET}/cityscapes/train  # the folder that holds the two JSON files
+    mountpoint: ~/data/cityscapes/train
+  val:
+    source: s3://${BUCKET}/cityscapes/val
+    mountpoint: ~/data/cityscapes/val

@@ -1,0 +1,80 @@
+"""The checks of `doctor` that need no bucket."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from s3mountfs import control
+from s3mountfs.config.values import format_size
+from s3mountfs.daemon import host
+from s3mountfs.errors import S3MountError
+from s3mountfs.model import GIB
+
+LOW_CACHE_SPACE = 10 * GIB
+LOW_SHARED_MEMORY = GIB
+
+
+class Finding(NamedTuple):
+    subject: str
+    verdict: Literal["ok", "warn", "FAIL"]
+    detail: str
+    """With the cure, unless the verdict is ok."""
+
+
+def attempt(subject: str, check: Callable[[], str | None], fine: str = "") -> Finding:
+    try:
+        return Finding(subject, "ok", check() or fine)
+    except S3MountError as error:
+        return Finding(subject, "FAIL", str(error))
+
+
+def check_machine(cache_dir: Path) -> Iterator[Finding]:
+    yield _libfuse()
+    yield attempt("FUSE device", host.check_device, f"{host.FUSE_DEVICE} opens")
+    how = "as root" if os.geteuid() == 0 else "through fusermount3"
+    yield attempt("Permission", host.check_privileges, f"can mount {how}")
+    if dead := [mount.mountpoint for mount in control.our_mounts() if control.is_dead(mount)]:
+        yield Finding("Mounts", "warn", f"Dead: {', '.join(dead)}. Mount again, or run `s3mountfs unmount`.")
+    yield check_cache(cache_dir)
+    yield check_shared_memory(Path("/dev/shm"))
+
+
+def _libfuse() -> Finding:
+    from s3mountfs.fs.libfuse import load_libfuse
+
+    try:
+        fuse = load_libfuse()
+    except S3MountError as error:
+        return Finding("libfuse", "FAIL", str(error))
+    version = f"version {fuse.fuse_version_major}.{fuse.fuse_version_minor}"
+    if fuse.fuse_version_major < 3:
+        return Finding("libfuse", "warn", f"{version} is slower than version 3. {host.INSTALL_FUSE}")
+    return Finding("libfuse", "ok", version)
+
+
+def check_cache(cache_dir: Path) -> Finding:
+    from s3mountfs.cache.disk import directory
+
+    try:
+        directory.check(cache_dir)
+    except S3MountError as error:
+        return Finding("Cache", "FAIL", str(error))
+    free = directory.free_space(cache_dir)
+    detail = f"{format_size(free)} free in {cache_dir}"
+    if free < LOW_CACHE_SPACE:
+        return Finding("Cache", "warn", f"Only {detail}. Point --cache-dir at a larger local disk.")
+    return Finding("Cache", "ok", detail)
+
+
+def check_shared_memory(folder: Path) -> Finding:
+    free = shutil.disk_usage(folder).free if folder.is_dir() else 0
+    if free >= LOW_SHARED_MEMORY:
+        return Finding(str(folder), "ok", f"{format_size(free)} free")
+    return Finding(
+        str(folder),
+        "warn",
+        f"Only {format_size(free)} free, and DataLoader workers pass their batches through it. Start the "
+        f"container with `--shm-size 8g`, or in Kubernetes mount an emptyDir with `medium: Memory` on {folder}.",
+    )

@@ -1,0 +1,133 @@
+"""The checks of `doctor` that ask the store. They cost about ten requests."""
+
+import contextlib
+import dataclasses
+import statistics
+import time
+from collections.abc import Iterator
+from email.utils import parsedate_to_datetime
+from itertools import islice
+
+from botocore.exceptions import BotoCoreError, ClientError
+
+from s3mountfs.cli.doctor_machine import Finding, attempt
+from s3mountfs.errors import S3MountError
+from s3mountfs.metrics import Metrics
+from s3mountfs.model import ObjectRef, Source
+from s3mountfs.store.client import Login, make_client
+from s3mountfs.store.connection import Connection
+from s3mountfs.store.failures import CREDENTIALS_CURE, BadCredentials
+from s3mountfs.store.store import Store
+
+PATIENCE_SECONDS = 5.0
+PAGES_SEARCHED = 3
+LATENCY_SAMPLES = 5
+SLOW_SECONDS = 0.2
+CLOCK_WARNING_SECONDS = 60
+CLOCK_LIMIT_SECONDS = 15 * 60
+"""Past this, S3 refuses every signature."""
+
+
+def check_store(connection: Connection, source: Source | None, key: str | None) -> Iterator[Finding]:
+    """Stops at a failure that would make all later checks fail too."""
+    connection = dataclasses.replace(
+        connection,
+        scheme=source.scheme if source else connection.scheme,
+        retry_deadline=min(connection.retry_deadline, PATIENCE_SECONDS),
+    )
+    yield (credentials := _credentials(connection, needed=source is not None))
+    if source is None or credentials.verdict == "FAIL":
+        return
+    try:
+        with contextlib.closing(Store(connection, Metrics(), source.bucket)) as store:
+            yield from _check_bucket(store, connection, source, key)
+    except BadCredentials as error:
+        yield Finding("Bucket", "FAIL", str(error))
+        yield _clock(connection, source)
+    except S3MountError as error:
+        yield Finding("Bucket", "FAIL", str(error))
+
+
+def _credentials(connection: Connection, *, needed: bool) -> Finding:
+    try:
+        credentials = Login(connection).credentials
+    except S3MountError as error:
+        return Finding("Credentials", "FAIL", str(error))
+    if connection.anonymous:
+        return Finding("Credentials", "ok", "none needed with --no-sign-request")
+    if credentials is None:
+        return Finding("Credentials", "FAIL" if needed else "warn", f"None found. {CREDENTIALS_CURE}")
+    origin = {"env": "the environment", "explicit": "--credentials-file"}.get(credentials.method)
+    return Finding("Credentials", "ok", f"from {origin or credentials.method}")
+
+
+def _check_bucket(store: Store, connection: Connection, source: Source, key: str | None) -> Iterator[Finding]:
+    can_list = store.check(source.prefix)
+    yield Finding("Bucket", "ok", f"{source.bucket} answers at {store.endpoint}")
+    if connection.region in (None, store.region):
+        yield Finding("Region", "ok", store.region)
+    else:
+        yield Finding("Region", "warn", f"It is {store.region}, not {connection.region}. Leave out --region.")
+    yield _clock(connection, source)
+    if can_list:
+        yield Finding("LIST", "ok", "allowed")
+    else:
+        yield Finding("LIST", "warn", "Denied. Grant s3:ListBucket, or mount with a --manifest.")
+    if key:
+        yield from _check_reading(store, ObjectRef(source.bucket, source.prefix + key))
+    elif can_list and (ref := _any_object(store, source)):
+        yield from _check_reading(store, ref)
+    elif can_list:
+        yield Finding("GET", "warn", f"Not tried, as {source} shows no object. Check the prefix.")
+    else:
+        yield Finding("GET", "warn", "Not tried, as no name is known. Give one with --object.")
+
+
+def _any_object(store: Store, source: Source) -> ObjectRef | None:
+    for page in islice(store.pages(source.bucket, source.prefix, recursive=True), PAGES_SEARCHED):
+        for key, version in page.objects:
+            if version.size and not version.cold:
+                return ObjectRef(source.bucket, key)
+    return None
+
+
+def _check_reading(store: Store, ref: ObjectRef) -> Iterator[Finding]:
+    seconds = []
+
+    def read_a_byte() -> None:
+        started = time.monotonic()
+        store.get(ref, 0, 1, None, lambda _version, _piece: None)
+        seconds.append(time.monotonic() - started)
+
+    yield (reading := attempt("GET", read_a_byte, f"allowed on {ref}"))
+    if reading.verdict != "ok":
+        return
+    for _ in range(LATENCY_SAMPLES):
+        read_a_byte()
+    typical = statistics.median(seconds[1:])  # The first one paid for the connection.
+    detail = f"{typical * 1000:.0f} ms to the first byte"
+    if typical > SLOW_SECONDS:
+        yield Finding(
+            "Latency", "warn", f"{detail}. Run near the bucket, or fill the cache with `s3mountfs warm`."
+        )
+    else:
+        yield Finding("Latency", "ok", detail)
+
+
+def _clock(connection: Connection, source: Source) -> Finding:
+    """Compare our time with the store's, which it tells even when it refuses the request."""
+    try:
+        reply = make_client(connection).head_bucket(Bucket=source.bucket)["ResponseMetadata"]
+        date = reply["HTTPHeaders"].get("date", "")
+    except ClientError as refusal:
+        date = refusal.response["ResponseMetadata"]["HTTPHeaders"].get("date", "")
+    except BotoCoreError:
+        date = ""
+    try:
+        skew = abs(time.time() - parsedate_to_datetime(date).timestamp())
+    except ValueError:
+        return Finding("Clock", "warn", "Not checked, as the store did not tell its time.")
+    if skew < CLOCK_WARNING_SECONDS:
+        return Finding("Clock", "ok", "agrees with the store's")
+    detail = f"{skew / 60:.0f} min off the store's. Set it, as with `sudo timedatectl set-ntp true`."
+    return Finding("Clock", "FAIL" if skew > CLOCK_LIMIT_SECONDS else "warn", detail)
