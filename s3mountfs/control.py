@@ -61,9 +61,9 @@ def find_mount(path: str | os.PathLike[str]) -> MountInfo | None:
     return found[0] if found else None
 
 
-def locate(path: str | os.PathLike[str]) -> tuple[MountInfo, str] | None:
+def locate(path: str | os.PathLike[str], table: dict[str, MountInfo] | None = None) -> tuple[MountInfo, str] | None:
     """The mount of ours that holds `path`, and the path as its daemon names it."""
-    table = mount_table()
+    table = mount_table() if table is None else table
     real = top = real_path(path, table)
     while top not in table and top != "/":
         top = os.path.dirname(top)

@@ -5,6 +5,7 @@ A path is relative to the mount's root and has no leading or trailing slash; the
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -104,6 +105,10 @@ class Listing(NamedTuple):
     names: Sequence[str]
     folders: Collection[str]
 
+    def has(self, name: str) -> bool:
+        index = bisect_left(self.names, name)
+        return index < len(self.names) and self.names[index] == name
+
 
 class Priority(IntEnum):
     """Lower values go first."""
@@ -122,6 +127,18 @@ class Errand:
 
     priority: Priority
     cancelled: bool = False
+    parent: Errand | None = None
+
+    def child(self) -> Errand:
+        """A part of this errand that can be promoted alone."""
+        return Errand(self.priority, parent=self)
+
+    @property
+    def is_cancelled(self) -> bool:
+        """A part is cancelled along with its parent, unless somebody has begun to wait for it."""
+        if self.cancelled or self.parent is None or self.priority is Priority.DEMAND:
+            return self.cancelled
+        return self.parent.is_cancelled
 
 
 DEMAND = Errand(Priority.DEMAND)

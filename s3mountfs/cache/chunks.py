@@ -1,0 +1,273 @@
+"""Bytes of an object version by range, with one fetch for a chunk however many readers want it."""
+
+import threading
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
+from s3mountfs.cache.disk import DiskCache
+from s3mountfs.cache.fetch import Cutter, Fetch, Flight
+from s3mountfs.cache.hedging import SHORTEST_WAIT, should_hedge
+from s3mountfs.cache.memory import cost_of
+from s3mountfs.cache.tiers import Tiers
+from s3mountfs.errors import StoreError
+from s3mountfs.metrics import Metrics
+from s3mountfs.model import DEMAND, MIB, Bytes, Errand, ObjectRef, Priority, Version
+from s3mountfs.store.store import Store
+
+REQUEST_SIZE = 4 * MIB
+"""Adjacent chunks share a GET up to this size, and an object no larger is fetched whole."""
+
+
+class ChunkCache:
+    def __init__(
+        self, store: Store, metrics: Metrics, *, chunk_size: int, memory_limit: int, disk: DiskCache | None
+    ) -> None:
+        self.chunk_size = chunk_size
+        self.tiers = Tiers(memory_limit, disk, metrics)
+        self.bulk_in_flight = 0
+        """Bytes that bulk fetches have yet to hand to the tiers."""
+        self._store = store
+        self._metrics = metrics
+        self._lock = self.tiers.lock
+        self._memory = self.tiers.memory
+        self._memory_freed = threading.Condition(self._lock)
+        self._flights: dict[ChunkKey, Flight] = {}
+
+    def read(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[Bytes]:
+        """Every byte of the range that lies within the object, or an error."""
+        return [
+            self._read_chunk(
+                key, version, max(start, key.start) - key.start, min(stop, key.stop) - key.start, stop
+            )
+            for key in self._keys(ref, version, start, stop)
+        ]
+
+    def prefetch(
+        self,
+        ref: ObjectRef,
+        version: Version,
+        start: int,
+        stop: int,
+        errand: Errand,
+        *,
+        request_size: int = REQUEST_SIZE,
+        insist: bool = False,
+    ) -> int:
+        """Start fetching what is missing from the range. Returns the offset at which memory ran out, or `stop`."""
+        for keys in self._missing_runs(ref, version, start, stop, request_size):
+            with self._lock:
+                flights = self._board(keys, Fetch(version, errand.child(), insist))
+            if flights is None:
+                return max(start, keys[0].start)
+            self._launch(flights)
+            if len(flights) < len(keys):  # Somebody else took one of them in the meantime.
+                resume = keys[len(flights)].stop
+                return self.prefetch(
+                    ref, version, resume, stop, errand, request_size=request_size, insist=insist
+                )
+        return stop
+
+    def missing(self, ref: ObjectRef, version: Version, start: int, stop: int) -> Iterator[ChunkKey]:
+        """The chunks of the range that are neither cached nor on their way."""
+        for key in self._keys(ref, version, start, stop):
+            if not (key in self._flights or key in self._memory or self.tiers.on_disk(key)):
+                yield key
+
+    def on_disk(self, ref: ObjectRef, version: Version, start: int, stop: int) -> bool:
+        return all(map(self.tiers.on_disk, self._keys(ref, version, start, stop)))
+
+    def secure(self, ref: ObjectRef, version: Version, start: int, stop: int) -> None:
+        """Make sure that the disk gets the range, waiting for it if need be."""
+        for key in self._keys(ref, version, start, stop):
+            # Waiting like this leaves a fetch its low priority.
+            if (flight := self._flights.get(key)) is not None:
+                flight.wait(-1)
+            if not self.tiers.on_disk(key):
+                data = (flight and flight.data) or self._await_chunk(key, version, key.stop)
+                self.tiers.persist(ChunkWrite(key, data, Priority.BULK, insist=True))
+
+    def abandon(self, ref: ObjectRef, version: Version, start: int, stop: int) -> None:
+        """Free the memory of guesses that will not be read after all."""
+        with self._lock:
+            for key in self._keys(ref, version, start, stop):
+                self._memory.drop_guess(key)
+
+    def discover(self, ref: ObjectRef, errand: Errand = DEMAND) -> Version:
+        """Learn an object's version from a GET of its first chunk, which saves a HEAD."""
+        priority = errand.priority
+        if self.tiers.disk is not None and self.tiers.disk.knows(ref):
+            return self._store.head(ref, errand)
+        with self._lock:
+            reserved = self._memory.reserve(self.chunk_size, priority)
+        if not reserved:
+            return self._store.head(ref, errand)
+        pieces: list[Bytes] = []
+        try:
+            version = self._store.get(
+                ref, 0, self.chunk_size, None, lambda _, piece: pieces.append(piece), errand
+            )
+            if data := b"".join(pieces):
+                pieces.clear()
+                key = ChunkKey(ref, version.etag, 0, len(data))
+                with self._lock:
+                    self.tiers.keep(key, data, guessed=priority is not Priority.DEMAND, wanted=False)
+                self.tiers.persist(ChunkWrite(key, data, priority))
+            return version
+        finally:
+            with self._lock:
+                self._memory.release(self.chunk_size, priority)
+                self._memory_freed.notify_all()
+
+    def _keys(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[ChunkKey]:
+        size, step = version.size, self.chunk_size
+        if start >= stop or start >= size:
+            return []
+        return [
+            ChunkKey(ref, version.etag, offset, min(offset + step, size))
+            for offset in range(start - start % step, min(stop, size), step)
+        ]
+
+    def _missing_runs(
+        self, ref: ObjectRef, version: Version, start: int, stop: int, request_size: int
+    ) -> Iterator[list[ChunkKey]]:
+        run: list[ChunkKey] = []
+        for key in self.missing(ref, version, start, stop):
+            if run and (key.start != run[-1].stop or key.stop - run[0].start > request_size):
+                yield run
+                run = []
+            run.append(key)
+        if run:
+            yield run
+
+    def _read_chunk(self, key: ChunkKey, version: Version, start: int, stop: int, read_stop: int) -> Bytes:
+        with self._lock:
+            data = self.tiers.read_memory(key)
+        if data is not None:
+            self._metrics.memory_hits += 1
+        elif key not in self._flights and (part := self.tiers.read_disk(key, start, stop)) is not None:
+            self._metrics.disk_hits += 1
+            return part
+        else:
+            self._metrics.misses += 1
+            data = self._await_chunk(key, version, read_stop)
+        return data if stop - start == len(data) else memoryview(data)[start:stop]
+
+    def _await_chunk(self, key: ChunkKey, version: Version, read_stop: int) -> bytes:
+        while True:
+            keys = [key] if key in self._flights else self._worth_fetching_with(key, version, read_stop)
+            with self._lock:
+                if (data := self.tiers.read_memory(key)) is not None:
+                    return data
+                flights: list[Flight] | None = []
+                if key not in self._flights:
+                    flights = self._board(keys, Fetch(version, Errand(Priority.DEMAND)))
+                    if flights is None:
+                        self._memory_freed.wait()
+                        continue
+                    if key not in self._flights:
+                        continue
+                flight = self._flights[key]
+                flight.wanted = True
+            self._launch(flights or [])
+            self._wait_for(flight)
+            if flight.data is not None:
+                return flight.data
+            # The failure of a guess is no answer. If it used up the deadline, the store says so again at once.
+            if flight.error is not None and flight.fetch.priority is Priority.DEMAND:
+                raise flight.error
+
+    def _worth_fetching_with(self, key: ChunkKey, version: Version, read_stop: int) -> list[ChunkKey]:
+        if version.size <= self.chunk_size:
+            return [key]
+        start, stop = (0, version.size) if version.size <= REQUEST_SIZE else (key.start, read_stop)
+        runs = self._missing_runs(key.ref, version, start, min(stop, start + REQUEST_SIZE), REQUEST_SIZE)
+        return next((run for run in runs if key in run), [key])
+
+    def _wait_for(self, flight: Flight) -> None:
+        fetch = flight.fetch
+        self._store.workers.promote(fetch.errand)
+        while not flight.wait(SHORTEST_WAIT):
+            if flight.hedged or fetch.progressed_at is None or self._store.throttled:
+                continue
+            if should_hedge(time.monotonic() - fetch.progressed_at, self._metrics):
+                self._hedge(flight)
+
+    def _hedge(self, flight: Flight) -> None:
+        with self._lock:
+            if (
+                flight.hedged
+                or flight.landed
+                or not self._memory.reserve(cost_of(flight.key), Priority.DEMAND)
+            ):
+                return
+            flight.hedged = True
+            self._metrics.hedges += 1
+        self._store.workers.start(partial(self._run_hedge, flight), DEMAND)
+
+    def _run_hedge(self, flight: Flight) -> None:
+        key, errand = flight.key, Errand(Priority.AHEAD)
+        try:
+            cutter = Cutter([flight], self._deliver)
+            self._store.get(key.ref, key.start, key.stop, flight.fetch.version, cutter.feed, errand)
+            if flight.data is not None:
+                self.tiers.persist(ChunkWrite(key, flight.data, Priority.DEMAND))
+        except StoreError:
+            pass  # The first request is still trying, and its outcome counts.
+        finally:
+            with self._lock:
+                self._memory.release(cost_of(key), Priority.DEMAND)
+                self._memory_freed.notify_all()
+
+    def _board(self, keys: list[ChunkKey], fetch: Fetch) -> list[Flight] | None:
+        """Claim the leading keys that are still missing. None if memory is short. Call with the lock held."""
+        flights = []
+        for key in keys:
+            if key in self._flights or key in self._memory:
+                break
+            flights.append(Flight(key, fetch))
+        size = sum(cost_of(flight.key) for flight in flights)
+        if not self._memory.reserve(size, fetch.priority):
+            return None
+        self.bulk_in_flight += size * (fetch.priority is Priority.BULK)
+        for flight in flights:
+            self._flights[flight.key] = flight
+        return flights
+
+    def _launch(self, flights: list[Flight]) -> None:
+        if flights:
+            self._store.workers.start(partial(self._run, flights), flights[0].fetch.errand)
+
+    def _run(self, flights: list[Flight]) -> None:
+        fetch, first, last = flights[0].fetch, flights[0].key, flights[-1].key
+        fetch.progressed_at = time.monotonic()
+        try:
+            cutter = Cutter(flights, self._deliver)
+            self._store.get(first.ref, first.start, last.stop, fetch.version, cutter.feed, fetch.errand)
+        except Exception as error:
+            with self._lock:
+                for flight in flights:
+                    if not flight.landed:
+                        del self._flights[flight.key]
+                        self._memory.release(cost_of(flight.key), fetch.priority)
+                        flight.land(None, error)
+                self._memory_freed.notify_all()
+        for flight in flights:
+            if flight.data is not None:
+                self.tiers.persist(ChunkWrite(flight.key, flight.data, fetch.priority, fetch.insist))
+        if fetch.priority is Priority.BULK:
+            with self._lock:
+                self.bulk_in_flight -= sum(cost_of(flight.key) for flight in flights)
+
+    def _deliver(self, flight: Flight, data: bytes) -> None:
+        priority = flight.fetch.priority
+        with self._lock:
+            if flight.landed:
+                return
+            del self._flights[flight.key]
+            self._memory.release(cost_of(flight.key), priority)
+            self.tiers.keep(flight.key, data, guessed=priority is not Priority.DEMAND, wanted=flight.wanted)
+            flight.land(data, None)
+            if priority is Priority.DEMAND:
+                self._memory_freed.notify_all()

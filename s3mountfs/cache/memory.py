@@ -1,0 +1,113 @@
+"""The memory tier, and the budget for every chunk that is held or on its way.
+
+Not thread-safe: the chunk cache calls it under its own lock.
+"""
+
+import time
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from s3mountfs.cache.chunk import ChunkKey
+from s3mountfs.model import Priority
+
+_OVERHEAD = 512
+"""What a chunk costs beside its data, which matters for tiny objects."""
+_ABANDONED_AFTER = 5.0
+
+
+@dataclass(slots=True)
+class Guess:
+    """A chunk that was fetched ahead and that nobody has read yet."""
+
+    data: bytes
+    arrived: float
+    refused_by_disk: bool = False
+
+
+def cost_of(key: ChunkKey) -> int:
+    return key.stop - key.start + _OVERHEAD
+
+
+class MemoryTier:
+    def __init__(self, limit: int, keep_read: int) -> None:
+        """`keep_read` caps the chunks that have been read, below what the budget would allow."""
+        self._limit = limit
+        self._keep_read = keep_read
+        self.guess_limit = limit // 2
+        self._read: OrderedDict[ChunkKey, bytes] = OrderedDict()
+        self._guesses: OrderedDict[ChunkKey, Guess] = OrderedDict()
+        self._read_bytes = 0
+        self._guessed_bytes = 0
+        """Held or reserved."""
+        self._demanded_bytes = 0
+        """Reserved for fetches that readers wait for."""
+
+    @property
+    def used(self) -> int:
+        return self._read_bytes + self._guessed_bytes + self._demanded_bytes
+
+    def __contains__(self, key: ChunkKey) -> bool:
+        return key in self._read or key in self._guesses
+
+    def get(self, key: ChunkKey) -> bytes | None:
+        """A chunk that has been read before."""
+        data = self._read.get(key)
+        if data is not None:
+            self._read.move_to_end(key)
+        return data
+
+    def guess(self, key: ChunkKey) -> Guess | None:
+        return self._guesses.get(key)
+
+    def add_read(self, key: ChunkKey, data: bytes) -> None:
+        if key not in self._read:
+            self._read[key] = data
+            self._read_bytes += cost_of(key)
+        while self._read and (self._read_bytes > self._keep_read or self.used > self._limit):
+            self._evict_read()
+
+    def add_guess(self, key: ChunkKey, data: bytes) -> None:
+        self.drop_guess(key)
+        self._guesses[key] = Guess(data, time.monotonic())
+        self._guessed_bytes += cost_of(key)
+
+    def drop_guess(self, key: ChunkKey) -> Guess | None:
+        guess = self._guesses.pop(key, None)
+        if guess is not None:
+            self._guessed_bytes -= cost_of(key)
+        return guess
+
+    def room_for(self, priority: Priority) -> int:
+        """What guesses may take. Bulk evicts nothing that was read, and leaves some of the share to others."""
+        if priority is not Priority.BULK:
+            return self.guess_limit - self._guessed_bytes
+        return min(self.guess_limit * 3 // 4 - self._guessed_bytes, self._limit - self.used)
+
+    def reserve(self, size: int, priority: Priority) -> bool:
+        if priority is Priority.DEMAND:
+            # One fetch may always run, however large, so that every read finishes.
+            if self._demanded_bytes and self._demanded_bytes + size > self._limit - self.guess_limit:
+                return False
+            self._demanded_bytes += size
+        else:
+            while size > self.room_for(priority):
+                if not self._evict_abandoned():
+                    return False
+            self._guessed_bytes += size
+        while self._read and self.used > self._limit:
+            self._evict_read()
+        return True
+
+    def release(self, size: int, priority: Priority) -> None:
+        if priority is Priority.DEMAND:
+            self._demanded_bytes -= size
+        else:
+            self._guessed_bytes -= size
+
+    def _evict_read(self) -> None:
+        self._read_bytes -= cost_of(self._read.popitem(last=False)[0])
+
+    def _evict_abandoned(self) -> bool:
+        for key, guess in self._guesses.items():
+            return time.monotonic() - guess.arrived > _ABANDONED_AFTER and self.drop_guess(key) is not None
+        return False

@@ -1,0 +1,132 @@
+"""Mounts the operations through mfusepy, and tunes the kernel's side of the connection."""
+
+import contextlib
+import ctypes
+import errno
+import logging
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from s3mountfs.errors import MountError, printable
+from s3mountfs.fs.callbacks import Callbacks, Ownership, encode
+from s3mountfs.fs.failures import FailureReporter
+from s3mountfs.fs.libfuse import load_libfuse
+from s3mountfs.fs.operations import Operations
+from s3mountfs.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+_THREADS = 1024
+"""Each slow request holds one, and there must always be one more for a cached read."""
+_BACKGROUND_REQUESTS = 512
+_READ_AHEAD_KB = 1024
+_READDIRPLUS = 1 << 13 | 1 << 14
+_PARALLEL_DIROPS = 1 << 18
+_CALLBACK_NAMES = ("getattr", "open", "read", "release", "opendir", "readdir", "releasedir", "statfs")
+
+
+@dataclass(frozen=True)
+class MountOptions:
+    mountpoint: Path
+    name: str
+    ownership: Ownership
+    allow_other: bool
+    attribute_seconds: float
+    """How long the kernel may trust a lookup."""
+
+
+def serve(
+    operations: Operations, options: MountOptions, metrics: Metrics, on_ready: Callable[[], None]
+) -> None:
+    """Mount, and answer the kernel until the filesystem is unmounted."""
+    fuse = load_libfuse()
+    version = fuse.fuse_version_major, fuse.fuse_version_minor
+    callbacks = Callbacks(operations, options.ownership, FailureReporter(metrics), fuse.c_stat)
+
+    mounted = threading.Event()
+
+    def connected(connection: Any, config: Any) -> None:
+        mounted.set()
+        connection.max_background = connection.congestion_threshold = _BACKGROUND_REQUESTS
+        if config is not None:
+            config.nullpath_ok = True
+            # A manifest may know names without sizes, so a listing carries no attributes.
+            connection.want = (connection.want | connection.capable & _PARALLEL_DIROPS) & ~_READDIRPLUS
+            operations.invalidate = _invalidator(fuse._libfuse)
+        threading.Thread(target=announce, name="announce", daemon=True).start()
+
+    def announce() -> None:
+        _raise_read_ahead(options.mountpoint)
+        on_ready()
+
+    # mfusepy registers a callback for each name that the operations object has, and takes it from the session.
+    interface = {"use_ns": True, "init_with_config": staticmethod(connected)} | dict.fromkeys(
+        _CALLBACK_NAMES, True
+    )
+    methods: dict[str, Any] = {
+        "_wrapper": staticmethod(_guarded),
+        "fgetattr": staticmethod(callbacks.getattr),
+    }
+    for name in _CALLBACK_NAMES:
+        suffix = "" if hasattr(fuse.FUSE, name) else f"_fuse_{version[0]}"
+        methods[name + suffix] = staticmethod(getattr(callbacks, name))
+    session = type("Session", (fuse.FUSE,), methods)
+    try:
+        session(
+            type("Interface", (), interface)(), str(options.mountpoint), **_fuse_options(options, version)
+        )
+    except RuntimeError as error:
+        # libfuse ends with a status after a signal too, and has then unmounted in good order.
+        if not mounted.is_set():
+            raise MountError(
+                f"libfuse could not mount {options.mountpoint} (status {error}). Run `s3mountfs doctor`."
+            ) from None
+
+
+def _guarded(callback: Callable[..., int | None], *arguments: Any) -> int:
+    # An exception that escaped into ctypes would come back as 0, which a read takes for the end of the file.
+    try:
+        return callback(*arguments) or 0
+    except BaseException:
+        log.exception("this is a bug in s3mountfs")
+        return -errno.EIO
+
+
+def _fuse_options(options: MountOptions, version: tuple[int, int]) -> dict[str, Any]:
+    chosen: dict[str, Any] = {
+        "foreground": True,
+        "ro": True,
+        "use_ino": True,
+        "default_permissions": True,
+        "allow_other": options.allow_other,
+        "fsname": printable(options.name).replace("\\", "\\\\").replace(",", "\\,"),
+        "subtype": "s3mountfs",
+        "entry_timeout": options.attribute_seconds,
+        "attr_timeout": options.attribute_seconds,
+    }
+    if version >= (3, 2):
+        chosen["max_idle_threads"] = _THREADS
+    if version >= (3, 12):
+        chosen["max_threads"] = _THREADS
+    return chosen
+
+
+def _invalidator(library: Any) -> Callable[[str], bool]:
+    """Call this on a libfuse thread, which alone can find the session."""
+    session = ctypes.c_void_p(library.fuse_get_context().contents.fuse)
+    if not hasattr(library, "fuse_invalidate_path"):
+        return lambda path: False
+    return lambda path: library.fuse_invalidate_path(session, encode(path)) in (0, -errno.ENOENT)
+
+
+def _raise_read_ahead(mountpoint: Path) -> None:
+    """Larger reads mean fewer calls into Python. Only root can ask for them, and only after the handshake."""
+    with contextlib.suppress(OSError):
+        device = os.stat(mountpoint).st_dev
+        Path(f"/sys/class/bdi/{os.major(device)}:{os.minor(device)}/read_ahead_kb").write_text(
+            str(_READ_AHEAD_KB)
+        )

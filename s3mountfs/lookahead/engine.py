@@ -1,0 +1,177 @@
+"""Watches what readers do, asks the policies, and starts the fetches.
+
+Readers only queue an event. One thread does the rest, so none of it delays a read.
+"""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from s3mountfs.cache.chunks import REQUEST_SIZE, ChunkCache
+from s3mountfs.errors import S3MountError
+from s3mountfs.lookahead.feed import Feed
+from s3mountfs.lookahead.fill import Fill
+from s3mountfs.lookahead.order import Runs, in_listings, numbered
+from s3mountfs.lookahead.plan import HEAD_OF_LARGE_FILE, Plan
+from s3mountfs.lookahead.read_ahead import ReadAhead
+from s3mountfs.lookahead.shuffle import Dataset, Shuffle, Subtree
+from s3mountfs.lookahead.walk import Walk
+from s3mountfs.model import Errand, File, Listing, Priority, split
+from s3mountfs.namespace.base import Namespace
+from s3mountfs.store.workers import Workers
+
+log = logging.getLogger(__name__)
+_TICK = 0.004
+_MOST_FILLS = 16
+_MOST_PLANS = 64
+_FORGET_AFTER = 600.0
+_RUN_ENDS_AFTER = 1.0
+
+
+class Lookahead:
+    def __init__(self, namespace: Namespace, cache: ChunkCache, workers: Workers, mode: str) -> None:
+        """`mode` is auto, off or all."""
+        self._namespace, self._cache, self._workers = namespace, cache, workers
+        self._enabled = mode != "off"
+        self._events: deque[Callable[[], None]] = deque()
+        self._awake = threading.Event()
+        self._closed = False
+
+        self._large_files: set[ReadAhead] = set()
+        self._walk, self._walk_lock = Walk(), threading.Lock()
+        self._runs = Runs((namespace.following, in_listings(namespace.peek_list), self._numbered))
+        self._run_feed = Feed(namespace, cache, workers, Priority.AHEAD)
+        self._run_feed.depth = cache.chunk_size
+        self._run_read_at = 0.0
+        self._shuffle = Shuffle()
+        self._fills: list[Fill] = []
+        self._plans: dict[str, Plan] = {}
+        if mode == "all":
+            everything = Dataset([Subtree("", deep=True)], None, 0)
+            self._fills.append(Fill(everything, namespace, cache, workers, eager=True))
+            self._awake.set()
+        threading.Thread(target=self._run, name="lookahead", daemon=True).start()
+
+    def listing(self, path: str) -> None:
+        """A folder is about to be listed."""
+        if self._enabled and path and (parent := self._namespace.peek_list(split(path)[0])):
+            with self._walk_lock:
+                groups = self._walk.visit(path, parent)
+            for group in groups:
+                errand = Errand(Priority.AHEAD)
+                self._workers.start(partial(self._list_ahead, group, errand), errand)
+
+    def listed(self, path: str, listing: Listing) -> None:
+        with self._walk_lock:
+            self._walk.count(path, len(listing.names))
+
+    def opening(self, path: str) -> None:
+        if self._plans:
+            self._post(partial(self._note_open, path))
+
+    def first_read(self, path: str, file: File, size: int) -> None:
+        if self._enabled:
+            self._post(partial(self._note_read, path, file, size))
+
+    def start_read_ahead(self, file: File) -> ReadAhead | None:
+        start, stop = file.span
+        # The first read of a small object fetches all of it anyway.
+        if file.version.size <= REQUEST_SIZE or stop - start <= self._cache.chunk_size:
+            return None
+        return ReadAhead(file, self._cache, self._large_files, self._enabled)
+
+    def stop_read_ahead(self, read_ahead: ReadAhead) -> None:
+        read_ahead.close()
+        # A reader that takes only headers gets only the next files' headers.
+        self._run_feed.depth = max(1, min(read_ahead.streams.bytes_read, HEAD_OF_LARGE_FILE))
+
+    def hint(self, owner: str, paths: Sequence[str]) -> None:
+        """`owner` will read these in this order, in place of whatever it announced before."""
+        if self._enabled:
+            self._post(partial(self._adopt, owner, Plan(paths, self._namespace, self._cache, self._workers)))
+
+    def close(self) -> None:
+        self._closed = True
+        for fill in self._fills:
+            fill.cancel()
+
+    def _post(self, event: Callable[[], None]) -> None:
+        self._events.append(event)
+        if not self._awake.is_set():
+            self._awake.set()
+
+    def _run(self) -> None:
+        while self._awake.wait() and not self._closed:
+            try:
+                busy = self._tick()
+            except Exception:
+                log.exception("look-ahead failed, and starts afresh")
+                self._fills, self._plans, busy = [], {}, False
+                self._run_feed.paths.clear()
+            if busy:
+                time.sleep(_TICK)
+            else:
+                self._awake.clear()
+                if self._events:
+                    self._awake.set()
+
+    def _tick(self) -> bool:
+        busy = bool(self._events)
+        for _ in range(len(self._events)):
+            self._events.popleft()()
+        now = time.monotonic()
+        self._plans = {
+            owner: plan for owner, plan in self._plans.items() if now - plan.used_at < _FORGET_AFTER
+        }
+        for plan in self._plans.values():
+            busy |= plan.advance(self._cache.tiers.memory.guess_limit // 2 // len(self._plans))
+        if now - self._run_read_at < _RUN_ENDS_AFTER:
+            self._run_feed.advance()
+            busy |= not self._run_feed.idle
+        else:
+            self._run_feed.paths.clear()
+        for fill in self._fills:
+            busy |= fill.advance()
+        return busy
+
+    def _adopt(self, owner: str, plan: Plan) -> None:
+        self._plans.pop(owner, None)
+        self._plans = dict([*self._plans.items(), (owner, plan)][-_MOST_PLANS:])
+
+    def _note_open(self, path: str) -> None:
+        for plan in self._plans.values():
+            plan.note_open(path)
+
+    def _note_read(self, path: str, file: File, size: int) -> None:
+        if any(path in plan for plan in self._plans.values()):
+            return
+        predicted = self._runs.was_predicted(path)
+        if file.size <= REQUEST_SIZE:
+            self._run_feed.depth = REQUEST_SIZE
+        if upcoming := self._runs.observe(path, min(file.size, self._run_feed.depth or file.size)):
+            self._run_feed.paths.extend(upcoming)
+        if upcoming or predicted:
+            self._run_read_at = time.monotonic()
+            return
+        for fill in self._fills:
+            if fill.dataset.holds(path) and time.monotonic() - fill.read_at < _FORGET_AFTER:
+                fill.note_read(size)
+                return
+        if dataset := self._shuffle.observe(path, size):
+            log.info("fetching ahead in %s", ", ".join(f"/{subtree.folder}" for subtree in dataset.subtrees))
+            fill = Fill(dataset, self._namespace, self._cache, self._workers)
+            self._fills = [*self._fills[-_MOST_FILLS:], fill]
+
+    def _numbered(self, path: str, count: int) -> list[str]:
+        listing = self._namespace.peek_list(split(path)[0])
+        names = numbered(path, count)
+        return names if listing is None else [later for later in names if listing.has(split(later)[1])]
+
+    def _list_ahead(self, group: list[str], errand: Errand) -> None:
+        try:
+            self._namespace.list_ahead(group, errand)
+        except S3MountError as error:
+            log.debug("not listing %s ahead: %s", group[0], error)

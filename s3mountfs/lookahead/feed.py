@@ -1,0 +1,127 @@
+"""Turns paths into speculative fetches, as fast as memory and the workers allow."""
+
+import logging
+from collections import deque
+from functools import partial
+
+from s3mountfs.cache.chunks import REQUEST_SIZE, ChunkCache
+from s3mountfs.errors import S3MountError
+from s3mountfs.model import KIB, Errand, File, Priority
+from s3mountfs.namespace.base import Namespace
+from s3mountfs.store.workers import Workers
+
+log = logging.getLogger(__name__)
+_BACKLOG = 48
+_STEP = 4 * REQUEST_SIZE
+
+
+class Feed:
+    """Only the engine's thread calls it. Workers add to its deques."""
+
+    def __init__(
+        self,
+        namespace: Namespace,
+        cache: ChunkCache,
+        workers: Workers,
+        priority: Priority,
+        *,
+        cold: bool = False,
+    ) -> None:
+        """`cold` allows storage classes with retrieval fees."""
+        self.paths: deque[str] = deque()
+        self.depth: int | None = None
+        """How much of each file to fetch, or None for all."""
+        self.spent = 0
+        """Bytes asked of the store, with an estimate for files whose size is not known yet."""
+        self.mean_size = 128 * KIB
+        self.errand = Errand(priority)
+        self._namespace, self._cache, self._workers, self._cold = namespace, cache, workers, cold
+        self._files: deque[tuple[File, int]] = deque()
+        """With the offset to go on from."""
+        self._resolved: deque[tuple[File | None, int]] = deque()
+        """With the estimate that was charged."""
+        self._resolving = 0
+        self.measured = 0
+        """How many files `mean_size` rests on."""
+        self._met_cold = False
+
+    @property
+    def idle(self) -> bool:
+        return not (self.paths or self._files or self._resolving)
+
+    def advance(self, allowance: float = float("inf")) -> None:
+        """Start what can be started without `spent` passing `allowance`."""
+        self._collect()
+        while self._workers.backlog(self.errand.priority) < _BACKLOG:
+            if self._files:
+                if not self._fetch(allowance):
+                    return
+            elif not self.paths:
+                return
+            elif (file := self._namespace.peek(self.paths[0])) is not None:
+                self.paths.popleft()
+                self._accept(file)
+            elif not self._start_resolving(allowance):
+                return
+
+    def _accept(self, file: File) -> None:
+        start, stop = file.span
+        self.measured = min(self.measured + 1, 64)
+        self.mean_size += (min(stop - start, self.depth or stop) - self.mean_size) // self.measured
+        if self._cold or not file.version.cold:
+            self._files.append((file, start))
+
+    def _fetch(self, allowance: float) -> bool:
+        file, start = self._files[0]
+        first, last = file.span
+        last = min(last, first + self.depth) if self.depth else last
+        stop = min(last, start + _STEP)
+        missing = list(self._cache.missing(file.ref, file.version, start, stop))
+        reached = stop
+        if missing:
+            if self.spent + sum(key.stop - key.start for key in missing) > allowance:
+                return False
+            reached = self._cache.prefetch(file.ref, file.version, start, stop, self.errand)
+            self.spent += sum(
+                key.stop - key.start for key in missing if key.stop <= reached or reached == stop
+            )
+        self._files.popleft()
+        if reached < last:
+            self._files.appendleft((file, reached))
+        return reached == stop
+
+    def _start_resolving(self, allowance: float) -> bool:
+        """Resolving may fetch the first chunk before anything is known, the storage class included."""
+        if self._met_cold:
+            self.paths.clear()
+            return False
+        estimate = min(self.mean_size, self._cache.chunk_size)
+        if self.spent + estimate > allowance or self._resolving > 4 + 8 * self.measured:
+            return False
+        if not self._cache.tiers.has_memory_for(self._cache.chunk_size, self.errand.priority):
+            return False
+        self.spent += estimate
+        self._resolving += 1
+        errand = self.errand.child()
+        self._workers.start(partial(self._resolve, self.paths.popleft(), errand, estimate), errand)
+        return True
+
+    def _resolve(self, path: str, errand: Errand, estimate: int) -> None:
+        entry = None
+        try:
+            entry = self._namespace.resolve(path, errand)
+        except S3MountError as error:
+            log.debug("not fetching %s ahead: %s", path, error)
+        finally:
+            self._resolved.append((entry if isinstance(entry, File) else None, estimate))
+
+    def _collect(self) -> None:
+        while self._resolved:
+            file, estimate = self._resolved.popleft()
+            self._resolving -= 1
+            if file is not None:
+                start, stop = file.span
+                fetched = not any(self._cache.missing(file.ref, file.version, start, start + 1))
+                self.spent += min(stop - start, self._cache.chunk_size) * fetched - estimate
+                self._met_cold |= fetched and file.version.cold and not self._cold
+                self._accept(file)

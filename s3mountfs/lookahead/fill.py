@@ -1,0 +1,89 @@
+"""Fills the cache with a dataset, for as long as it is being read."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from functools import partial
+from itertools import islice
+
+from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.lookahead.feed import Feed
+from s3mountfs.lookahead.shuffle import Dataset, Subtree
+from s3mountfs.model import Listing, Priority, join
+from s3mountfs.namespace.base import Namespace
+from s3mountfs.store.workers import Workers
+
+AMPLIFICATION = 100
+_PAUSE_AFTER = 1.0
+_QUEUE = 256
+_LISTINGS_AHEAD = 4
+
+
+class Fill:
+    def __init__(
+        self,
+        dataset: Dataset,
+        namespace: Namespace,
+        cache: ChunkCache,
+        workers: Workers,
+        *,
+        eager: bool = False,
+    ) -> None:
+        """An `eager` fill was asked for, so it does not wait for a reader."""
+        self.dataset = dataset
+        self.read_at = time.monotonic()
+        self._bytes_read = dataset.bytes_read
+        self._namespace, self._cache, self._workers, self._eager = namespace, cache, workers, eager
+        self._feed = Feed(namespace, cache, workers, Priority.BULK)
+        self._folders = deque(dataset.subtrees)
+        self._listings: deque[tuple[Subtree, Future[Listing]]] = deque()
+        self._files: Iterator[str] | None = None
+
+    def note_read(self, size: int) -> None:
+        self._bytes_read += size
+        self.read_at = time.monotonic()
+
+    def advance(self) -> bool:
+        """Returns whether there is more to do without another read."""
+        feed = self._feed
+        if not self._eager and time.monotonic() - self.read_at > _PAUSE_AFTER:
+            return False
+        room = self._cache.tiers.room_for_bulk() - self._cache.bulk_in_flight
+        if room < min(feed.mean_size, self._cache.chunk_size):
+            return self._cache.bulk_in_flight > 0
+        if len(feed.paths) < _QUEUE:
+            self._find_files()
+        allowance = feed.spent + room
+        feed.advance(allowance if self._eager else min(allowance, self._bytes_read * AMPLIFICATION))
+        return bool(not feed.idle or self._files or self._listings or self._folders)
+
+    def cancel(self) -> None:
+        self._feed.errand.cancelled = True
+
+    def _find_files(self) -> None:
+        while self._folders and len(self._listings) < _LISTINGS_AHEAD:
+            subtree, errand = self._folders.popleft(), self._feed.errand.child()
+            errand.priority = Priority.AHEAD  # Or it would queue behind the data, which would then run dry.
+            self._listings.append(
+                (subtree, self._workers.submit(partial(self._namespace.list, subtree.folder, errand), errand))
+            )
+        while len(self._feed.paths) < _QUEUE:
+            if self._files is None:
+                if not self._listings or not self._listings[0][1].done():
+                    return
+                subtree, listing = self._listings.popleft()
+                self._files = iter(()) if listing.exception() else self._files_of(subtree, listing.result())
+            found = list(islice(self._files, _QUEUE))
+            self._feed.paths.extend(found)
+            if not found:
+                self._files = None
+
+    def _files_of(self, subtree: Subtree, listing: Listing) -> Iterator[str]:
+        if subtree.deep:
+            self._folders.extend(
+                Subtree(join(subtree.folder, name), True) for name in sorted(listing.folders)
+            )
+        for name in listing.names:
+            if self.dataset.wants(name) and name not in listing.folders:
+                yield join(subtree.folder, name)

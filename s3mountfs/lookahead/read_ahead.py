@@ -1,0 +1,58 @@
+"""Fetches ahead within one large open file."""
+
+import threading
+
+from s3mountfs.cache.chunks import REQUEST_SIZE, ChunkCache
+from s3mountfs.lookahead.streams import Stream, Streams
+from s3mountfs.model import MIB, Errand, File, Priority
+
+_LARGEST_WINDOW = 96 * MIB
+_DENSE_IN_FLIGHT = 96 * MIB
+
+
+class ReadAhead:
+    def __init__(self, file: File, cache: ChunkCache, peers: set["ReadAhead"], whole_file: bool) -> None:
+        """`peers` are the files that share the memory. `whole_file` allows fetching all of one that is read densely."""
+        self._file, self._cache, self._peers = file, cache, peers
+        self._dense_cursor, self._stop = file.span
+        self._whole_file = whole_file and not file.version.cold
+        self._lock = threading.Lock()
+        self._ahead, self._bulk = Errand(Priority.AHEAD), Errand(Priority.BULK)
+        self.streams = Streams(file.size, cache.chunk_size)
+        peers.add(self)
+
+    def observe(self, start: int, stop: int) -> None:
+        with self._lock:
+            self._follow(self.streams.observe(start, stop), start)
+            if self._whole_file and self._dense_cursor < self._stop and self.streams.dense:
+                self._fill()
+
+    def close(self) -> None:
+        self._ahead.cancelled = self._bulk.cancelled = True
+        self._peers.discard(self)
+
+    def _follow(self, stream: Stream, start: int) -> None:
+        cache = self._cache
+        share = cache.tiers.memory.guess_limit // max(1, len(self._peers) * self.streams.sequential)
+        wanted_to = min(stream.wanted_to(min(_LARGEST_WINDOW, share)), self._stop)
+        if wanted_to <= stream.end:
+            return
+        # A short window takes small requests, so that several run side by side.
+        request_size = min(max((wanted_to - stream.end) // 8, cache.chunk_size), REQUEST_SIZE)
+        begin = max(stream.fetched_to, start)
+        if wanted_to < self._stop:
+            wanted_to -= wanted_to % cache.chunk_size
+        if wanted_to - begin >= request_size or begin < wanted_to == self._stop:
+            stream.fetched_to = cache.prefetch(
+                self._file.ref, self._file.version, begin, wanted_to, self._ahead, request_size=request_size
+            )
+
+    def _fill(self) -> None:
+        """Each read tops the fill up, so it ends when the reader does."""
+        cache, cursor = self._cache, self._dense_cursor
+        step = min(
+            _DENSE_IN_FLIGHT - cache.bulk_in_flight, cache.tiers.room_for_bulk() - cache.bulk_in_flight
+        )
+        if step >= REQUEST_SIZE:
+            stop = min(cursor + step - step % REQUEST_SIZE, self._stop)
+            self._dense_cursor = cache.prefetch(self._file.ref, self._file.version, cursor, stop, self._bulk)

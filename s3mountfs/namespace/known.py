@@ -1,0 +1,144 @@
+"""What the store has said about names, and when. Bounded in size; does no I/O."""
+
+import struct
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from cachetools import LRUCache
+
+from s3mountfs.model import FOLDER, Folder, Listing, Version, is_below, split
+
+Fact = Version | Folder
+NAME_LIMIT = 1_500_000
+_FOLDER_WEIGHT = 4
+"""A folder's bookkeeping costs as much as this many names."""
+_NEVER = float("-inf")
+_RECORD = struct.Struct("dqq?")
+"""Time learned, size (-1 for a folder), mtime and cold; the ETag follows. A tuple takes twice the memory."""
+
+
+@dataclass(slots=True)
+class KnownFolder:
+    records: dict[str, bytes] = field(default_factory=dict)
+    listing: Listing | None = None
+    listed_at: float = _NEVER
+    large: bool = False
+    """It does not fit on one page."""
+    misses: int = 0
+    missed_at: float = _NEVER
+
+
+class KnownNames:
+    """Every `since` is the time at which the request began, as the answer may be that old."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._folders: OrderedDict[str, KnownFolder] = OrderedDict()
+        self._weight = 0
+        self._absent: LRUCache[str, float] = LRUCache(65_536)
+        self._forgotten_at = _NEVER
+
+    def fact(self, path: str) -> tuple[Fact, float] | None:
+        """What the path was, and when."""
+        parent, _, name = path.rpartition("/")
+        folder = self._folders.get(parent)
+        record = folder and folder.records.get(name)
+        if not record:
+            return None
+        since, size, mtime, cold = _RECORD.unpack_from(record)
+        return (FOLDER if size < 0 else Version(size, record[_RECORD.size :].decode(), mtime, cold)), since
+
+    def absent_since(self, path: str) -> float:
+        """When a path without a fact was last seen to be missing."""
+        with self._lock:
+            folder = self._folders.get(split(path)[0])
+            return max(self._absent.get(path, _NEVER), folder.listed_at if folder else _NEVER)
+
+    def listing(self, path: str, newer_than: float) -> Listing | None:
+        folder = self._folders.get(path)
+        return folder.listing if folder and folder.listed_at > newer_than else None
+
+    def folder(self, path: str) -> KnownFolder:
+        with self._lock:
+            return self._touch(path)
+
+    def learn_listing(self, path: str, records: dict[str, bytes], listing: Listing, since: float) -> None:
+        with self._lock:
+            folder = self._touch(path)
+            if since > max(self._forgotten_at, folder.listed_at):
+                self._weight += len(records) - len(folder.records)
+                folder.records, folder.listing, folder.listed_at = records, listing, since
+                folder.large = len(records) >= 1000
+                self._trim()
+
+    def learn_some(self, path: str, records: Mapping[str, bytes], since: float) -> None:
+        with self._lock:
+            folder = self._touch(path)
+            if since <= max(self._forgotten_at, folder.listed_at):
+                return
+            if len(folder.records) > NAME_LIMIT and folder.listing is None:
+                self._weight -= len(folder.records)
+                folder.records = {}
+            if folder.listing and any(
+                name not in folder.records or is_folder(record) != (name in folder.listing.folders)
+                for name, record in records.items()
+            ):
+                _unlist(folder)
+            self._weight -= len(folder.records)
+            folder.records.update(records)
+            self._weight += len(folder.records)
+            self._trim()
+
+    def learn_absence(self, path: str, since: float) -> None:
+        with self._lock:
+            if since > self._forgotten_at:
+                self._absent[path] = since
+                self._drop_record(path, unlist=False)
+
+    def forget(self, path: str) -> None:
+        with self._lock:
+            self._forgotten_at = time.monotonic()
+            self._absent.clear()
+            for below in [known for known in self._folders if is_below(known, path)]:
+                self._weight -= len(self._folders.pop(below).records) + _FOLDER_WEIGHT
+            self._drop_record(path, unlist=True)
+            # A new path can bring new folders above it.
+            while path := split(path)[0]:
+                if self.fact(path) is None:
+                    self._drop_record(path, unlist=True)
+
+    def _drop_record(self, path: str, unlist: bool) -> None:
+        parent, name = split(path)
+        if folder := self._folders.get(parent):
+            dropped = folder.records.pop(name, None) is not None
+            self._weight -= dropped
+            if dropped or unlist:
+                _unlist(folder)
+
+    def _touch(self, path: str) -> KnownFolder:
+        if path not in self._folders:
+            self._folders[path] = KnownFolder()
+            self._weight += _FOLDER_WEIGHT
+        self._folders.move_to_end(path)
+        return self._folders[path]
+
+    def _trim(self) -> None:
+        while self._weight > NAME_LIMIT and len(self._folders) > 1:
+            self._weight -= len(self._folders.popitem(last=False)[1].records) + _FOLDER_WEIGHT
+
+
+def record_of(fact: Fact, since: float) -> bytes:
+    if isinstance(fact, Folder):
+        return _RECORD.pack(since, -1, 0, False)
+    return _RECORD.pack(since, fact.size, fact.mtime, fact.cold) + fact.etag.encode()
+
+
+def is_folder(record: bytes) -> bool:
+    return len(record) == _RECORD.size
+
+
+def _unlist(folder: KnownFolder) -> None:
+    folder.listing, folder.listed_at = None, _NEVER

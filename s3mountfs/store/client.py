@@ -1,0 +1,137 @@
+"""Builds boto3 sessions and clients from a Connection."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import boto3
+import botocore.session
+from botocore import UNSIGNED
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ProfileNotFound
+
+from s3mountfs._version import __version__
+from s3mountfs.errors import ConfigError
+from s3mountfs.model import KIB
+from s3mountfs.store.connection import Connection
+from s3mountfs.store.failures import classify
+from s3mountfs.store.lane import stall_seconds
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+GOOGLE_ENDPOINT = "https://storage.googleapis.com"
+USER_AGENT = f"s3mountfs/{__version__}"
+_CREDENTIALS_FILE_LIMIT = 64 * KIB
+_KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+_ARGUMENT_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys((*_KEYS, "endpoint_url", "region_name"), (str,)),
+    "verify": (str, bool),
+    "use_ssl": (bool,),
+}
+
+
+class Login:
+    """The credentials and settings that boto3's chain and the credentials file give right now."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._arguments = _read_credentials_file(connection.credentials_file)
+        core = botocore.session.Session(profile=connection.profile)
+        try:
+            keys = {name: self._arguments.get(name) for name in _KEYS}
+            self._session = boto3.Session(botocore_session=core, **keys)
+            self.credentials = None if connection.anonymous else self._session.get_credentials()
+            configured_bundle = core.get_config_variable("ca_bundle")
+        except ProfileNotFound as error:
+            raise ConfigError(f"{error}. Check --profile and AWS_PROFILE against ~/.aws/config.") from None
+        except BotoCoreError as error:
+            raise classify(error, "the store") from None
+        self.verify: str | bool = connection.ca_bundle or self._arguments.get(
+            "verify", configured_bundle or os.environ.get("REQUESTS_CA_BUNDLE") or True
+        )
+
+    def client(self, attempts: int = 1) -> S3Client:
+        connection = self._connection
+        google = connection.scheme == "gs"
+        endpoint = connection.endpoint_url or self._arguments.get("endpoint_url")
+        patience = stall_seconds(connection.retry_deadline)
+        # With a custom endpoint botocore picks path style by itself.
+        config = Config(
+            signature_version=UNSIGNED if connection.anonymous else connection.signature_version,
+            s3={"addressing_style": "path"} if connection.force_path_style else None,
+            retries={"mode": "standard", "total_max_attempts": attempts},
+            connect_timeout=patience,
+            read_timeout=patience,
+            max_pool_connections=connection.max_connections,
+            # Several stores send the whole object's checksum with a range, and Google rejects the new ones.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+            user_agent_extra=USER_AGENT,
+        )
+        try:
+            client = self._session.client(
+                "s3",
+                endpoint_url=endpoint or (GOOGLE_ENDPOINT if google else None),
+                region_name=connection.region or self._arguments.get("region_name"),
+                verify=self.verify,
+                use_ssl=self._arguments.get("use_ssl", True),
+                config=config,
+            )
+        except (ValueError, BotoCoreError) as error:
+            raise ConfigError(f"{error}. Check --endpoint-url, --region and the AWS_* variables.") from None
+        if google:
+            for operation in ("GetObject", "HeadObject"):
+                client.meta.events.register(f"before-send.s3.{operation}", _accept_stored_bytes)
+        return client
+
+
+def make_client(connection: Connection, *, attempts: int = 1) -> S3Client:
+    return Login(connection).client(attempts)
+
+
+def request_arguments(connection: Connection) -> dict[str, Any]:
+    """What every request for an object has to carry."""
+    arguments: dict[str, Any] = {"RequestPayer": "requester"} if connection.requester_pays else {}
+    if connection.sse_c_key:
+        arguments |= {"SSECustomerAlgorithm": "AES256", "SSECustomerKey": connection.sse_c_key}
+    return arguments
+
+
+def _accept_stored_bytes(request: Any, **_: Any) -> None:
+    # Google inflates gzipped objects without this header, and rewrites it, so it has to follow the signing.
+    request.headers["Accept-Encoding"] = "gzip"
+
+
+def _read_credentials_file(path: str | None) -> dict[str, Any]:
+    if path is None:
+        return {}
+    problem = f"credentials file {path}"
+    try:
+        with Path(path).open("rb") as file:
+            content = file.read(_CREDENTIALS_FILE_LIMIT + 1)
+        if len(content) > _CREDENTIALS_FILE_LIMIT:
+            raise ConfigError(f"{problem} is over 64 KiB. It should be one small JSON object.")
+        document = json.loads(content)
+    except OSError as error:
+        raise ConfigError(f"cannot read {problem}: {error.strerror}. Check --credentials-file.") from None
+    except (ValueError, RecursionError) as error:
+        where = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+        raise ConfigError(f"{problem} is not valid JSON{where}. It should be one JSON object.") from None
+    known = ", ".join(_ARGUMENT_TYPES)
+    if not isinstance(document, dict):
+        raise ConfigError(f"{problem} should be a JSON object with some of these keys: {known}.")
+    arguments = {name.lower(): value for name, value in document.items() if value not in (None, "")}
+    for name, value in arguments.items():
+        if name not in _ARGUMENT_TYPES:
+            raise ConfigError(f"{problem} has the unknown key {name!r}. Valid keys: {known}.")
+        if not isinstance(value, _ARGUMENT_TYPES[name]):
+            raise ConfigError(
+                f"{problem}: {name} should be {'true or false' if name == 'use_ssl' else 'text'}."
+            )
+    if ("aws_access_key_id" in arguments) != ("aws_secret_access_key" in arguments):
+        raise ConfigError(f"{problem} needs both aws_access_key_id and aws_secret_access_key, or neither.")
+    return arguments

@@ -1,0 +1,46 @@
+"""Lets concurrent callers with the same question share one answer."""
+
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+from s3mountfs.model import Errand, Priority
+from s3mountfs.store.workers import Workers
+
+T = TypeVar("T")
+
+
+class SharedCalls(Generic[T]):
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+        self._lock = threading.Lock()
+        self._running: dict[Hashable, tuple[Errand, Future[T]]] = {}
+
+    def call(self, key: Hashable, function: Callable[[Errand], T], errand: Errand) -> T:
+        """Run `function` on this thread, unless it is running for `key` already.
+
+        A caller in demand promotes a speculative call that it joins, and does not inherit its failure.
+        """
+        while True:
+            with self._lock:
+                if key not in self._running:
+                    own, future = self._running[key] = errand.child(), Future()
+                    break
+                other, future = self._running[key]
+            was_a_guess = other.priority > errand.priority
+            if errand.priority is Priority.DEMAND:
+                self._workers.promote(other)
+            if not was_a_guess or future.exception() is None:
+                return future.result()
+        try:
+            try:
+                result = function(own)
+            finally:
+                with self._lock:
+                    del self._running[key]
+        except BaseException as error:
+            future.set_exception(error)
+            raise
+        future.set_result(result)
+        return result

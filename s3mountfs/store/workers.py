@@ -1,0 +1,113 @@
+"""Threads for work that waits on the store. Demand starts at once, and speculation queues by priority."""
+
+import logging
+import threading
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from s3mountfs.model import Errand, Priority
+from s3mountfs.store.gate import Gate, share_of
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Job = Callable[[], object]
+_Assignment = tuple[Job, bool]
+"""A job, and whether it takes one of the places for speculation."""
+_IDLE_SECONDS = 60
+
+
+class Workers:
+    def __init__(self, gate: Gate, connections: int) -> None:
+        self._gate = gate
+        self._lock = threading.Lock()
+        self._queues: dict[Priority, OrderedDict[Errand, deque[Job]]] = {
+            Priority.AHEAD: OrderedDict(),
+            Priority.BULK: OrderedDict(),
+        }
+        self._places = {priority: share_of(connections, priority) for priority in self._queues}
+        self._speculating = 0
+        self._idle: list[SimpleQueue[_Assignment]] = []
+
+    def backlog(self, priority: Priority) -> int:
+        """How many errands of a speculative priority wait for a thread."""
+        return len(self._queues[priority])
+
+    def start(self, job: Job, errand: Errand) -> None:
+        """Run a job that deals with its own outcome."""
+        with self._lock:
+            priority = errand.priority
+            speculative = priority is not Priority.DEMAND
+            if speculative and self._speculating >= self._places[priority]:
+                self._queues[priority].setdefault(errand, deque()).append(job)
+                return
+            self._speculating += speculative
+            inbox = self._idle.pop() if self._idle else None
+        if inbox is None:
+            threading.Thread(
+                target=self._work, args=((job, speculative),), name="worker", daemon=True
+            ).start()
+        else:
+            inbox.put((job, speculative))
+
+    def submit(self, job: Callable[[], T], errand: Errand) -> Future[T]:
+        future: Future[T] = Future()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(job())
+                except Exception as error:
+                    future.set_exception(error)
+
+        self.start(run, errand)
+        return future
+
+    def promote(self, errand: Errand) -> None:
+        """Somebody has begun to wait for this errand: run it now, with all its retries."""
+        with self._lock:
+            if errand.priority is Priority.DEMAND:
+                return
+            jobs = self._queues[errand.priority].pop(errand, ())
+            errand.priority = Priority.DEMAND
+        for job in jobs:
+            self.start(job, errand)
+        self._gate.reconsider()
+
+    def _work(self, assignment: _Assignment | None) -> None:
+        inbox: SimpleQueue[_Assignment] = SimpleQueue()
+        while assignment is not None:
+            job, speculative = assignment
+            try:
+                job()
+            except Exception:
+                log.exception("a background job failed")
+            del job  # An idle thread must not keep the job's chunks alive.
+            with self._lock:
+                self._speculating -= speculative
+                assignment = self._take_queued()
+                if assignment is None:
+                    self._idle.append(inbox)
+            assignment = assignment or self._await(inbox)
+
+    def _take_queued(self) -> _Assignment | None:
+        for priority, queue in self._queues.items():
+            if queue and self._speculating < self._places[priority]:
+                errand, jobs = next(iter(queue.items()))
+                if len(jobs) == 1:
+                    del queue[errand]
+                self._speculating += 1
+                return jobs.popleft(), True
+        return None
+
+    def _await(self, inbox: SimpleQueue[_Assignment]) -> _Assignment | None:
+        try:
+            return inbox.get(timeout=_IDLE_SECONDS)
+        except Empty:
+            with self._lock:
+                if inbox in self._idle:
+                    self._idle.remove(inbox)
+                    return None
+            return inbox.get()
