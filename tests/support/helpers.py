@@ -8,7 +8,7 @@ import sys
 import textwrap
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
@@ -47,6 +47,20 @@ def wait_until(condition: Callable[[], T], timeout: float = 30, every: float = 0
             raise TimeoutError(f"still not true after {timeout} s")
         time.sleep(every)
     return value
+
+
+def eventually(
+    action: Callable[[], T], despite: Collection[int] = (errno.EIO, errno.ESTALE), timeout: float = 20
+) -> T:
+    """Repeat an action for as long as it fails with one of these errno values."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            return action()
+        except OSError as error:
+            if error.errno not in despite or time.monotonic() > deadline:
+                raise
+        time.sleep(0.05)
 
 
 def read_tree(root: Path) -> dict[str, bytes]:

@@ -1,0 +1,71 @@
+"""Chunks to cache, ways to damage a cache directory, and a disk that fills up."""
+
+import os
+import random
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
+from s3mountfs.cache.disk import DiskCache
+from s3mountfs.model import ObjectRef, Priority
+from tests.support.helpers import random_bytes
+
+ENDPOINT = "http://127.0.0.1:1"
+DAMAGE = ("delete", "empty", "cut", "flip", "zero", "scramble")
+
+
+def chunk(name: str, size: int, part: int = 0) -> ChunkWrite:
+    key = ChunkKey(ObjectRef("bucket", name), "etag", part * size, (part + 1) * size)
+    return ChunkWrite(key, random_bytes(size, f"{name}/{part}"), Priority.DEMAND)
+
+
+def fill(cache: DiskCache, chunks: Sequence[ChunkWrite]) -> int:
+    return sum(cache.write(chunks))
+
+
+def hits(cache: DiskCache, chunks: Sequence[ChunkWrite]) -> int:
+    """How many of the chunks the cache serves. Wrong bytes fail the test."""
+    found = 0
+    for each in chunks:
+        data = cache.read(each.key, 0, len(each.data))
+        if data is not None and bytes(data) != each.data:
+            raise AssertionError(f"wrong bytes for {each.key}")
+        found += data is not None
+    return found
+
+
+def du(folder: Path) -> int:
+    total = 0
+    for path in (folder, *folder.rglob("*")):
+        with suppress(FileNotFoundError):
+            total += path.lstat().st_blocks * 512
+    return total
+
+
+def damage(path: Path, harm: str, seed: int = 0) -> None:
+    """Do one of `DAMAGE` to a file, in place, so that those who hold it open see it too."""
+    choose, content = random.Random(seed), bytearray(path.read_bytes())
+    if harm == "delete":
+        path.unlink()
+    elif harm in ("empty", "cut"):
+        os.truncate(path, choose.randrange(len(content) or 1) if harm == "cut" else 0)
+    else:
+        for at in choose.sample(range(len(content)), min(len(content), 20)):
+            content[at] ^= 1 << choose.randrange(8)
+        size = len(content)
+        with path.open("r+b") as file:
+            file.write({"flip": content, "zero": bytes(size), "scramble": choose.randbytes(size)}[harm])
+
+
+@contextmanager
+def small_disk(parent: Path, size: int) -> Iterator[Path]:
+    """A tmpfs of its own. Mounting one takes root."""
+    path = parent / "disk"
+    path.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", path], check=True, timeout=30)
+    try:
+        yield path
+    finally:
+        subprocess.run(["umount", "--lazy", path], check=True, timeout=30)

@@ -1,0 +1,169 @@
+"""How keys become files and folders."""
+
+import errno
+import itertools
+import os
+import random
+import subprocess
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from tests.support import MiB, fails_with, faults, random_bytes, read_tree
+from tests.support.tree_model import expected_tree, guessed_tree, is_showable, listed_tree
+
+ODD_NAMES = [
+    *("a b", " lead", "trail ", "a+b", "100%", "%2F", "%41", "a#b", "a?b=c&d", "<x>", "'\"", "back\\slash"),
+    *("new\nline", "cr\r", "tab\t", "bell\x07", "\x01", "\x1b[31m", "del\x7f", "...", ".hidden", "~", "*"),
+    *("caf\u00e9", "cafe\u0301", "日本語", "данные", "عربى", "🙂", "\ufeffbom", "x" * 255, "é" * 127),
+]
+UNSHOWABLE = ["/empty", "./dot", "../up", ".", "..", "y" * 256, "é" * 128, "z" * 256 + "/in", "nul\0"]
+MTIME = 1_600_000_000
+
+
+@pytest.fixture(scope="module")
+def shared(module_s3, module_mount):
+    for way in ("listed", "unlisted"):
+        module_s3.put_many({f"odd/{way}/files/{name}": name for name in ODD_NAMES})
+        module_s3.put_many({f"odd/{way}/folders/{name}/file": name for name in ODD_NAMES})
+        module_s3.put_many({f"clash/{way}/{key}": key for key in ("a", "a-b", "a.txt", "a/inner")})
+    module_s3.put_many({f"skipped/{key}": "bad" for key in UNSHOWABLE})
+    module_s3.put_many({"skipped/!first": "good", "skipped/~last": "good"})
+    module_s3.put_many({"dirs/implied/deep/file": "1", "dirs/marked/": "", "dirs/marked/file": "2"})
+    module_s3.put("dirs/empty/")
+    for name, size in {"empty": 0, "byte": 1, "large": 3 * MiB + 1}.items():
+        module_s3.put(f"sizes/{name}", random_bytes(size), mtime=MTIME)
+    module_s3.put("dated/file", "abc", mtime=MTIME)
+    return module_mount()
+
+
+def test_directories_come_from_prefixes_with_or_without_markers(shared):
+    assert (shared / "dirs/empty").is_dir()
+    assert listed_tree(shared / "dirs") == {
+        "implied": {"deep": {"file": b"1"}},
+        "marked": {"file": b"2"},
+        "empty": {},
+    }
+
+
+def test_a_directory_hides_a_file_of_the_same_name(shared):
+    expected = {"a": {"inner": b"a/inner"}, "a-b": b"a-b", "a.txt": b"a.txt"}
+    assert listed_tree(shared / "clash/listed") == expected
+    assert guessed_tree(shared / "clash/unlisted", ["a", "a-b", "a.txt", "inner"]) == expected
+
+
+def test_odd_names_round_trip_through_a_listing(shared):
+    assert listed_tree(shared / "odd/listed") == {
+        "files": {name: name.encode() for name in ODD_NAMES},
+        "folders": {name: {"file": name.encode()} for name in ODD_NAMES},
+    }
+
+
+def test_odd_names_open_without_a_listing(shared):
+    for name in ODD_NAMES:
+        assert (shared / "odd/unlisted/files" / name).read_bytes() == name.encode()
+        assert (shared / "odd/unlisted/folders" / name / "file").read_bytes() == name.encode()
+
+
+def test_keys_that_cannot_be_paths_are_skipped_with_a_warning(shared):
+    assert listed_tree(shared / "skipped") == {"!first": b"good", "~last": b"good"}
+    assert any("WARN" in line.upper() and "skipped/" in line for line in shared.log.splitlines())
+
+
+def test_names_that_no_key_can_have_are_absent(shared):
+    for name in (b"\xff\xfe", b"n" * 256):
+        with fails_with(errno.ENOENT, errno.ENAMETOOLONG):
+            os.stat(os.fsencode(shared / "dirs") + b"/" + name)
+    with fails_with(errno.ENOTDIR):
+        (shared / "dirs/marked/file/below").stat()
+
+
+def test_sizes_and_times_are_those_of_the_objects(shared):
+    unlisted = (shared / "dated/file").stat()
+    assert (unlisted.st_size, unlisted.st_mtime) == (3, MTIME)
+    listed = {entry.name: entry.stat() for entry in os.scandir(shared / "sizes")}
+    assert {name: info.st_size for name, info in listed.items()} == {
+        "empty": 0,
+        "byte": 1,
+        "large": 3 * MiB + 1,
+    }
+    assert {info.st_mtime for info in listed.values()} == {MTIME}
+
+
+def test_inode_numbers_are_unique_and_agree_with_the_listing(shared):
+    folders = [shared / "odd/listed/files", shared / "odd/listed/folders", shared / "dirs", shared.path]
+    entries = [entry for folder in folders for entry in os.scandir(folder)]
+    numbers = [entry.inode() for entry in entries]
+    assert numbers == [os.stat(entry.path).st_ino for entry in entries]
+    assert len({0, shared.path.stat().st_ino, *numbers}) == len(numbers) + 2
+
+
+def test_du_and_df_look_sane(shared):
+    used = int(subprocess.check_output(["du", "-sB1", shared / "sizes"]).split()[0])
+    assert 3 * MiB < used < 3.1 * MiB
+    volume = os.statvfs(shared.path)
+    assert volume.f_blocks > 0
+    assert volume.f_namemax == 255
+    assert volume.f_flag & os.ST_RDONLY
+    assert "s3://bucket" in subprocess.check_output(["df", shared.path], text=True)
+
+
+def test_readdir_gives_the_type_of_each_entry(s3, mount):
+    s3.put_many({"a/file": "", "b": "", "c/file": "", "d": ""})
+    entries = list(os.scandir((mounted := mount()).path))
+    mounted.unmount()  # From here on, is_dir() and is_file() can only answer from d_type.
+    assert [entry.name for entry in entries if entry.is_dir()] == ["a", "c"]
+    assert [entry.name for entry in entries if entry.is_file()] == ["b", "d"]
+
+
+def test_a_prefix_is_a_folder_and_not_a_piece_of_text(s3, mount):
+    s3.put_many({"my data+/train/a": "in", "my data+/train2/b": "out", "my data+/train": "out"})
+    assert read_tree(mount(prefix="my data+/train").path) == {"a": b"in"}
+
+
+def test_moto_shows_the_same_tree(moto, mount):
+    names = [name for name in ODD_NAMES if name.isprintable()]
+    objects = {f"odd/{name}": name.encode() for name in names}
+    objects |= {"a": b"hidden", "a/b": b"1", "empty/": b"", "zero": b"", "large": random_bytes(5 * MiB + 3)}
+    moto.put_many({f"data/{key}": data for key, data in objects.items()})
+    mounted = mount(server=moto, prefix="data")
+    assert (mounted / "odd/a+b").read_bytes() == b"a+b"
+    assert listed_tree(mounted.path) == expected_tree(objects)
+
+
+def contents(keys):
+    return {key: f"<{key}>".encode() for key in keys}
+
+
+@pytest.mark.parametrize("way", ["listing", "guessing"])
+def test_the_tree_matches_a_model(s3, mount, way):
+    """A tiny alphabet forces clashes, and `a-`, `a.` and `a/` sort differently as keys and as names."""
+    s3.put_many({f"{number}/": "" for number in range(2000)})
+    mounted = mount(prefetch="off")  # Each example fills its folder just before reading it.
+    numbers = itertools.count()
+
+    @settings(max_examples=60)
+    @given(st.sets(st.text("a-./", min_size=1, max_size=7), max_size=10), st.sampled_from([1, 2, 1000]))
+    @example({"a", "a-", "a-/a", "a.", "a/a", "a//", "./a"}, 1)
+    def check(keys, page_size):
+        folder, objects = str(next(numbers)), contents(keys)
+        s3.page_size = page_size
+        s3.put_many({f"{folder}/{key}": data for key, data in objects.items()})
+        if way == "guessing":
+            names = sorted({"a", *filter(is_showable, "/".join(keys).split("/"))})
+            assert guessed_tree(mounted / folder, names) == expected_tree(objects)
+        assert listed_tree(mounted / folder) == expected_tree(objects)
+
+    check()
+
+
+@pytest.mark.parametrize("quirk", [None, faults.ignore_list_v2], ids=["version 2", "version 1"])
+def test_a_walk_that_is_listed_ahead_matches_the_model(s3, mount, quirk):
+    chance = random.Random(1)
+    objects = contents("".join(chance.choices("aa-.//", k=chance.randint(1, 9))) for _ in range(700))
+    s3.put_many({f"data/{key}": data for key, data in objects.items()})
+    s3.page_size = 23
+    if quirk:
+        s3.inject(quirk, kind="LIST")
+    assert listed_tree(mount(prefix="data").path) == expected_tree(objects)

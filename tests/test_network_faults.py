@@ -1,0 +1,373 @@
+"""What the network does to a request, readers never see, unless it lasts past the deadline."""
+
+import errno
+import gzip
+import itertools
+import os
+import ssl
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+import trustme
+
+from tests.support import FaultyS3, KiB, MiB, fails_with, faults, random_bytes, read_tree
+from tests.support.helpers import digest, eventually, open_uncached
+
+SMALL = random_bytes(300 * KiB)
+LARGE = random_bytes(5 * MiB + 7)
+PASSING_FAULTS = {
+    "500": faults.status(500),
+    "502": faults.status(502, "BadGateway"),
+    "503": faults.status(503),
+    "504": faults.status(504, "GatewayTimeout"),
+    "429": faults.status(429),
+    "SlowDown": faults.status(503, "SlowDown"),
+    "RequestTimeout": faults.status(400, "RequestTimeout"),
+    "reset": faults.reset,
+    "hang-up": faults.hang_up,
+    "no body": faults.cut_body(0),
+    "cut body": faults.cut_body(0.5),
+    "reset in body": faults.cut_body(0.5, reset=True),
+    "empty body": faults.short_body(0),
+    "short body": faults.short_body(0.5),
+}
+
+
+@pytest.fixture(scope="module")
+def shared(module_s3, module_mount):
+    module_s3.put_many({f"{number}/": "" for number in range(100)})
+    return module_mount(prefetch="off", retry_deadline=30)
+
+
+@pytest.fixture(scope="module")
+def folder_names():
+    return map(str, itertools.count())
+
+
+@pytest.fixture
+def folder(module_s3, shared, folder_names):
+    """The name of a folder of the shared mount that nobody has looked into."""
+    name = next(folder_names)
+    module_s3.put_many({f"{name}/small": SMALL, f"{name}/large": LARGE, f"{name}/sub/file": "deep"})
+    yield name
+    module_s3.heal()
+
+
+@pytest.mark.parametrize("fault", PASSING_FAULTS.values(), ids=PASSING_FAULTS)
+def test_head_list_and_get_are_retried(module_s3, shared, folder, fault):
+    (shared / folder).stat()
+    rules = [
+        module_s3.inject(fault, kind="HEAD", key=f"{folder}/small", times=2),
+        module_s3.inject(fault, kind="GET", key=f"{folder}/small", times=2),
+        module_s3.inject(fault, kind="LIST", key=f"{folder}/", times=2),
+    ]
+    assert digest((shared / folder / "small").read_bytes()) == digest(SMALL)
+    assert sorted(os.listdir(shared / folder)) == ["large", "small", "sub"]
+    assert all(rule.hits for rule in rules)
+
+
+def test_a_broken_body_resumes_from_its_last_good_byte(module_s3, shared, folder):
+    module_s3.inject(faults.cut_body(0.5), kind="GET", times=3)
+    assert digest((shared / folder / "small").read_bytes()) == digest(SMALL)
+    starts = [request.start for request in module_s3.requests("GET", f"{folder}/small")]
+    assert starts == sorted(starts)
+    assert starts[-1] > len(SMALL) / 2
+
+
+def other_total(request, answer):
+    reply = answer(request)
+    reply.headers["Content-Range"] += "0"
+    return replace(reply, body=bytes(len(reply.body)))
+
+
+def other_etag(request, answer):
+    reply = faults.set_header("ETag", '"other"')(request, answer)
+    return replace(reply, body=bytes(len(reply.body)))
+
+
+def part_as_whole(request, answer):
+    reply = faults.wrong_range(1000)(request, answer)
+    del reply.headers["Content-Range"]
+    return replace(reply, status=200)
+
+
+def unlabelled_part(request, answer):
+    return replace(part_as_whole(request, answer), status=206)
+
+
+def padded_body(request, answer):
+    reply = answer(request)
+    return replace(reply, body=b"junk" + reply.body)
+
+
+def no_content(request, answer):
+    return replace(answer(request), status=204, body=b"")
+
+
+def web_page(request, answer):
+    return replace(answer(request), status=200, headers={}, body=b"<html>Please sign in</html>" * 20_000)
+
+
+@pytest.mark.parametrize(
+    "lie",
+    [
+        faults.wrong_range(1),
+        other_total,
+        other_etag,
+        part_as_whole,
+        unlabelled_part,
+        padded_body,
+        no_content,
+        web_page,
+    ],
+    ids=lambda lie: lie.__qualname__.partition(".")[0],
+)
+@pytest.mark.parametrize("lane", ["fast", "boto3"])
+def test_a_reply_that_does_not_fit_the_request_is_never_served(module_s3, shared, folder, lie, lane):
+    keys = {f"{folder}/small": SMALL, f"{folder}/large": LARGE}
+    for key, data in keys.items():
+        if lane == "boto3":
+            module_s3.inject(faults.reset, kind="GET", key=key, times=1)
+        rule = module_s3.inject(lie, kind="GET", key=key, times=1)
+        assert digest(eventually((shared / key).read_bytes)) == digest(data)
+        assert rule.hits
+
+
+@pytest.mark.parametrize(
+    "quirk", [faults.ignore_range, faults.set_header("Accept-Ranges", None)], ids=["ignored", "unsaid"]
+)
+def test_a_store_without_ranges_gives_the_right_bytes(module_s3, shared, folder, quirk):
+    module_s3.inject(faults.cut_body(0.7), kind="GET", times=2)
+    module_s3.inject(quirk, kind="GET")
+    with (shared / folder / "large").open("rb") as file:
+        assert os.pread(file.fileno(), 100, 4 * MiB + 9) == LARGE[4 * MiB + 9 :][:100]
+        assert digest(file.read()) == digest(LARGE)
+
+
+@pytest.mark.parametrize("name", ["fast.gz", "boto3\x01.gz"])
+def test_gzip_content_encoding_comes_back_as_stored(module_s3, shared, folder, name):
+    stored = gzip.compress(LARGE + bytes(MiB), compresslevel=1)
+    module_s3.put(f"{folder}/{name}", stored, headers={"Content-Encoding": "gzip"})
+    assert digest((shared / folder / name).read_bytes()) == digest(stored)
+
+
+@pytest.mark.parametrize(
+    ("fault", "numbers", "cause"),
+    [
+        (faults.status(403), [errno.EACCES], "denied"),
+        (faults.status(403, "InvalidObjectState"), [errno.EACCES, errno.EIO], "restore"),
+        (faults.status(404), [errno.ENOENT, errno.ESTALE], "deleted"),
+        (faults.status(400, "InvalidRequest"), [errno.EIO], "InvalidRequest"),
+    ],
+    ids=["denied", "archived", "missing", "invalid"],
+)
+def test_permanent_errors_fail_at_once_and_are_logged(module_s3, shared, folder, fault, numbers, cause):
+    key = f"{folder}/small"
+    module_s3.inject(fault, kind="GET", key=key)
+    with fails_with(*numbers):
+        (shared / key).read_bytes()
+    assert module_s3.count("GET", key) <= 4  # On each lane, for the kernel's read and its repeat.
+    assert any(key in line and cause.lower() in line.lower() for line in shared.log.splitlines())
+
+
+def test_backoff_is_jittered_and_grows(module_s3, shared, folder):
+    keys = [f"{folder}/sub/{number}" for number in range(8)]
+    for key in keys:
+        module_s3.put(key, "data")
+        module_s3.inject(faults.status(500), kind="GET", key=key, times=5)
+    os.listdir(shared / folder / "sub")
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda key: (shared / key).read_bytes(), keys)) == {b"data"}
+    times = [[request.arrived for request in module_s3.requests("GET", key)] for key in keys]
+    early, late = ([row[index + 1] - row[index] for row in times] for index in (1, 4))
+    assert sum(late) > sum(early)
+    assert max(late) > 1.2 * min(late)
+
+
+def test_stalls_and_trickles_are_given_up(module_s3, shared, folder_names):
+    """All at once, since each takes ten seconds. Left alone, each would last for two minutes or more."""
+    troubles = [
+        ("HEAD", "file", faults.stall()),
+        ("LIST", "", faults.stall()),
+        ("LIST", "", faults.stall_body()),
+        ("LIST", "", faults.trickle()),
+        ("GET", "file", faults.stall()),
+        ("GET", "file", faults.stall_body()),
+        ("GET", "file", faults.trickle()),
+        ("GET", "boto3\x01", faults.stall()),
+        ("GET", "boto3\x01", faults.stall_body()),
+        ("GET", "boto3\x01", faults.trickle()),
+    ]
+
+    def suffer(folder, kind, name, fault):
+        module_s3.put_many({f"{folder}/file": SMALL, f"{folder}/boto3\x01": SMALL})
+        (shared / folder).stat()
+        with module_s3.inject(fault, kind=kind, key=f"{folder}/{name}", times=1) as rule:
+            assert (shared / folder / "file").stat().st_size == len(SMALL)
+            assert [digest(data) for data in read_tree(shared / folder).values()] == [digest(SMALL)] * 2
+        assert rule.hits
+
+    with ThreadPoolExecutor(len(troubles)) as pool:
+        results = [pool.submit(suffer, next(folder_names), *trouble) for trouble in troubles]
+        for result in results:
+            result.result(timeout=45)
+
+
+def test_a_slow_demand_read_is_hedged_within_a_budget(s3, mount):
+    s3.put_many({f"{speed}/{number}": f"{number}" for speed in ("usual", "slow") for number in range(100)})
+    s3.put("stuck", "data")
+    mounted = mount(prefetch="off")
+    read_tree(mounted / "usual")
+
+    s3.inject(faults.stall(), kind="GET", key="stuck", times=1)
+    assert (mounted / "stuck").read_bytes() == b"data"
+    first, second = s3.requests("GET", "stuck")
+    assert second.arrived - first.arrived < 9  # Sooner than the first is given up.
+
+    paths = list((mounted / "slow").iterdir())
+    s3.clear_log()
+    s3.inject(faults.delay(second.arrived - first.arrived + 0.5), kind="GET")
+    with ThreadPoolExecutor(len(paths)) as pool:
+        assert all(pool.map(lambda path: path.read_text() == path.name, paths))
+    assert s3.count("GET") <= 1.25 * len(paths)
+
+
+def test_throttling_lowers_concurrency(s3, mount):
+    data = s3.put("file", random_bytes(1_000_003) * 200)
+    crowd = []
+
+    def serve_four_at_a_time(request, answer):
+        crowd.append(s3.in_flight)
+        fault = faults.status(503, "SlowDown") if s3.in_flight > 4 else faults.delay(0.05)
+        return fault(request, answer)
+
+    rule = s3.inject(serve_four_at_a_time, kind="GET")
+    assert digest((mount(cache_size=0) / "file").read_bytes()) == digest(data)
+    refused = sum(request.status == 503 for request in s3.requests("GET"))
+    assert 0 < refused < rule.hits / 2
+
+
+def test_a_20_second_outage_is_invisible(s3, mount):
+    s3.put_many({"warm/file": LARGE, "stream/file": LARGE * 4, "unseen/file": SMALL, "listed/file": ""})
+    mounted = mount(prefetch="off")
+    (mounted / "warm/file").read_bytes()
+    for name in ("unseen", "listed"):
+        (mounted / name).stat()
+    with (mounted / "stream/file").open("rb") as stream, ThreadPoolExecutor() as pool:
+        head = stream.read(100)
+        with s3.outage():
+            rest = pool.submit(stream.read)
+            unseen = pool.submit((mounted / "unseen/file").read_bytes)
+            listing = pool.submit(os.listdir, mounted / "listed")
+            time.sleep(10)
+            with open_uncached(mounted / "warm/file") as cached:
+                assert digest(cached.read()) == digest(LARGE)
+            time.sleep(10)
+        assert digest(head + rest.result()) == digest(LARGE * 4)
+        assert digest(unseen.result()) == digest(SMALL)
+        assert listing.result() == ["file"]
+
+
+def test_cached_files_stay_readable_in_an_outage_that_outlasts_their_metadata(s3, mount):
+    s3.put("folder/file", SMALL)
+    mounted = mount(metadata_ttl=1, retry_deadline=1)
+    (mounted / "folder/file").read_bytes()
+    with s3.outage():
+        time.sleep(1.2)
+        with open_uncached(mounted / "folder/file") as cached:
+            assert digest(cached.read()) == digest(SMALL)
+
+
+def test_an_exhausted_failure_is_eio_and_leaves_no_trace(s3, mount):
+    s3.put_many({"a/file": SMALL, "b/file": SMALL, "c/sub/file": SMALL, "d/file": SMALL, "e/file": SMALL})
+    mounted = mount(retry_deadline=1, prefetch="off")
+    for name in ("a", "b", "c", "d", "e/file"):
+        (mounted / name).stat()
+    s3.inject(faults.status(500), when=lambda request: request.key.startswith("a/"))
+    s3.inject(faults.reset, kind="HEAD", key="b/file")
+    s3.inject(faults.reset, kind="LIST", when=lambda request: request.key.startswith(("b/", "c/", "d/")))
+    s3.inject(faults.cut_body(0), kind="GET")
+    actions = [
+        (mounted / "a/file").stat,
+        (mounted / "b/file").stat,
+        (mounted / "c/sub").stat,
+        lambda: os.listdir(mounted / "d"),
+        (mounted / "e/file").read_bytes,
+    ]
+    with ThreadPoolExecutor(len(actions)) as pool:
+        for result in [pool.submit(action) for action in actions]:
+            with fails_with(errno.EIO):
+                result.result()
+    assert "a/file" in mounted.log
+    assert "e/file" in mounted.log
+
+    s3.heal()
+    assert all(eventually(action, despite=[errno.EIO]) for action in actions)
+    assert {digest(data) for data in read_tree(mounted.path).values()} == {digest(SMALL)}
+
+
+def test_the_kernels_repeat_of_a_failed_read_does_not_double_the_deadline(s3, mount):
+    s3.put("file", LARGE)
+    s3.inject(faults.status(500), kind="GET")
+    with fails_with(errno.EIO):
+        (mount(retry_deadline=3) / "file").read_bytes()
+    arrivals = [request.arrived for request in s3.requests("GET")]
+    assert 1.5 < arrivals[-1] - arrivals[0] < 4.5
+
+
+FAILING_RESOLVER = """
+import os, pathlib, socket
+
+def resolve(*arguments, real=socket.getaddrinfo, **options):
+    for token in pathlib.Path(os.environ["FAILURES"]).iterdir():
+        token.unlink(missing_ok=True)
+        raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
+    return real(*arguments, **options)
+
+socket.getaddrinfo = resolve
+"""
+
+
+def test_dns_failures_are_retried(s3, mount, tmp_path):
+    """The daemon's resolver is replaced by one that fails once for each file in a folder."""
+    (tmp_path / "sitecustomize.py").write_text(FAILING_RESOLVER)
+    (failures := tmp_path / "failures").mkdir()
+    s3.put("folder/file", SMALL)
+    s3.inject(faults.set_header("Connection", "close"))
+    s3.inject(faults.reset, kind="GET", times=1)  # Moves the GET to boto3, which uses Python's resolver.
+    mounted = mount(env={"PYTHONPATH": str(tmp_path), "FAILURES": str(failures)}, prefetch="off")
+    for action in (
+        (mounted / "folder/file").stat,
+        lambda: os.listdir(mounted / "folder") == ["file"],
+        lambda: (mounted / "folder/file").read_bytes() == SMALL,
+    ):
+        for number in range(3):
+            (failures / str(number)).touch()
+        assert action()
+        assert not os.listdir(failures)
+
+
+def test_tls_failures_are_retried(mount, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    alerts = []
+    context.sni_callback = lambda *_: alerts.pop() if alerts else None
+
+    with FaultyS3(context) as s3:
+        s3.put("folder/file", SMALL)
+        s3.inject(faults.set_header("Connection", "close"))
+        cut = s3.inject(faults.cut_body(), kind="GET", times=2)
+        mounted = mount(server=s3, ca_bundle=tmp_path / "ca.pem", prefetch="off")
+        for action in (
+            (mounted / "folder/file").stat,
+            lambda: os.listdir(mounted / "folder") == ["file"],
+            lambda: (mounted / "folder/file").read_bytes() == SMALL,
+        ):
+            alerts += [ssl.ALERT_DESCRIPTION_INTERNAL_ERROR] * 3
+            assert action()
+            assert not alerts
+        assert cut.hits == 2
