@@ -177,12 +177,12 @@ class Launcher:
 
 
 def _install_ratarmount(directory: Path) -> Path:
-    """It searches every installed package once per archive: beside PyTorch, that takes it most of its time."""
+    """It searches every installed package once per archive, so beside PyTorch it would be slow."""
     programs = directory / "ratarmount" / "bin"
     if not (programs / "ratarmount").exists():
         print(f"Installing ratarmount into {programs.parent}.", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
-        subprocess.run([programs / "pip", "install", "--quiet", "ratarmount==1.3.0"], check=True)
+        subprocess.run([programs / "pip", "install", "-qq", "ratarmount==1.3.0"], check=True)
         os.sync()
     return programs / "ratarmount"
 
