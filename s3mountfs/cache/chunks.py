@@ -55,7 +55,7 @@ class ChunkCache:
         request_size: int = REQUEST_SIZE,
         insist: bool = False,
     ) -> int:
-        """Start fetching what is missing from the range. Returns the offset at which memory ran out, or `stop`."""
+        """Start fetching what the range lacks. Returns the offset at which memory ran out, or `stop`."""
         for keys in self._missing_runs(ref, version, start, stop, request_size):
             with self._lock:
                 flights = self._board(keys, Fetch(version, errand.child(), insist))
@@ -166,15 +166,15 @@ class ChunkCache:
                     if flights is None:
                         self._memory_freed.wait()
                         continue
-                    if key not in self._flights:
-                        continue
-                flight = self._flights[key]
-                flight.wanted = True
+                if (flight := self._flights.get(key)) is not None:
+                    flight.wanted = True
             self._launch(flights or [])
+            if flight is None:  # Somebody took a chunk before ours in the meantime, which ended the run.
+                continue
             self._wait_for(flight)
             if flight.data is not None:
                 return flight.data
-            # The failure of a guess is no answer. If it used up the deadline, the store says so again at once.
+            # The failure of a guess is no answer. If it used up the deadline, the store remembers that.
             if flight.error is not None and flight.fetch.priority is Priority.DEMAND:
                 raise flight.error
 

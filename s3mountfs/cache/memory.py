@@ -78,7 +78,7 @@ class MemoryTier:
         return guess
 
     def room_for(self, priority: Priority) -> int:
-        """What guesses may take. Bulk evicts nothing that was read, and leaves some of the share to others."""
+        """What guesses may take. Bulk evicts nothing that was read, and leaves room for read-ahead."""
         if priority is not Priority.BULK:
             return self.guess_limit - self._guessed_bytes
         return min(self.guess_limit * 3 // 4 - self._guessed_bytes, self._limit - self.used)

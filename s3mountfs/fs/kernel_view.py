@@ -34,7 +34,7 @@ class KernelView:
             self._marks[path] = mark | _MAY_HOLD_OTHER_PAGES
 
     def claim(self, path: str, file: File) -> bool | None:
-        """Prepare to open `file`. Returns whether the kernel's pages are its own, or None if it knows another."""
+        """Prepare to open `file`. Returns whether the kernel's pages fit it; None if it knows another."""
         mark, old = _mark(file), self._marks.get(path)
         if old == mark:
             return True

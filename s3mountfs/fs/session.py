@@ -63,7 +63,7 @@ def serve(
         _raise_read_ahead(options.mountpoint)
         on_ready()
 
-    # mfusepy registers a callback for each name that the operations object has, and takes it from the session.
+    # mfusepy registers a callback for each name that its operations have, and takes it from the session.
     interface = {"use_ns": True, "init_with_config": staticmethod(connected)} | dict.fromkeys(
         _CALLBACK_NAMES, True
     )

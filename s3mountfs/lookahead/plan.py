@@ -46,7 +46,7 @@ class Plan:
         """Returns whether there is more to do before the reader moves on."""
         feed = self._feed
         width = max(2, min(memory // max(feed.mean_size, 1), _WIDEST))
-        # Workers of one loader run some batches apart, so what lies just behind the front is still to be read.
+        # Workers of one loader run some batches apart, so what is just behind may still be read.
         self._pass(self._reader - 2 * _WIDEST)
         stop = min(
             self._reader + width, len(self._paths), self._fed + (width if feed.measured else _FIRST_WINDOW)

@@ -12,7 +12,7 @@ _DENSE_IN_FLIGHT = 96 * MIB
 
 class ReadAhead:
     def __init__(self, file: File, cache: ChunkCache, peers: set["ReadAhead"], whole_file: bool) -> None:
-        """`peers` are the files that share the memory. `whole_file` allows fetching all of one that is read densely."""
+        """`peers` share the memory. `whole_file` allows fetching all of a file that is read densely."""
         self._file, self._cache, self._peers = file, cache, peers
         self._dense_cursor, self._stop = file.span
         self._whole_file = whole_file and not file.version.cold

@@ -29,7 +29,7 @@ class Stream:
 
 
 class Streams:
-    """Follows several sequential readers of one file. The kernel may deliver their reads slightly out of order."""
+    """Follows several sequential readers of one file, whose reads may come slightly out of order."""
 
     def __init__(self, size: int, chunk_size: int) -> None:
         self._size = size

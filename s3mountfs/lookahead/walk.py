@@ -29,7 +29,7 @@ class Walk:
         self._parents: LRUCache[str, _Siblings] = LRUCache(256)
 
     def visit(self, path: str, parent_listing: Listing) -> list[list[str]]:
-        """Note that `path` is being listed. Returns the folders to list, in groups that one flat listing covers."""
+        """Note that `path` is being listed. Returns folders to list, in groups for one request each."""
         parent, name = split(path)
         siblings = self._parents.get(parent)
         if siblings is None or siblings.listing is not parent_listing:

@@ -52,9 +52,12 @@ class KnownNames:
         return (FOLDER if size < 0 else Version(size, record[_RECORD.size :].decode(), mtime, cold)), since
 
     def absent_since(self, path: str) -> float:
-        """When a path without a fact was last seen to be missing."""
+        """When the path was last seen to be missing, unless it is known to exist."""
+        parent, name = split(path)
         with self._lock:
-            folder = self._folders.get(split(path)[0])
+            folder = self._folders.get(parent)
+            if folder and name in folder.records:
+                return _NEVER
             return max(self._absent.get(path, _NEVER), folder.listed_at if folder else _NEVER)
 
     def listing(self, path: str, newer_than: float) -> Listing | None:

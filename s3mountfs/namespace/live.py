@@ -93,7 +93,7 @@ class LiveNamespace(Namespace):
     def _recall(self, path: str) -> Fact | None:
         """Answer from what is known and fresh, absence included."""
         absent_for = time.monotonic() - self._known.absent_since(path)
-        if absent_for < min(self._ttl, ABSENCE_TTL) and self._known.fact(path) is None:
+        if absent_for < min(self._ttl, ABSENCE_TTL):
             raise self._not_found(path)
         return self._fresh_fact(path)
 
@@ -101,7 +101,7 @@ class LiveNamespace(Namespace):
         return NotFound(f"{self._ref(path)} does not exist")
 
     def _renew(self, path: str, old: Fact) -> Fact:
-        """Ask again about an expired fact. While the store is down the old one serves, so cached files open."""
+        """Ask again about an expired fact. While the store is down it serves on, so cached files open."""
         if self._overdue and not self._overdue[0].done() and self._store.answered_at < self._overdue[1]:
             return old
         renewal = self._store.workers.submit(partial(self._ask, path, DEMAND), DEMAND)
@@ -150,7 +150,9 @@ class LiveNamespace(Namespace):
         head = self._store.workers.submit(partial(self._store.head, self._ref(path), errand), DEMAND)
         denial = None
         try:
-            found_folder = self.can_list and self._has_keys_below(path, errand)
+            # S3 admits that a key is missing only to those who may list, so LIST is then worth another try.
+            may_list = self.can_list or isinstance(head.exception(), NotFound)
+            found_folder = may_list and self._has_keys_below(path, errand)
         except AccessDenied as error:
             self._note_denial(error)
             found_folder, denial = False, error
@@ -168,7 +170,7 @@ class LiveNamespace(Namespace):
     def _has_keys_below(self, path: str, errand: Errand) -> bool:
         pages = self._store.pages(self._bucket, self._prefix_of(path), page_size=1, errand=errand)
         found = any(page.objects or page.prefixes for page in pages)
-        self._has_listed = True
+        self.can_list = self._has_listed = True
         return found
 
     def _note_denial(self, denial: AccessDenied) -> None:
@@ -241,7 +243,7 @@ class LiveNamespace(Namespace):
             if _has_passed(reached, prefixes[-1]):
                 break
         for path, builder in builders.items():
-            if finished or _has_passed(reached, self._prefix_of(path)):
+            if builder.records and (finished or _has_passed(reached, self._prefix_of(path))):
                 self._commit(path, builder, since)
 
 

@@ -36,8 +36,8 @@ def stall_seconds(retry_deadline: float) -> float:
 
 
 def version_of(size: int, etag: str | None, mtime: float, storage_class: str | None = None) -> Version:
-    """Build a version from what a store said. Where it gave no ETag, the time stands in."""
-    etag = etag.removeprefix("W/").strip('"') if etag else f"{_NO_ETAG}{int(mtime)}"
+    """Build a version from what a store said. Where it gave no ETag, time and size stand in."""
+    etag = etag.removeprefix("W/").strip('"') if etag else f"{_NO_ETAG}{int(mtime)}:{size}"
     return Version(size, etag, int(mtime), storage_class in _COLD_CLASSES)
 
 

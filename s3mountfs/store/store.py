@@ -79,7 +79,7 @@ class Store:
         sink: Sink,
         errand: Errand = DEMAND,
     ) -> Version:
-        """Feed `sink` the range, in order, all from one version. Without `version`, the first reply sets it."""
+        """Feed `sink` the range in order, from one version. Without `version`, the first reply sets it."""
         transfer = Transfer(ref, start, stop, version, sink, errand, self._metrics)
         try:
             return self._retrier.run(
@@ -139,7 +139,7 @@ class Store:
         self._lanes.boto.client.close()
 
     def _list(self, ref: ObjectRef, api: int, arguments: dict[str, Any], _first: bool) -> Page:
-        # boto3 reads this body itself and would wait for ever on a trickle, so another thread does the waiting.
+        # boto3 reads this body itself and would wait for ever on a trickle, so another thread waits.
         patience = self._patience * 1.5
         try:
             return self.workers.submit(partial(self._lanes.boto.list, ref, api, arguments), DEMAND).result(
