@@ -1,0 +1,101 @@
+"""The file that holds a catalog: numbered, compressed blocks in SQLite, and a header with their checksums.
+
+SQLite itself would answer from a damaged page, so it is trusted with nothing but finding a block.
+"""
+
+import json
+import sqlite3
+import threading
+import zlib
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
+
+VERSION = 1
+"""Of the file, and of the meaning of all that is in it. Raise it whenever a manifest would be read otherwise."""
+_HEADER = -1
+_CHECKSUM_SIZE = 8
+
+
+class Damaged(Exception):
+    """The file is missing, of another version, or not as it was written."""
+
+
+class BlockWriter:
+    def __init__(self, path: Path) -> None:
+        self._database = sqlite3.connect(path)
+        # No journal and no sync: the file takes its final name once complete, and checksums catch the rest.
+        self._database.executescript(
+            f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA user_version = {VERSION};"
+            "CREATE TABLE blocks (number INTEGER PRIMARY KEY, data BLOB)"
+        )
+        self._checksums: list[int] = []
+
+    def add(self, data: bytes) -> int:
+        number, packed = len(self._checksums), zlib.compress(data, 1)
+        self._checksums.append(xxh3_64_intdigest(packed))
+        self._database.execute("INSERT INTO blocks VALUES (?, ?)", (number, packed))
+        return number
+
+    def finish(self, header: dict[str, Any]) -> None:
+        packed = zlib.compress(json.dumps([header, self._checksums]).encode(), 1)
+        self._database.execute("INSERT INTO blocks VALUES (?, ?)", (_HEADER, xxh3_64_digest(packed) + packed))
+        self._database.commit()
+
+    def close(self) -> None:
+        self._database.close()
+
+
+class BlockReader:
+    """Thread-safe. It keeps the file open, so the file's name may go at any time."""
+
+    def __init__(self, path: Path) -> None:
+        self._lock = threading.Lock()
+        try:
+            uri = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
+            self._database = sqlite3.connect(uri, uri=True, check_same_thread=False)
+        except sqlite3.Error as error:
+            raise Damaged(error) from None
+        try:
+            self.header, self.checksums = self._read_header()
+            for number in range(len(self.checksums)):
+                self._packed(number)
+        except Damaged:
+            self.close()
+            raise
+
+    def read(self, number: int) -> bytes:
+        return zlib.decompress(self._packed(number))
+
+    def close(self) -> None:
+        with self._lock:
+            self._database.close()
+
+    def _read_header(self) -> tuple[dict[str, Any], list[int]]:
+        stored = self._block(_HEADER)
+        packed = stored[_CHECKSUM_SIZE:]
+        if self._value("PRAGMA user_version") != VERSION or xxh3_64_digest(packed) != stored[:_CHECKSUM_SIZE]:
+            raise Damaged("the header is damaged, or of another version")
+        header, checksums = json.loads(zlib.decompress(packed))
+        return header, checksums
+
+    def _packed(self, number: int) -> bytes:
+        packed = self._block(number)
+        if xxh3_64_intdigest(packed) != self.checksums[number]:
+            raise Damaged(f"block {number} fails its checksum")
+        return packed
+
+    def _block(self, number: int) -> bytes:
+        data = self._value("SELECT data FROM blocks WHERE number = ?", number)
+        if not isinstance(data, bytes):
+            raise Damaged(f"block {number} is missing")
+        return data
+
+    def _value(self, query: str, *parameters: int) -> object:
+        try:
+            with self._lock:
+                row = self._database.execute(query, parameters).fetchone()
+        except (sqlite3.Error, UnicodeDecodeError, MemoryError) as error:
+            raise Damaged(error) from None
+        return row and row[0]

@@ -1,0 +1,52 @@
+"""Which manifests a mount uses."""
+
+from s3mountfs.errors import ConfigError
+from s3mountfs.manifests.document import Document
+from s3mountfs.manifests.fields import given_keys
+from s3mountfs.manifests.formats import braces, imaginaire, index
+from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.parsing import Manifest
+from s3mountfs.manifests.shelf import Shelf
+from s3mountfs.model import ObjectRef, Source
+
+_HUGGING_FACE = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+
+
+def find_manifests(
+    options: ManifestOptions, source: Source, shelf: Shelf, *, can_list: bool
+) -> list[Manifest]:
+    if options.off:
+        return []
+    if options.explicit:
+        return _named(options, shelf)
+    if document := _found_at_root(options, source, shelf, can_list):
+        return [document]
+    if given_keys(options):
+        raise ConfigError(
+            f"There is no metadata.* in {source} to take fields from. Name one with --manifest."
+        )
+    return []
+
+
+def _named(options: ManifestOptions, shelf: Shelf) -> list[Manifest]:
+    locations = dict.fromkeys(options.locations)
+    manifests: list[Manifest] = [each if braces.is_pattern(each) else shelf.get(each) for each in locations]
+    # People name both of imaginaire's files, though the one is found beside the other.
+    documents = [each for each in manifests if isinstance(each, Document)]
+    implied = {each.beside(imaginaire.EXTENSIONS) for each in documents if each.name == imaginaire.NAMES}
+    return [each for each in manifests if isinstance(each, str) or each.location not in implied]
+
+
+def _found_at_root(options: ManifestOptions, source: Source, shelf: Shelf, can_list: bool) -> Document | None:
+    def present(*names: str) -> list[str]:
+        refs = [ObjectRef(source.bucket, source.prefix + name) for name in names]
+        return [f"{source.scheme}://{bucket}/{key}" for bucket, key in shelf.existing(refs)]
+
+    if given_keys(options):
+        return next(map(shelf.get, present(*_HUGGING_FACE)), None)
+    if (found := present(imaginaire.NAMES)) and present(imaginaire.EXTENSIONS):
+        document = shelf.get(found[0])
+        with document.blamed():
+            if not document.head.startswith("["):  # Other projects use the name for a plain list.
+                return document
+    return None if can_list else next(map(shelf.get, present(index.DEFAULT_NAME, *_HUGGING_FACE)), None)

@@ -1,0 +1,41 @@
+"""The output of `aws s3 ls --recursive`."""
+
+import re
+from datetime import datetime
+
+from s3mountfs.manifests.context import Context, Rows
+from s3mountfs.manifests.document import Document, Flaw, quoted
+from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.model import Version
+
+_TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
+_ROW = re.compile(rf"\s*({_TIME})[ \t]+(\d{{1,18}})[ \t](.+)")
+_ROUNDED = re.compile(rf"\s*{_TIME} +(\d+ Bytes?|[\d.]+ [KMGTPE]iB) ")
+_FOOTER = re.compile(r"\s*(Total (Objects|Size): .*)?")
+
+
+def recognise(document: Document, options: ManifestOptions) -> bool:
+    return bool(re.match(rf"{_TIME}[ \t]+\d|PRE .*/\s", document.head))
+
+
+def read(document: Document, context: Context) -> Rows:
+    bucket = context.places.source.bucket
+    for line in document.lines():
+        line = line.rstrip("\r\n")  # Spaces at either end of a key are part of it.
+        if _ROUNDED.match(line):
+            raise Flaw("the sizes are rounded. List again without --human-readable.")
+        if row := _ROW.fullmatch(line):
+            version = Version(int(row[2]), "", _seconds(row[1]))
+            yield context.listed(document, bucket, row[3], version)
+        elif line.lstrip().startswith("PRE "):
+            raise Flaw("this lists only one folder. List again with --recursive.")
+        elif not _FOOTER.fullmatch(line):
+            raise Flaw(f"expected a time, a size and a key, and found {quoted(line)}.")
+
+
+def _seconds(text: str) -> int:
+    """The time is in the zone of whoever listed, and ours is the best guess at that."""
+    try:
+        return int(datetime.fromisoformat(text).timestamp())
+    except (ValueError, OverflowError):
+        raise Flaw(f"{quoted(text)} is not a time.") from None

@@ -1,0 +1,61 @@
+"""Brace patterns such as train-{0000..0127}.tar. The pattern is the manifest, so there is no file to read."""
+
+import math
+import os
+import re
+
+from braceexpand import UnbalancedBracesError, braceexpand
+
+from s3mountfs.errors import ManifestError
+from s3mountfs.manifests import limits
+from s3mountfs.manifests.context import Context, Rows
+from s3mountfs.manifests.document import Flaw, quoted
+
+_RANGE = re.compile(r"(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(?:\.\.-?(\d+))?")
+_MAX_PATTERN = 64 * 1024
+
+
+def is_pattern(location: str) -> bool:
+    return bool(re.search(r"\{.*(\.\.|,)", location)) and not os.path.exists(location)
+
+
+def read(pattern: str, context: Context) -> Rows:
+    parts = pattern.split("::")  # As in WebDataset.
+    try:
+        if len(pattern) > _MAX_PATTERN or sum(map(_count, parts)) > limits.MAX_BRACE_NAMES:
+            raise Flaw(f"it expands past the limit of {limits.MAX_BRACE_NAMES:,} names. Use a list instead.")
+        for part in parts:
+            for name in braceexpand(part, escape=False):
+                if named := context.places.of_name(name, context.places.root):
+                    yield (named,)
+    except UnbalancedBracesError:
+        raise ManifestError(f"The pattern {quoted(pattern)}: its braces do not pair up.") from None
+    except Flaw as flaw:
+        raise ManifestError(f"The pattern {quoted(pattern)}: {flaw}") from None
+
+
+def _count(pattern: str) -> int:
+    """At least the number of names, worked out beforehand because the library expands ranges in memory."""
+    groups = [[1]]  # For each open brace, the number of names from each of its alternatives so far.
+    for token in re.findall(r"[{},]|[^{},]+", pattern):
+        if token == "{":
+            groups.append([1])
+            if len(groups) > limits.MAX_NESTING:
+                raise Flaw(f"its braces are nested deeper than the limit of {limits.MAX_NESTING} levels.")
+        elif len(groups) == 1:
+            continue
+        elif token == "}":
+            names = sum(groups.pop())
+            groups[-1][-1] *= names
+        elif token == ",":
+            groups[-1].append(1)
+        elif match := _RANGE.fullmatch(token):
+            groups[-1][-1] *= _length(*match.groups())
+    return math.prod(map(sum, groups))
+
+
+def _length(first: str, last: str, step: str | None) -> int:
+    if max(len(first), len(last), len(step or "")) > 100:
+        raise Flaw("a number has too many digits.")
+    start, stop = (ord(end) if end.isalpha() else int(end) for end in (first, last))
+    return abs(stop - start) // (int(step or 1) or 1) + 1

@@ -1,0 +1,223 @@
+"""NVIDIA imaginaire's all_filenames.json, with the metadata.json that gives each data type its extension.
+
+The files don't say where the objects are. Each layout that imaginaire's tools can lead to is a
+`Layout`, and a few probes pick one.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from s3mountfs.manifests.context import Context, Rows
+from s3mountfs.manifests.document import Document, Flaw, quoted
+from s3mountfs.manifests.fields import may_name_files
+from s3mountfs.manifests.json_stream import Event, events, load_object
+from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.places import Named, why_unshowable
+from s3mountfs.model import ObjectRef
+
+NAMES = "all_filenames.json"
+EXTENSIONS = "metadata.json"
+_ALIAS = re.compile(r"___...___\Z")
+_PROBED_SAMPLES = 4
+_MOST_TYPES = 256
+
+
+class Sample(NamedTuple):
+    types: Sequence[str]
+    sequence: str
+    stem: str
+
+
+class Layout(NamedTuple):
+    name: str
+    root: ObjectRef
+    has_base: bool = False
+    """A sequence's first part is a base folder, which comes before the type."""
+    root_is_base: bool = False
+    """The base folder was renamed to the root."""
+    literal_dot: bool = False
+    """The keys of the sequence "." were uploaded with that dot in them, as imaginaire asks for them."""
+
+    def folder(self, data_type: str, sequence: str, *, literal: bool = False) -> str:
+        """From the root to the files of one type and sequence."""
+        parts = sequence.split("/")
+        if self.has_base:
+            parts = [data_type, *parts[1:]] if self.root_is_base else [parts[0], data_type, *parts[1:]]
+        else:
+            parts = [data_type, *parts]
+        return "".join(f"{part}/" for part in parts if part and (literal or part != "."))
+
+    def ref(self, sample: Sample, data_type: str, extension: str) -> ObjectRef:
+        folder = self.folder(data_type, sample.sequence, literal=self.literal_dot)
+        return ObjectRef(self.root.bucket, f"{self.root.key}{folder}{sample.stem}.{extension}")
+
+    def __str__(self) -> str:
+        base = "<base>/" if self.has_base and not self.root_is_base else ""
+        return f"{self.root}{base}<type>/<sequence>/<stem>.<ext>"
+
+
+def recognise(document: Document, options: ManifestOptions) -> bool:
+    head = document.head
+    shape = re.match(r'\{\s*"((?:\\.|[^"\\])*+)"\s*:\s*(\[|\{\s*"(\\.|[^"\\])*+"\s*:\s*\[)', head)
+    if document.name == NAMES:
+        return head.startswith("{")
+    is_rows = re.search(r"\}\s*[\r\n]\s*\{", head) or document.name.lower().endswith(".jsonl")
+    return shape is not None and not is_rows and not may_name_files(shape[1], options)
+
+
+def read(document: Document, context: Context) -> Rows:
+    extensions = _extensions(document, context)
+    if databases := _databases(document, context, extensions):
+        context.prefers_live = True
+        context.notes.append("It describes the records of LMDB databases, so the real objects are shown.")
+        yield [named for ref in databases if (named := context.places.of_key(*ref))]
+        return
+    layout = _choose_layout(document, context, extensions)
+    root = context.places.root
+    has_tried_dot = False
+    group, folders = None, []
+    for sample in _samples(document, extensions):
+        if not sample.stem:  # imaginaire makes these from the blank lines of an --input_list.
+            context.tally("Rows that name no file", document)
+            continue
+        if sample[:2] != group:
+            group = sample[:2]
+            if not has_tried_dot and "." in sample.sequence.split("/"):
+                has_tried_dot = True
+                layout = _with_dot_as_stored(layout, sample, extensions, context)
+            folders = [_place(layout, kind, sample.sequence, root) for kind in sample.types]
+        row = []
+        for data_type, (path, stored) in zip(sample.types, folders, strict=True):
+            name = f"{sample.stem}.{extensions[data_type]}"
+            if reason := why_unshowable(path + name):
+                raise Flaw(f"{quoted(path + name)} {reason}.")
+            row.append(Named(path + name, stored and ObjectRef(stored.bucket, stored.key + name)))
+        yield row
+
+
+def _place(layout: Layout, data_type: str, sequence: str, source: ObjectRef) -> tuple[str, ObjectRef | None]:
+    """The folder in the mount, and the one in the store unless that follows from it."""
+    bucket, root = layout.root
+    folder = layout.folder(data_type, sequence)
+    is_inside = bucket == source.bucket and (root + folder).startswith(source.key)
+    path = (root + folder)[len(source.key) :] if is_inside else folder
+    stored = ObjectRef(bucket, root + layout.folder(data_type, sequence, literal=layout.literal_dot))
+    return path, None if stored == (source.bucket, source.key + path) else stored
+
+
+def _extensions(document: Document, context: Context) -> dict[str, str]:
+    location = document.beside(EXTENSIONS)
+    metadata = context.shelf.find(location) or context.shelf.find(f"{location}.gz")
+    if metadata is None:
+        raise Flaw(f"this looks like imaginaire's {NAMES}, which needs a {EXTENSIONS} beside it.")
+    context.consulted.append(metadata)
+    with metadata.blamed():
+        fields = load_object(metadata).items()
+        extensions = {kind: value.lstrip(".") for kind, value in fields if isinstance(value, str)}
+        if not 0 < len(extensions) <= _MOST_TYPES:
+            raise Flaw(f'expected 1 to {_MOST_TYPES} data types with extensions, as in {{"images": "jpg"}}.')
+        for kind, extension in extensions.items():
+            if "/" in extension or why_unshowable(f"{kind}/x.{extension}"):
+                raise Flaw(f"{quoted(kind)}: {quoted(extension)} is not a folder's name and an extension.")
+    return extensions
+
+
+def _samples(document: Document, extensions: dict[str, str]) -> Iterator[Sample]:
+    """Paired data maps sequences to stems. Unpaired data has a level of types above that."""
+    stream = events(document)
+    if next(stream)[0] != "start_map":
+        raise Flaw("expected an object that maps sequences to lists of stems.")
+    types = all_types = tuple(extensions)
+    name, depth = "", 1
+    for kind, value in stream:
+        if kind == "map_key":
+            name = value
+        elif kind == "start_array":
+            sequence = _ALIAS.sub("", name.replace("\\", "/"))
+            yield from (Sample(types, sequence, stem) for stem in _stems(stream))
+        elif kind == "start_map" and depth == 1:
+            if name not in extensions:
+                raise Flaw(f"{EXTENSIONS} gives no extension for the data type {quoted(name)}.")
+            types, depth = (name,), 2
+        elif kind == "end_map":
+            types, depth = all_types, depth - 1
+        else:
+            raise Flaw(f"expected a list of stems for the sequence {quoted(name)}.")
+
+
+def _stems(stream: Iterator[Event]) -> Iterator[str]:
+    for kind, value in stream:
+        if kind == "end_array":
+            return
+        if kind != "string":
+            raise Flaw("expected a file's stem, in quotes.")
+        yield value
+
+
+def _databases(document: Document, context: Context, extensions: dict[str, str]) -> list[ObjectRef]:
+    """The files of the LMDB databases beside the manifest, if that is the layout."""
+    if context.options.layout not in (None, "lmdb"):
+        return []
+    bucket, folder = context.folder_of(document)
+    data = [ObjectRef(bucket, f"{folder}{kind}/data.mdb") for kind in extensions]
+    found = data if context.options.layout else context.shelf.existing(data)
+    locks = [ObjectRef(bucket, key.removesuffix("data.mdb") + "lock.mdb") for _, key in found]
+    return found + context.shelf.existing(locks)
+
+
+def _choose_layout(document: Document, context: Context, extensions: dict[str, str]) -> Layout:
+    folder, wanted = context.folder_of(document), context.options.layout
+    layouts = [layout for layout in _layouts(folder, context.places.root) if wanted in (None, layout.name)]
+    samples = [sample for sample in islice(_samples(document, extensions), 2000) if sample.stem]
+    samples = samples[:: max(1, len(samples) // _PROBED_SAMPLES)][:_PROBED_SAMPLES]
+    document.line = 0
+    if len(layouts) == 1 or not samples:
+        chosen: Layout | None = layouts[0]
+    else:
+        tried = (variant for dot in (False, True) for variant in _with_dot(layouts, dot, samples))
+        chosen = next((layout for layout in tried if _holds(layout, samples, extensions, context)), None)
+    if chosen is None:
+        if wanted is None:
+            kind = samples[0].types[0]
+            keys = dict.fromkeys(
+                quoted(str(each.ref(samples[0], kind, extensions[kind]))) for each in layouts
+            )
+            raise Flaw(
+                f"its first files are in none of the usual places, such as {', '.join(keys)}. "
+                "Choose one with --manifest-layout, or show the live bucket with --manifest off."
+            )
+        chosen, context.guessed = layouts[0], True
+    context.notes.append(f"Layout {chosen.name}: {chosen}. --manifest-layout overrides it.")
+    return chosen._replace(literal_dot=False)
+
+
+def _layouts(folder: ObjectRef, source: ObjectRef) -> list[Layout]:
+    """Nearest to the manifest first, so that a copy of a dataset does not show the original's objects."""
+    above = ObjectRef(folder.bucket, folder.key[: folder.key.rfind("/", 0, -1) + 1])
+    near = list(dict.fromkeys([folder, source]))
+    return [
+        *(Layout("folder", root) for root in near),
+        *(Layout("base-folder", root, has_base=True) for root in dict.fromkeys([above, *near]) if root.key),
+        *(Layout("base-folder", root, has_base=True, root_is_base=True) for root in near if root.key),
+        Layout("bucket-root", ObjectRef(folder.bucket, ""), has_base=True),
+    ]
+
+
+def _with_dot(layouts: list[Layout], literal: bool, samples: list[Sample]) -> list[Layout]:
+    if literal and not any("." in sample.sequence.split("/") for sample in samples):
+        return []
+    return [layout._replace(literal_dot=literal) for layout in layouts]
+
+
+def _with_dot_as_stored(
+    layout: Layout, sample: Sample, extensions: dict[str, str], context: Context
+) -> Layout:
+    variants = _with_dot([layout], False, [sample]) + _with_dot([layout], True, [sample])
+    return next((each for each in variants if _holds(each, [sample], extensions, context)), layout)
+
+
+def _holds(layout: Layout, samples: list[Sample], extensions: dict[str, str], context: Context) -> bool:
+    refs = [layout.ref(sample, kind, extensions[kind]) for sample in samples for kind in sample.types[:4]]
+    return bool(context.shelf.existing([ref for ref in refs if ".." not in ref.key.split("/")]))

@@ -1,0 +1,39 @@
+"""One JSON array, of names or of rows."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import TypeVar
+
+from s3mountfs.manifests.context import Context, Rows
+from s3mountfs.manifests.document import Document, Flaw, quoted
+from s3mountfs.manifests.fields import read_records
+from s3mountfs.manifests.json_stream import array_items
+from s3mountfs.manifests.options import ManifestOptions
+
+T = TypeVar("T")
+
+
+def recognise(document: Document, options: ManifestOptions) -> bool:
+    # A plain list may begin with a name such as "[2020] talk.mp4".
+    looks_like_json = re.match(r"""\[\s*(["'{[\]]|$|[-\d.]+\s*,)""", document.head)
+    return bool(looks_like_json) or document.name.lower().endswith(".json")
+
+
+def read(document: Document, context: Context) -> Rows:
+    if isinstance(next(array_items(document), None), dict):
+        yield from read_records(document, context, lambda: _items(document, dict, "an object"))
+        return
+    base = context.base_found(document, filter(None, list(islice(_items(document, str, "a name"), 200))))
+    for name in _items(document, str, "a name"):
+        if not name:
+            context.tally("Rows that name no file", document)
+        named = context.places.of_name(name, base) if name else None
+        yield (named,) if named else ()
+
+
+def _items(document: Document, kind: type[T], description: str) -> Iterator[T]:
+    for item in array_items(document):
+        if not isinstance(item, kind):
+            raise Flaw(f"expected {description}, and found {quoted(item)}.")
+        yield item

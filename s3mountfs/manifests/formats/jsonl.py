@@ -1,0 +1,30 @@
+"""JSON Lines: big_vision's sources, Hugging Face's metadata.jsonl and SageMaker's augmented manifests."""
+
+import re
+from collections.abc import Iterator
+
+from s3mountfs.manifests.context import Context, Rows
+from s3mountfs.manifests.document import Document, Flaw, quoted
+from s3mountfs.manifests.fields import Record, read_records
+from s3mountfs.manifests.json_stream import parse_line
+from s3mountfs.manifests.options import ManifestOptions
+
+
+def recognise(document: Document, options: ManifestOptions) -> bool:
+    return bool(re.match(r"""\{\s*["'}]""", document.head)) or document.name.lower().endswith(".jsonl")
+
+
+def read(document: Document, context: Context) -> Rows:
+    return read_records(document, context, lambda: _records(document))
+
+
+def _records(document: Document) -> Iterator[Record]:
+    for line in document.lines():
+        # A byte order mark turns up in the middle where files were concatenated.
+        if text := line.strip(" \t\r\n\ufeff"):
+            if text == "{":
+                raise Flaw("the object goes on past its line. JSON Lines has one whole object on each line.")
+            record = parse_line(text)
+            if not isinstance(record, dict):
+                raise Flaw(f"expected a JSON object, and found {quoted(record)}.")
+            yield record

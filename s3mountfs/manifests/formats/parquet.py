@@ -1,0 +1,52 @@
+"""Parquet rows. Needs pyarrow."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+
+from s3mountfs.manifests.context import Context, Rows
+from s3mountfs.manifests.document import Document, Flaw
+from s3mountfs.manifests.fields import Record, may_name_files, read_records
+from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.model import MIB
+
+
+def recognise(document: Document, options: ManifestOptions) -> bool:
+    # A list of names may begin with "PAR1" too, but in Parquet the next byte is not text.
+    return document.magic.startswith(b"PAR1") and not document.magic[4:5].decode("latin-1").isprintable()
+
+
+def read(document: Document, context: Context) -> Rows:
+    def choose(leaves: list[str]) -> list[str] | None:
+        """Other columns may be whole images. All are read for a rewritten copy, or to say what there is."""
+        options = context.options
+        chosen = [leaf for leaf in leaves if any(may_name_files(part, options) for part in leaf.split("."))]
+        return chosen if chosen and not options.url_keys else None
+
+    return read_records(document, context, lambda: records(document, choose))
+
+
+def records(document: Document, choose: Callable[[list[str]], list[str] | None]) -> Iterator[Record]:
+    """`choose` picks among the dotted paths of the columns. None reads them all."""
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise Flaw("reading Parquet needs pyarrow. Run: pip install 's3mountfs[parquet]'") from None
+    document.unit = "row"
+    with ExitStack() as stack:
+        binary = stack.enter_context(document.open())
+        if not binary.seekable():
+            unpacked = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(binary, unpacked)
+            binary = unpacked
+        try:
+            table = pyarrow.parquet.ParquetFile(binary, buffer_size=MIB, pre_buffer=False)
+            columns = choose([table.schema.column(number).path for number in range(len(table.schema))])
+            for batch in table.iter_batches(batch_size=1024, columns=columns, use_threads=False):
+                for record in batch.to_pylist():
+                    document.line += 1
+                    yield record
+        except (pyarrow.ArrowException, ValueError, OverflowError) as error:
+            raise Flaw(f"this is not a whole, valid Parquet file: {str(error).splitlines()[0]}") from None

@@ -1,0 +1,28 @@
+"""One name or URI on each line."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from s3mountfs.manifests.context import Context, Rows
+from s3mountfs.manifests.document import Document, Flaw
+from s3mountfs.manifests.options import ManifestOptions
+
+
+def recognise(document: Document, options: ManifestOptions) -> bool:
+    if "\0" in document.head or document.head[:14].lower().startswith(("<?xml", "<!doctype", "<html")):
+        raise Flaw("this is not a manifest in any known format.")
+    return True
+
+
+def read(document: Document, context: Context) -> Rows:
+    base = context.base_found(document, list(islice(_names(document), 200)))
+    of_name = context.places.of_name
+    for name in _names(document):
+        if named := of_name(name, base):
+            yield (named,)
+
+
+def _names(document: Document) -> Iterator[str]:
+    for line in document.lines():
+        if name := line.strip(" \t\r\n\ufeff"):
+            yield name

@@ -1,0 +1,32 @@
+"""SageMaker's ManifestFile: a JSON array of a prefix, and then what to append to it."""
+
+import re
+
+from s3mountfs.manifests.context import Context, Rows
+from s3mountfs.manifests.document import Document, Flaw, quoted
+from s3mountfs.manifests.json_stream import array_items
+from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.places import parse_uri
+
+
+def recognise(document: Document, options: ManifestOptions) -> bool:
+    return bool(re.match(r'\[\s*\{\s*"prefix"\s*:\s*"(\\.|[^"\\])*+"\s*\}', document.head, re.IGNORECASE))
+
+
+def read(document: Document, context: Context) -> Rows:
+    prefix = None
+    for item in array_items(document):
+        if isinstance(item, dict) and [name.lower() for name in item] == ["prefix"]:
+            (text,) = item.values()
+            if not isinstance(text, str) or not (prefix := parse_uri(text)):
+                raise Flaw(f"the prefix {quoted(text)} is not an s3:// URI.")
+        elif prefix is None:
+            raise Flaw('the array must begin with {"prefix": "s3://BUCKET/PREFIX"}.')
+        elif isinstance(item, str):
+            # SageMaker adds no slash, so the prefix may end in the middle of a name.
+            folder, slash, stem = prefix.key.rpartition("/")
+            name = stem + item
+            named = context.places.of_name(name, prefix._replace(key=folder + slash))
+            yield (named,) if named else ()
+        else:
+            raise Flaw(f"expected a name, and found {quoted(item)}.")

@@ -1,0 +1,14 @@
+"""The limits on a manifest. docs/manifests.md states them."""
+
+from s3mountfs.model import GIB, MIB
+
+MAX_ENTRIES = 100_000_000
+MAX_LINE = 16 * MIB
+"""Characters in a line, or bytes in one value of a JSON document."""
+MAX_NESTING = 100
+MAX_BYTES = 64 * GIB
+"""Of one file, after decompression."""
+MAX_EXPANSION = 500
+"""How many times its own size gzipped data may yield. Real manifests stay below 100."""
+MAX_BRACE_NAMES = 1_000_000
+MAX_KEY_BYTES = 1024

@@ -1,0 +1,85 @@
+"""Keeps catalogs in the cache directory, so that a manifest is parsed once."""
+
+import hashlib
+import json
+import logging
+import os
+import sqlite3
+import tempfile
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from s3mountfs._version import __version__
+from s3mountfs.errors import ManifestError
+from s3mountfs.manifests.blocks import BlockReader, Damaged
+from s3mountfs.manifests.catalog import Catalog
+from s3mountfs.manifests.parsing import Job, Summary
+
+log = logging.getLogger(__name__)
+
+
+def load_catalog(job: Job, endpoint: str, state_dir: Path | None) -> tuple[Catalog, Summary]:
+    name = _file_name(job, endpoint)
+    build = partial(_build, job, state_dir, name)
+    blocks = (state_dir and _kept(job, state_dir / name)) or build()
+    return Catalog(blocks, job.source, build), _summary(blocks)
+
+
+def _file_name(job: Job, endpoint: str) -> str:
+    manifests = [each if isinstance(each, str) else (each.location, each.identity) for each in job.manifests]
+    options = job.options
+    # Rewritten copies hold absolute paths.
+    mountpoint = job.mountpoint if options.url_keys else None
+    identity = [__version__, endpoint, job.source, manifests, vars(options), mountpoint]
+    return f"{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]}.sqlite"
+
+
+def _summary(blocks: BlockReader) -> Summary:
+    return Summary(**blocks.header["summary"])
+
+
+def _kept(job: Job, path: Path) -> BlockReader | None:
+    try:
+        blocks = BlockReader(path)
+    except Damaged as damage:
+        if os.path.exists(path):
+            log.warning("the parsed manifest in the cache cannot be used (%s), and is being rebuilt", damage)
+        return None
+    for location, identity in _summary(blocks).consulted:
+        document = job.shelf.find(location)
+        if document is None or document.identity != identity:
+            blocks.close()
+            return None
+    with suppress(OSError):
+        os.utime(path)  # The cache prunes the files that were used longest ago.
+    return blocks
+
+
+def _build(job: Job, state_dir: Path | None, name: str) -> BlockReader:
+    if state_dir is not None:
+        try:
+            state_dir.mkdir(mode=0o700, exist_ok=True)
+            return _build_in(job, state_dir, name)
+        except (OSError, sqlite3.Error, Damaged) as error:
+            log.warning("the parsed manifest cannot be kept in %s: %s", state_dir, error)
+    try:
+        return _build_in(job, None, name)
+    except (OSError, sqlite3.Error, Damaged) as error:
+        raise ManifestError(
+            f"Cannot write the parsed manifest to a temporary file: {error}. Point TMPDIR at a disk with room."
+        ) from None
+
+
+def _build_in(job: Job, folder: Path | None, name: str) -> BlockReader:
+    """Without a folder, the file is a temporary one that lasts as long as it is open."""
+    descriptor, temporary = tempfile.mkstemp(prefix=f".{name}.", dir=folder)
+    os.close(descriptor)
+    try:
+        job.write_catalog(Path(temporary))
+        blocks = BlockReader(Path(temporary))
+        if folder is not None and not _summary(blocks).guessed:
+            os.replace(temporary, folder / name)
+        return blocks
+    finally:
+        Path(temporary).unlink(missing_ok=True)

@@ -1,0 +1,103 @@
+"""Reads a mount's manifests, and writes their catalog."""
+
+import dataclasses
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from s3mountfs.errors import ManifestError
+from s3mountfs.manifests.blocks import BlockWriter
+from s3mountfs.manifests.builder import Builder
+from s3mountfs.manifests.context import Context
+from s3mountfs.manifests.document import Document, quoted
+from s3mountfs.manifests.fields import NoFileField, given_keys
+from s3mountfs.manifests.formats import BY_NAME, braces, format_of
+from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.places import Places
+from s3mountfs.manifests.shelf import Shelf
+from s3mountfs.model import Source
+
+Manifest = Document | str
+"""A file, or a brace pattern."""
+
+
+class NotAManifest(Exception):
+    """A file that was found by its name alone, and that names no files."""
+
+
+@dataclass
+class Summary:
+    """What a catalog was made from, and what the user should hear about it."""
+
+    formats: list[str]
+    remarks: list[str]
+    consulted: list[tuple[str, str]]
+    """The location and identity of each further file that shaped the catalog."""
+    guessed: bool
+    prefers_live: bool
+
+
+@dataclass(frozen=True)
+class Job:
+    manifests: Sequence[Manifest]
+    options: ManifestOptions
+    source: Source
+    shelf: Shelf
+    mountpoint: str
+
+    def write_catalog(self, path: Path) -> None:
+        with closing(BlockWriter(path)) as blocks, closing(Builder(blocks)) as builder:
+            context = Context(
+                self.options, Places(self.source), self.shelf, self.mountpoint, builder.write_copy
+            )
+            formats = [self._add(manifest, context, builder) for manifest in self.manifests]
+            for document in context.consulted:
+                _show(document, context, builder)
+            contents = builder.finish()
+            remarks = context.remarks()
+            if builder.hidden:
+                example = quoted(builder.last_hidden)
+                remarks.append(
+                    f"Names that show as folders, not files: {builder.hidden:,} (one is {example})."
+                )
+            if not contents.files:
+                raise ManifestError(" ".join([f"{self.names()}: no file is named.", *remarks]))
+            if unused := [key for key in given_keys(self.options) if key not in context.used_keys]:
+                raise ManifestError(
+                    f"{self.names()}: no row has a field {quoted(unused[0])}. Check its spelling."
+                )
+            consulted = [(document.location, document.identity) for document in context.consulted]
+            summary = Summary(formats, remarks, consulted, context.guessed, context.prefers_live)
+            blocks.finish({"contents": vars(contents), "summary": dataclasses.asdict(summary)})
+
+    def names(self) -> str:
+        return ", ".join(map(location_of, self.manifests))
+
+    def _add(self, manifest: Manifest, context: Context, builder: Builder) -> str:
+        if isinstance(manifest, str):
+            for row in braces.read(manifest, context):
+                builder.add_row(row)
+            return "brace pattern"
+        with manifest.blamed():
+            name = format_of(manifest, self.options)
+            _show(manifest, context, builder, pinned=name == "index")
+            try:
+                for row in BY_NAME[name].read(manifest, context):
+                    builder.add_row(row)
+            except NoFileField:
+                if self.options.explicit or given_keys(self.options):
+                    raise
+                raise NotAManifest from None
+        return name
+
+
+def location_of(manifest: Manifest) -> str:
+    return manifest if isinstance(manifest, str) else manifest.location
+
+
+def _show(document: Document, context: Context, builder: Builder, *, pinned: bool = False) -> None:
+    if document.stored and context.shows(document):
+        ref, version, _ = document.stored
+        for named in context.listed(document, ref.bucket, ref.key, version if pinned else None):
+            builder.add_extra(named)

@@ -1,0 +1,218 @@
+"""A dataset as its manifests describe it. Names come from the catalog, and versions from the store."""
+
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.errors import AccessDenied, NotFound, printable
+from s3mountfs.manifests.catalog import NO_RANK, Catalog, Item
+from s3mountfs.manifests.finding import find_manifests
+from s3mountfs.manifests.loading import load_catalog
+from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.parsing import Job, NotAManifest, Summary, location_of
+from s3mountfs.manifests.places import OTHER_BUCKETS, why_unshowable
+from s3mountfs.manifests.shelf import StoreShelf
+from s3mountfs.model import (
+    DEMAND,
+    FOLDER,
+    Entry,
+    Errand,
+    File,
+    Listing,
+    ObjectRef,
+    Source,
+    Version,
+    join,
+    split,
+)
+from s3mountfs.namespace.base import Namespace
+from s3mountfs.namespace.live import LiveNamespace
+from s3mountfs.namespace.manifest_ahead import StatAhead
+from s3mountfs.namespace.manifest_versions import Versions
+from s3mountfs.store.failures import BadCredentials
+from s3mountfs.store.store import Store
+
+log = logging.getLogger(__name__)
+_MOST_NAMED_IN_A_NOTE = 3
+
+
+def open_manifest_view(
+    options: ManifestOptions,
+    source: Source,
+    live: LiveNamespace,
+    store: Store,
+    cache: ChunkCache,
+    *,
+    can_list: bool,
+    ttl: float,
+    state_dir: Path | None,
+    mountpoint: Path,
+    notify: Callable[[str], None],
+) -> Namespace:
+    """Gives `live` where no manifest applies. Raises ManifestError for one that is broken."""
+    shelf = StoreShelf(store, cache)
+    job = Job(
+        find_manifests(options, source, shelf, can_list=can_list), options, source, shelf, str(mountpoint)
+    )
+    if not job.manifests:
+        return live
+    try:
+        catalog, summary = load_catalog(job, store.endpoint, state_dir)
+    except NotAManifest:
+        notify(printable(f"{job.names()} has no field file_name. To use it, give --manifest-key FIELD."))
+        return live
+
+    # An index is a snapshot on purpose, and promises a mount that sends no LIST.
+    is_snapshot = set(summary.formats) == {"index"}
+    listed = _first_paths(store, source, live) if live.can_list and not is_snapshot else []
+    if summary.prefers_live and live.can_list:
+        notify(printable(" ".join([f"Found {job.names()}.", *summary.remarks])))
+        return live
+    for line in _description(job, catalog, summary):
+        notify(printable(line))
+    view = ManifestNamespace(catalog, live, Versions(source, live, store, cache, ttl), store)
+    if warning := view.omission_among(listed):
+        notify(warning)
+    return view
+
+
+class ManifestNamespace(Namespace):
+    """What the catalog does not name is left to `live`, so that it opens by name without being listed."""
+
+    def __init__(self, catalog: Catalog, live: LiveNamespace, versions: Versions, store: Store) -> None:
+        self._catalog = catalog
+        self._live = live
+        self._versions = versions
+        self._ahead = StatAhead(catalog, versions, store.workers)
+        self._has_warned = False
+
+    def lookup(self, path: str, errand: Errand = DEMAND) -> Entry:
+        return self._entry(path, errand, self._stat)
+
+    def resolve(self, path: str, errand: Errand = DEMAND) -> Entry:
+        return self._entry(path, errand, self._confirm)
+
+    def list(self, path: str, errand: Errand = DEMAND) -> Listing:
+        return self._catalog.listing(path) if self._catalog.is_folder(path) else self._live.list(path, errand)
+
+    def peek(self, path: str) -> File | None:
+        item = self._catalog.find(path)
+        if item is None:
+            return self._live.peek(path)
+        if item.ref is None:
+            return None
+        version = _pinned(item) or self._versions.peek(path, item.ref)
+        return self._catalog.copy(path) or (version and File(item.ref, version))
+
+    def peek_list(self, path: str) -> Listing | None:
+        return self._catalog.listing(path) if self._catalog.is_folder(path) else self._live.peek_list(path)
+
+    def list_ahead(self, siblings: Sequence[str], errand: Errand) -> None:
+        self._live.list_ahead([path for path in siblings if not self._catalog.is_folder(path)], errand)
+
+    def forget(self, path: str) -> None:
+        item = self._catalog.find(path)
+        self._versions.forget(path, item.ref if item else None)
+
+    def following(self, path: str, count: int) -> Sequence[str]:
+        item = self._catalog.find(path)
+        if item is None or item.rank == NO_RANK:
+            return ()
+        # Many rows may name one file, so look further until there are enough different ones.
+        for reach in (count, 8 * count):
+            ranked = self._catalog.paths_by_rank(item.rank + 1, item.rank + 1 + reach)
+            paths = [each for each in dict.fromkeys(ranked) if each != path]
+            if len(paths) >= count or len(ranked) < reach:
+                break
+        return paths[:count]
+
+    def omission_among(self, listed: Sequence[str]) -> str | None:
+        """A warning, only ever one, if LIST has shown a path that the manifest lacks."""
+        omitted = next((path for path in listed if self._catalog.find(path) is None), None)
+        if omitted is None or self._has_warned:
+            return None
+        self._has_warned = True
+        return (
+            f"The bucket has objects that the manifest omits, such as {printable(omitted)}. "
+            "They open by name but are not listed. The manifest may be out of date."
+        )
+
+    def _entry(
+        self, path: str, errand: Errand, ask: Callable[[str, ObjectRef, Item, Errand], Version]
+    ) -> Entry:
+        item = self._catalog.find(path)
+        if item is None:
+            return self._neighbour(path, errand)
+        if item.ref is None:
+            return FOLDER
+        return self._catalog.copy(path) or File(item.ref, _pinned(item) or ask(path, item.ref, item, errand))
+
+    def _stat(self, path: str, ref: ObjectRef, item: Item, errand: Errand) -> Version:
+        if errand is DEMAND and self._versions.takes_a_head_each(ref, item.version):
+            self._ahead.note(item)
+        try:
+            version = self._versions.stat(path, ref, item.version, errand)
+        except NotFound:
+            if errand is DEMAND:  # Nobody else reports a failed stat, since most are routine.
+                log.error(
+                    "%s is in the manifest, but %s does not exist", printable(path), printable(str(ref))
+                )
+            raise
+        if not self._has_warned:
+            self._compare_with_live(split(path)[0])
+        return version
+
+    def _confirm(self, path: str, ref: ObjectRef, item: Item, errand: Errand) -> Version:
+        if errand is not DEMAND:
+            self._ahead.stand_by()
+        return self._versions.confirm(path, ref, item.version, errand)
+
+    def _neighbour(self, path: str, errand: Errand) -> Entry:
+        try:
+            return self._live.lookup(path, errand)
+        except AccessDenied as denial:
+            if self._live.can_list or isinstance(denial, BadCredentials):
+                raise
+            # Without LIST the store answers 403 for a missing key, and loaders probe for optional files.
+            raise NotFound(f"{path} is not in the manifest") from None
+
+    def _compare_with_live(self, folder: str) -> None:
+        listing = self._live.peek_list(folder)
+        if listing is None or len(listing.names) <= len(self._catalog.listing(folder).names):
+            return
+        if warning := self.omission_among([join(folder, name) for name in listing.names]):
+            log.warning("%s", warning)
+
+
+def _pinned(item: Item) -> Version | None:
+    return item.version if item.version and item.version.etag else None
+
+
+def _first_paths(store: Store, source: Source, live: LiveNamespace) -> list[str]:
+    """One page of what is really there. This also finds out whether LIST is allowed."""
+    try:
+        page = next(store.pages(source.bucket, source.prefix, recursive=True))
+    except BadCredentials:
+        raise
+    except AccessDenied:
+        live.can_list = False
+        return []
+    paths = (key[len(source.prefix) :] for key, _ in page.objects if not key.endswith("/"))
+    return [path for path in paths if not why_unshowable(path)]
+
+
+def _description(job: Job, catalog: Catalog, summary: Summary) -> list[str]:
+    pairs = zip(job.manifests, summary.formats, strict=True)
+    names = [f"{location_of(manifest)} ({kind})" for manifest, kind in pairs]
+    if len(names) > _MOST_NAMED_IN_A_NOTE + 1:
+        names[_MOST_NAMED_IN_A_NOTE:] = [f"and {len(names) - _MOST_NAMED_IN_A_NOTE} more"]
+    files, outside = catalog.contents.files, catalog.contents.outside
+    lines = [
+        f"Using the manifest{'s' * (len(names) > 1)} {', '.join(names)}: {files:,} file{'s' * (files != 1)}. "
+        "--manifest off shows the live bucket.",
+        *summary.remarks,
+    ]
+    if outside:
+        lines.append(f"Files outside the source, which show as {OTHER_BUCKETS}/BUCKET/KEY: {outside:,}.")
+    return lines

@@ -1,0 +1,146 @@
+"""Learns the versions of the objects that a manifest names, in the cheapest way that is allowed."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+
+from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.errors import NotFound, Unavailable
+from s3mountfs.manifests.places import why_unshowable
+from s3mountfs.model import DEMAND, Errand, File, ObjectRef, Priority, Source, Version, split
+from s3mountfs.namespace.known import KnownNames, record_of
+from s3mountfs.namespace.live import ABSENCE_TTL, LiveNamespace
+from s3mountfs.store.shared_calls import SharedCalls
+from s3mountfs.store.store import Store
+
+Request = Callable[[ObjectRef, Errand], Version]
+_RENEWAL_PATIENCE = 3.0
+_MOST_LISTED_BUCKETS = 16
+
+
+class Versions:
+    """`claim` is what a manifest says about an object. It may be stale, so it never serves a read."""
+
+    def __init__(
+        self, source: Source, live: LiveNamespace, store: Store, cache: ChunkCache, ttl: float
+    ) -> None:
+        self._source, self._live, self._store, self._cache, self._ttl = source, live, store, cache, ttl
+        self._elsewhere: dict[str, LiveNamespace] = {}
+        self._known = KnownNames()
+        self._requests: SharedCalls[Version] = SharedCalls(store.workers)
+        self._trusts_claims = True
+        self._overdue: tuple[Future[Version], float] | None = None
+
+    def peek(self, path: str, ref: ObjectRef) -> Version | None:
+        version, is_fresh = self._recall(path)
+        if is_fresh:
+            return version
+        lister, listed_path = self._lister(ref)
+        file = lister and lister.peek(listed_path)
+        return file.version if file else None
+
+    def takes_a_head_each(self, ref: ObjectRef, claim: Version | None) -> bool:
+        return self._lister(ref)[0] is None and not self._is_credible(claim)
+
+    def stat(self, path: str, ref: ObjectRef, claim: Version | None, errand: Errand) -> Version:
+        """Fetches no data, and may have no ETag."""
+        old, is_fresh = self._recall(path)
+        if old and is_fresh:
+            return old
+        if version := self._in_bulk(ref, errand):
+            return version
+        if old is None and claim and self._is_credible(claim):
+            return claim
+        return self._ask(self._store.head, path, ref, claim, old, errand)
+
+    def confirm(self, path: str, ref: ObjectRef, claim: Version | None, errand: Errand) -> Version:
+        """The store's own word. If that takes a request, it is the first GET of the file."""
+        if version := self.peek(path, ref):
+            return version
+        old, _ = self._recall(path)
+        # LIST also tells the storage class, which keeps a guess from costing a retrieval fee.
+        if version := self._in_bulk(ref, errand):
+            return version
+        is_costly = claim is not None and claim.cold and errand.priority is not Priority.DEMAND
+        request = self._store.head if old or is_costly else self._cache.discover
+        return self._ask(request, path, ref, claim, old, errand)
+
+    def forget(self, path: str, ref: ObjectRef | None) -> None:
+        """`ref` is the object, if the path is a file."""
+        self._trusts_claims = False
+        self._known.forget(path)
+        self._live.forget(path)
+        for bucket, lister in list(self._elsewhere.items()):
+            if ref is None or ref.bucket == bucket:
+                lister.forget(ref.key if ref else "")
+
+    def _is_credible(self, claim: Version | None) -> bool:
+        # The kernel never reads a file of size 0, so it would not find out.
+        return self._trusts_claims and claim is not None and claim.size > 0
+
+    def _recall(self, path: str) -> tuple[Version | None, bool]:
+        """What was last learned, and whether it is still fresh."""
+        fact, since = self._known.fact(path) or (None, 0.0)
+        return (fact, time.monotonic() - since < self._ttl) if isinstance(fact, Version) else (None, False)
+
+    def _lister(self, ref: ObjectRef) -> tuple[LiveNamespace | None, str]:
+        """The live view that can learn about an object from LIST, if any, and the object's path in that."""
+        bucket, prefix = self._source.bucket, self._source.prefix
+        if not ref.bucket or not self._live.can_list or "/./" in ref.key:
+            return None, ""
+        if ref.bucket == bucket and ref.key.startswith(prefix):
+            return self._live, ref.key[len(prefix) :]
+        if ref.bucket not in self._elsewhere and len(self._elsewhere) < _MOST_LISTED_BUCKETS:
+            self._elsewhere.setdefault(ref.bucket, LiveNamespace(self._store, ref.bucket, "", self._ttl))
+        lister = self._elsewhere.get(ref.bucket)
+        return (lister if lister and lister.can_list and not why_unshowable(ref.key) else None), ref.key
+
+    def _in_bulk(self, ref: ObjectRef, errand: Errand) -> Version | None:
+        lister, path = self._lister(ref)
+        entry = lister and lister.lookup(path, errand)
+        return entry.version if isinstance(entry, File) else None
+
+    def _ask(
+        self,
+        request: Request,
+        path: str,
+        ref: ObjectRef,
+        claim: Version | None,
+        old: Version | None,
+        errand: Errand,
+    ) -> Version:
+        ask = partial(self._requests.call, path, partial(self._learn, request, path, ref, claim), errand)
+        if old is None or errand.priority is not Priority.DEMAND:
+            return ask()
+        # While the store is down the expired version serves, so that cached files still open.
+        if self._overdue and not self._overdue[0].done() and self._store.answered_at < self._overdue[1]:
+            return old
+        renewal = self._store.workers.submit(ask, DEMAND)
+        try:
+            return renewal.result(_RENEWAL_PATIENCE)
+        except TimeoutError:
+            self._overdue = renewal, time.monotonic()
+        except Unavailable:
+            pass
+        return old
+
+    def _learn(
+        self, request: Request, path: str, ref: ObjectRef, claim: Version | None, errand: Errand
+    ) -> Version:
+        since = time.monotonic()
+        known, is_fresh = self._recall(path)
+        if known and is_fresh:
+            return known
+        if known is None and since - self._known.absent_since(path) < min(self._ttl, ABSENCE_TTL):
+            raise NotFound(f"{ref} does not exist")
+        try:
+            version = request(ref, errand)
+        except NotFound:
+            self._known.learn_absence(path, since)
+            raise
+        if claim and claim.size != version.size:
+            self._trusts_claims = False
+        folder, name = split(path)
+        self._known.learn_some(folder, {name: record_of(version, since)}, since)
+        return version
