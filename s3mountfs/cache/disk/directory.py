@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from s3mountfs.cache.disk.files import OpenFile, discard, footprint
+from s3mountfs.cache.disk.index import Index, IndexGone
 from s3mountfs.cache.disk.ledger import SEGMENT_NAME
+from s3mountfs.control import find_mount
 from s3mountfs.errors import ConfigError, printable
 
 FORMAT = 1
@@ -47,6 +49,8 @@ def prepare(directory: Path) -> None:
 
 def check(directory: Path) -> None:
     """Prepare the directory, or say why it won't do. A full disk is no reason: that may pass."""
+    if find_mount(directory):
+        raise _unusable(directory, "it lies on an s3mountfs mount")
     try:
         prepare(directory)
     except FileExistsError:
@@ -56,11 +60,27 @@ def check(directory: Path) -> None:
             raise _unusable(directory, str(error.strerror).lower()) from None
 
 
+def free_space(directory: Path) -> int:
+    existing = next(path for path in (directory, *directory.absolute().parents) if path.exists())
+    return shutil.disk_usage(existing).free
+
+
 def default_limit(directory: Path) -> int:
     """Half of the space that would be free without the cache."""
-    existing = next(path for path in (directory, *directory.absolute().parents) if path.exists())
-    ours = sum(file.size for file in chunk_files(directory) + side_files(directory))
-    return (shutil.disk_usage(existing).free + ours) // 2
+    return (free_space(directory) + size_of(chunk_files(directory) + side_files(directory))) // 2
+
+
+def count_chunks(directory: Path) -> int:
+    names = (file.path.name for file in chunk_files(directory))
+    segments = {int(name[:8], 16) for name in names if SEGMENT_NAME.fullmatch(name)}
+    try:
+        return Index(directory / CHUNKS / "index").count(segments)
+    except IndexGone:
+        return 0
+
+
+def size_of(files: list[CacheFile]) -> int:
+    return sum(file.size for file in files)
 
 
 def chunk_files(directory: Path) -> list[CacheFile]:
@@ -74,7 +94,7 @@ def side_files(directory: Path, folders: tuple[str, ...] = SIDE_FOLDERS) -> list
 def prune_side_files(directory: Path, allowance: int) -> int:
     """Delete the oldest until the rest fit. Returns what is left, with the folders' own size."""
     files = sorted(side_files(directory), reverse=True)
-    total = sum(file.size for file in files)
+    total = size_of(files)
     while total > allowance:
         oldest = files.pop()
         oldest.path.unlink(missing_ok=True)  # Not emptied first: a mount may be using it.
@@ -95,7 +115,7 @@ def clear(directory: Path) -> int:
             for file in chunk_files(directory):
                 discard(file.path)
                 files.append(file)
-    return sum(file.size for file in files)
+    return size_of(files)
 
 
 def _files(folder: Path, ours: re.Pattern[str]) -> list[CacheFile]:

@@ -11,32 +11,56 @@ from operator import attrgetter
 from s3mountfs.cache.chunk import ChunkWrite
 from s3mountfs.cache.disk.index import Slot
 from s3mountfs.cache.disk.ledger import Segment
-from s3mountfs.model import KIB, Priority
+from s3mountfs.model import KIB, ObjectRef, Priority
 
 IDLE = 10 * 60.0
 """Seconds unread after which a segment gives way to chunks that the cache has never seen."""
 ABANDONED = 24 * 3600.0
 """Seconds unread after which it gives way to anything."""
+_WITNESSES = 8
 
 
 def least_recently_used(segments: Sequence[Segment]) -> Segment:
     return min(segments, key=attrgetter("used"))
 
 
-def may_evict(segments: Sequence[Segment], chunk: ChunkWrite, history: Slot | None, now: float) -> bool:
-    """Whether the least recently used segment should go. `history` is from before this miss."""
-    used = least_recently_used(segments).used
-    if chunk.insist or now - used > (IDLE if history is None else ABANDONED):
-        return True
-    if history is None or chunk.priority is not Priority.DEMAND or not used < history.missed <= now:
-        return False
-    # Three misses of one chunk span a whole epoch in any order, and the victim was not part of it.
-    if used < history.missed_before <= history.missed:
-        return True
-    # Two misses may be close together, on either side of a reshuffle. But then reads would be
-    # landing all over the cache, and not sparing the whole of its older half.
-    elders = [segment for segment in segments if segment.created < history.missed]
-    return all(segment.used < history.missed for segment in elders[: len(elders) // 2 + 1])
+class Judge:
+    """Weighs the evidence that the least recently used segment is no longer read."""
+
+    def __init__(self) -> None:
+        self._witnesses: set[ObjectRef] = set()
+
+    def may_evict(
+        self, segments: Sequence[Segment], chunk: ChunkWrite, history: Slot | None, now: float
+    ) -> bool:
+        """`history` is what the index remembered of the chunk before this miss."""
+        used = least_recently_used(segments).used
+        if chunk.insist or now - used > (IDLE if history is None else ABANDONED):
+            return True
+        if history is None or chunk.priority is not Priority.DEMAND or not 0 < history.missed <= now:
+            return False
+        # Three misses of one chunk span a whole epoch in any order, and the victim was not part of it.
+        if used < history.missed_before <= history.missed:
+            return True
+        # Two misses may be close together, on either side of a reshuffle. But then reads would be
+        # landing all over the cache, and not sparing the whole of its older half.
+        elders = [segment for segment in segments if segment.created < history.missed]
+        older_half = elders[: len(elders) // 2 + 1]
+        if used >= history.missed or any(segment.used >= history.missed for segment in older_half):
+            self._witnesses.clear()
+            return False
+        # Early in a second epoch nothing has been read back yet, and a few misses in a row are chance.
+        if len(self._witnesses) < _WITNESSES:
+            self._witnesses.add(chunk.key.ref)
+        return len(self._witnesses) == _WITNESSES or _were_read_back(older_half, segments)
+
+
+def _were_read_back(oldest: Sequence[Segment], segments: Sequence[Segment]) -> bool:
+    """Whether most were used after their successor was started, and so not just appended to."""
+    read = sum(
+        segment.used > successor.created for segment, successor in zip(oldest, segments[1:], strict=False)
+    )
+    return 2 * read > len(oldest)
 
 
 def is_echo(history: Slot | None, traffic: int, limit: int) -> bool:

@@ -5,9 +5,9 @@ the slots that it hits. A slot is a hint: the checksums of the record decide wha
 """
 
 import os
-import random
 import struct
-from collections.abc import Callable
+from collections.abc import Container
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -19,6 +19,7 @@ _TRAFFIC = struct.Struct("<Q")
 _SLOT = struct.Struct("<8sIIdd")
 _EMPTY = bytes(_SLOT.size)
 _STRIDE = 256 * PAGE
+SLOTS_PER_BUCKET = PAGE // _SLOT.size
 
 
 class Slot(NamedTuple):
@@ -48,8 +49,6 @@ class Index:
         self._buckets = self.size // PAGE - 1
         if self._buckets < 1 or not self.is_sound():
             raise IndexGone
-        # Lookups hold the GIL, so they should not be the ones to wait for the disk.
-        os.posix_fadvise(self._file.fd, 0, 0, os.POSIX_FADV_WILLNEED)
 
     @classmethod
     def create(cls, path: Path) -> Self:
@@ -65,6 +64,12 @@ class Index:
             and len(self._file.peek(2, self.size - 1)) == 1
             and self._file.is_in_place()
         )
+
+    def preload(self) -> None:
+        """Get the file into the page cache. Lookups hold the GIL, so they should not wait for the disk."""
+        with suppress(OSError):
+            for offset in range(0, self.size, _STRIDE):
+                os.pread(self._file.fd, _STRIDE, offset)
 
     @property
     def traffic(self) -> int:
@@ -88,25 +93,30 @@ class Index:
             at += _SLOT.size
         return segments
 
+    def count(self, segments: Container[int]) -> int:
+        """How many slots point into these segments."""
+        total = 0
+        for offset in range(PAGE, self.size, _STRIDE):
+            slots = _SLOT.iter_unpack(os.pread(self._file.fd, _STRIDE, offset))
+            total += sum(fields[1] in segments for fields in slots)
+        return total
+
     def put(self, slot: Slot) -> bool:
         """Write over the slot with the same tag, or an empty one. False if there is neither."""
         bucket = self._bucket(slot.tag)
         at = _position(bucket, slot.tag)
         if at < 0 and (at := _position(bucket, _EMPTY)) < 0:
             return False
-        self._file.poke(_SLOT.pack(*slot), self._offset(slot.tag) + at)
+        self.put_at(slot, at)
         return True
 
-    def put_over_history(self, slot: Slot, is_stored: Callable[[int], bool]) -> bool:
-        """Write over a slot whose chunk is not stored. False if there is none.
+    def put_at(self, slot: Slot, position: int) -> None:
+        self._file.poke(_SLOT.pack(*slot), self._offset(slot.tag) + position)
 
-        The choice is random, so that some history outlasts an epoch of any length.
-        """
-        slots = enumerate(_SLOT.iter_unpack(self._bucket(slot.tag)))
-        spare = [number for number, fields in slots if not is_stored(fields[1])]
-        if spare:
-            self._file.poke(_SLOT.pack(*slot), self._offset(slot.tag) + random.choice(spare) * _SLOT.size)
-        return bool(spare)
+    def spare_slots(self, tag: bytes, stored: Container[int]) -> list[int]:
+        """The positions in the tag's bucket that hold only history."""
+        slots = enumerate(_SLOT.iter_unpack(self._bucket(tag)))
+        return [number * _SLOT.size for number, fields in slots if fields[1] not in stored]
 
     def doubled(self) -> Self:
         """Replace the file by one with twice the buckets. Both are on the disk for a moment."""

@@ -1,6 +1,7 @@
 """Everything that changes the directory. One thread of one process does so at a time."""
 
 import os
+import random
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,13 +11,14 @@ from s3mountfs.cache.chunk import ChunkWrite
 from s3mountfs.cache.disk import eviction
 from s3mountfs.cache.disk.directory import CHUNKS, prepare, prune_side_files
 from s3mountfs.cache.disk.files import PAGE, OpenFile, discard, footprint, whole_pages
-from s3mountfs.cache.disk.index import Index, IndexGone, Slot
+from s3mountfs.cache.disk.index import SLOTS_PER_BUCKET, Index, IndexGone, Slot
 from s3mountfs.cache.disk.ledger import Ledger, segment_path
 from s3mountfs.cache.disk.records import Identity, checksums, record_size
 from s3mountfs.model import GIB, KIB, Bytes, Priority
 
 _SEGMENTS = 128
 _SMALLEST_SEGMENT = 32 * KIB
+_PAUSE_WHEN_FULL = 60.0
 
 
 class Keeper:
@@ -31,7 +33,10 @@ class Keeper:
         self._directory = directory
         self._folder = OpenFile(directory / CHUNKS, os.O_DIRECTORY)
         self._reads = reads
+        self._judge = eviction.Judge()
         self._side_size = 0
+        self._serves_a_reader = False
+        self._ceiling, self._ceiling_until = limit, 0.0
         self._tail: OpenFile | None = None
         self._tail_number = 0
         self._tail_end = 0
@@ -48,15 +53,20 @@ class Keeper:
         return self.ledger.is_in_place()
 
     def used(self) -> int:
-        return self._side_size + self.index.size + PAGE + sum([s.size for s in self.ledger.segments])
+        return self._side_size + self.index.size + PAGE + self._stored_size()
 
     def free(self) -> int:
         # File systems add blocks of their own to a growing file, XFS as many as it has already.
-        return self.limit - self.used() - self._segment_size() - 4 * PAGE
+        slack = self._segment_size() + 4 * PAGE
+        return self._capacity() - self.used() - slack - max(0, self._index_allowance() - self.index.size)
 
     def room_for_guesses(self) -> int:
         idle_since = time.time() - eviction.IDLE
         return max(0, self.free() + sum([s.size for s in self.ledger.segments if s.used < idle_since]))
+
+    def stop_growing(self) -> None:
+        """The disk is full. For a while, treat what the cache has as all that it may have."""
+        self._ceiling, self._ceiling_until = self.used(), time.monotonic() + _PAUSE_WHEN_FULL
 
     def share_reads(self) -> None:
         """Tell other processes what this one has read, and learn the same from them."""
@@ -73,13 +83,15 @@ class Keeper:
     def admit(self, batch: Sequence[tuple[Identity, ChunkWrite]]) -> list[bool]:
         with self._turn():
             self._make_room(0)
-            traffic, admitted = self.index.traffic, []
+            self._serves_a_reader = any(c.priority is Priority.DEMAND or c.insist for _, c in batch)
+            traffic = self.index.traffic
             for identity, chunk in batch:
-                admitted.append(self._admit(identity, chunk, traffic))
+                self._offer(identity, chunk, traffic)
                 traffic += len(chunk.data) if chunk.priority is Priority.DEMAND else 0
             self._flush()
             self.index.traffic = traffic
-            return admitted
+            stored, slots = self.ledger.stored(), (self.index.find(identity.tag) for identity, _ in batch)
+            return [slot is not None and slot.segment in stored for slot in slots]
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -105,7 +117,7 @@ class Keeper:
         discard(path.with_suffix(".new"))
         try:
             self.index = Index(path)
-            if self.index.size <= self.limit // 2:
+            if self.index.size <= self.limit * 3 // 4:
                 return
         except IndexGone:
             pass
@@ -114,28 +126,27 @@ class Keeper:
             self.ledger.remove(self.ledger.segments[-1])
         self.index = Index.create(path)
 
-    def _admit(self, identity: Identity, chunk: ChunkWrite, traffic: int) -> bool:
+    def _offer(self, identity: Identity, chunk: ChunkWrite, traffic: int) -> None:
         now, history = time.time(), self.index.find(identity.tag)
-        if identity.tag in self._waiting:
-            return True
         if history and history.segment in self.ledger.stored():
-            self._reads[history.segment] = now
-            return True
+            if chunk.priority is Priority.DEMAND:
+                self._reads[history.segment] = now
+            return
         size = record_size(len(chunk.data))
-        if len(chunk.data) != chunk.key.stop - chunk.key.start or size > self.limit * 3 // 4:
-            return False
-        while self.free() < size + PAGE:
-            if not self.ledger.segments:
-                return False
-            if not chunk.insist and eviction.is_echo(history, traffic, self.limit):
-                return False
-            if not eviction.may_evict(self.ledger.segments, chunk, history, now):
+        is_whole = len(chunk.data) == chunk.key.stop - chunk.key.start
+        if identity.tag in self._waiting or not is_whole:
+            return
+        while (free := self.free()) < size + PAGE:
+            if free + self._stored_size() < size + PAGE:
+                return  # It would not fit in an empty cache.
+            if not chunk.insist and eviction.is_echo(history, traffic, self._capacity()):
+                return
+            if not self._judge.may_evict(self.ledger.segments, chunk, history, now):
                 if chunk.priority is Priority.DEMAND:
                     self._enter(eviction.after_miss(identity.tag, history, traffic, now))
-                return False
+                return
             self._evict()
         self._append(identity, chunk.data, size, now)
-        return True
 
     def _append(self, identity: Identity, data: Bytes, size: int, now: float) -> None:
         if self._tail is None or self._tail_end >= self._segment_size():
@@ -161,15 +172,27 @@ class Keeper:
                 self._enter(slot)
 
     def _enter(self, slot: Slot) -> None:
-        """Put a slot in the index, which grows a little for history and a lot for stored chunks."""
+        """Put a slot in the index. If its bucket is full, grow the index or forget some history."""
         while not self.index.put(slot):
-            if self.index.size > self.limit // 64:
-                if self.index.put_over_history(slot, self.ledger.stored().__contains__):
-                    return
-                if self.index.size > self.limit // 4:
-                    return
-            self._make_room(2 * self.index.size)
+            spare = self.index.spare_slots(slot.tag, self.ledger.stored())
+            if not self._make_room_for_index(slot, len(spare)):
+                if spare:  # At random, so that some history outlasts an epoch of any length.
+                    self.index.put_at(slot, random.choice(spare))
+                return
             self.index = self.index.doubled()
+
+    def _make_room_for_index(self, slot: Slot, spare: int) -> bool:
+        """Whether the index may double. Only very small chunks take it past its allowance."""
+        size = self.index.size
+        if 3 * size + PAGE <= self._index_allowance():
+            return True
+        history_is_short = spare < SLOTS_PER_BUCKET // 2 and size <= self.limit // 64
+        chunk_would_be_lost = slot.segment != 0 and spare == 0
+        if not (history_is_short or chunk_would_be_lost):
+            return False
+        if self._serves_a_reader and size <= self.limit // 16:
+            self._make_room(2 * size)
+        return self.free() >= 2 * size
 
     def _make_room(self, size: int) -> None:
         while self.free() < size and self.ledger.segments:
@@ -198,5 +221,15 @@ class Keeper:
             self.ledger.remove(tail)
         self._tail = None
 
+    def _stored_size(self) -> int:
+        return sum([segment.size for segment in self.ledger.segments])
+
+    def _capacity(self) -> int:
+        return min(self._ceiling, self.limit) if time.monotonic() < self._ceiling_until else self.limit
+
+    def _index_allowance(self) -> int:
+        """Set aside, so that remembering misses never costs a stored chunk its place."""
+        return self._capacity() // 64
+
     def _segment_size(self) -> int:
-        return min(max(self.limit // _SEGMENTS, _SMALLEST_SEGMENT), GIB)
+        return min(max(self._capacity() // _SEGMENTS, _SMALLEST_SEGMENT), GIB)

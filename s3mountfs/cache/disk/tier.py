@@ -77,7 +77,7 @@ class DiskCache:
     def knows(self, ref: ObjectRef) -> bool:
         """Whether the start of some version of the object is here, as far as a short hash can tell."""
         place = place_of(self._endpoint, ref, 0)
-        segments = self._ask_index(Index.segments_at, place)
+        segments = self._ask_index(lambda index: index.segments_at(place))
         return any(map(self._is_stored, segments or ()))
 
     def write(self, batch: Sequence[ChunkWrite]) -> list[bool]:
@@ -100,23 +100,23 @@ class DiskCache:
             self._segments.clear()
 
     def _find(self, tag: bytes) -> Slot | None:
-        slot = self._ask_index(Index.find, tag)
+        slot = self._ask_index(lambda index: index.find(tag))
         return slot if slot and self._is_stored(slot.segment) else None
 
     def _is_stored(self, segment: int) -> bool:
         keeper = self._keeper
         return segment != 0 and keeper is not None and segment in keeper.ledger.stored()
 
-    def _ask_index(self, question: Callable[[Index, bytes], T], tag: bytes) -> T | None:
+    def _ask_index(self, question: Callable[[Index], T]) -> T | None:
         keeper = self._keeper
         if keeper is None:
             return None
         try:
-            return question(keeper.index, tag)
+            return question(keeper.index)
         except IndexGone:
             with suppress(OSError):
                 keeper.index = Index(self._folder / "index")
-                return question(keeper.index, tag)
+                return question(keeper.index)
             return None
 
     def _open_segment(self, number: int) -> OpenFile:
@@ -132,7 +132,7 @@ class DiskCache:
         if self._find(slot.tag) == slot:
             self._warn_once("damage", "holds damaged data, which is fetched again")
             with suppress(OSError):
-                self._ask_index(lambda index, tag: index.put(Slot(tag)), slot.tag)
+                self._ask_index(lambda index: index.put(Slot(slot.tag)))
 
     def _change(self, job: Callable[[Keeper], T]) -> T | None:
         with self._lock:
@@ -160,6 +160,8 @@ class DiskCache:
     def _degrade(self, error: OSError | ConfigError) -> None:
         self._room = 0
         self._resting_until = time.monotonic() + _REST_AFTER_FAILURE
+        if self._keeper and isinstance(error, OSError) and error.errno in layout.DISK_FULL:
+            self._keeper.stop_growing()
         cause = getattr(error, "strerror", None) or error
         self._warn_once("failure", f"cannot be written ({cause}). Reads go on, uncached where need be")
 
@@ -169,6 +171,7 @@ class DiskCache:
             log.warning("The cache in %s %s.", printable(str(self._directory)), message)
 
     def _keep_house(self) -> None:
+        self._ask_index(Index.preload)
         while not self._closed.wait(_TICK):
             self._change(self._tidy)
 

@@ -1,0 +1,284 @@
+"""The disk tier by itself: what it serves, how much room it takes, and what it survives."""
+
+import multiprocessing
+import os
+import random
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
+from s3mountfs.cache.disk import DiskCache, directory, files
+from s3mountfs.cache.disk.records import BLOCK
+from s3mountfs.errors import ConfigError
+from s3mountfs.model import ObjectRef, Priority
+from tests.support import KiB, MiB, random_bytes, wait_until
+from tests.support.disk import DAMAGE, ENDPOINT, chunk, damage, du, fill, hits, small_disk
+
+Opener = Callable[..., DiskCache]
+
+
+@pytest.fixture
+def folder(tmp_path: Path) -> Path:
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def open_cache(folder: Path) -> Iterator[Opener]:
+    caches = []
+
+    def opener(limit: int | None = 64 * MiB, endpoint: str = ENDPOINT) -> DiskCache:
+        caches.append(DiskCache(folder, limit, endpoint))
+        return caches[-1]
+
+    yield opener
+    for cache in caches:
+        cache.close()
+
+
+def chunks(count: int, size: int, name: str = "a") -> list[ChunkWrite]:
+    return [chunk(f"{name}{number}", size) for number in range(count)]
+
+
+def test_any_range_of_any_chunk_reads_back(open_cache: Opener) -> None:
+    cache = open_cache()
+    edges = st.builds(
+        lambda blocks, rest: max(0, blocks * BLOCK + rest), st.integers(0, 3), st.integers(-2, 2)
+    )
+    offsets = edges | st.integers(0, 4 * BLOCK)
+
+    @given(name=st.text(st.characters()), points=st.tuples(offsets, offsets, offsets))
+    def check(name: str, points: tuple[int, int, int]) -> None:
+        start, stop, size = sorted(points)
+        data = random_bytes(size + 1, size)
+        key = ChunkKey(ObjectRef("bucket", name), "etag", 0, len(data))
+        assert cache.write([ChunkWrite(key, data, Priority.DEMAND)]) == [True]
+        assert cache.read(key, start, stop + 1) == data[start : stop + 1]
+
+    check()
+
+
+def test_every_part_of_the_identity_counts(open_cache: Opener) -> None:
+    cache, stored = open_cache(), chunk("a", 100)
+    fill(cache, [stored])
+    key = stored.key
+    others = [
+        key._replace(ref=ObjectRef("other", "a")),
+        key._replace(ref=ObjectRef("bucket", "A")),
+        key._replace(etag="other"),
+        key._replace(stop=99),
+        key._replace(start=100, stop=200),
+    ]
+    assert [(other in cache, cache.read(other, 0, 10)) for other in others] == [(False, None)] * len(others)
+    assert open_cache(endpoint="http://127.0.0.1:2").read(key, 0, 10) is None
+    assert cache.knows(key.ref)
+    assert not cache.knows(ObjectRef("bucket", "b"))
+
+
+def test_a_chunk_is_stored_once_and_only_whole(open_cache: Opener) -> None:
+    cache, whole = open_cache(), chunk("a", MiB)
+    assert cache.write([whole, whole, chunk("b", 100)._replace(data=b"short")]) == [True, True, False]
+    assert cache.write([whole]) == [True]
+    assert MiB < cache.used() < 2 * MiB
+
+
+def test_caches_on_one_directory_see_each_others_chunks_as_the_index_grows(open_cache: Opener) -> None:
+    first, second, data = open_cache(), open_cache(), chunks(4000, 50)
+    for start in range(0, len(data), 200):
+        fill(first, data[start : start + 100])
+        fill(second, data[start + 100 : start + 200])
+    assert hits(first, data) == hits(second, data) == hits(open_cache(), data) == len(data)
+
+
+@pytest.mark.parametrize("size", [1, 700, 5000, 110_000, MiB])
+@pytest.mark.parametrize("limit", [256 * KiB, 3 * MiB])
+def test_the_limit_holds_as_du_counts_it(open_cache: Opener, folder: Path, limit: int, size: int) -> None:
+    cache = open_cache(limit)
+    data = [each._replace(insist=True) for each in chunks(min(3 * limit // size + 2, 8000), size)]
+    for start in range(0, len(data), 128):
+        admitted = cache.write(data[start : start + 128])
+        assert du(folder) <= cache.used() <= limit
+        assert hits(cache, data[start : start + 128]) == sum(admitted)
+    assert (hits(cache, data) > 0) == (size < limit)
+
+
+def test_a_smaller_limit_shrinks_the_cache_to_what_was_read_last(open_cache: Opener, folder: Path) -> None:
+    large, data = open_cache(), chunks(100, 100 * KiB)
+    fill(large, data)
+    assert hits(large, data[:10]) == 10
+    large.close()
+    small = open_cache(3 * MiB)
+    assert du(folder) <= 3 * MiB
+    assert hits(small, data[:10]) == 10
+
+
+def test_the_default_limit_is_half_of_the_room_however_much_is_cached(tmp_path: Path) -> None:
+    with small_disk(tmp_path, 16 * MiB) as disk:
+        for _ in range(2):
+            with closing(DiskCache(disk / "cache", None, ENDPOINT)) as cache:
+                assert cache.limit == 8 * MiB
+                fill(cache, chunks(50, 100 * KiB))
+
+
+def churn(folder: Path, seed: int) -> None:
+    cache, data, choose = DiskCache(folder, 2 * MiB, ENDPOINT), chunks(600, 9000), random.Random(seed)
+    for _ in range(150):
+        cache.write([each._replace(insist=True) for each in choose.sample(data, 8)])
+        hits(cache, choose.sample(data, 20))
+
+
+def test_many_processes_share_one_limit_and_survive_kills(open_cache: Opener, folder: Path) -> None:
+    cache, context = open_cache(2 * MiB), multiprocessing.get_context("spawn")
+    workers = [context.Process(target=churn, args=(folder, seed), daemon=True) for seed in range(4)]
+    for worker in workers:
+        worker.start()
+    wait_until(lambda: du(folder) > MiB)
+    workers[0].kill()
+    lock = files.OpenFile(folder / directory.CHUNKS, os.O_DIRECTORY)
+    while any(worker.is_alive() for worker in workers):
+        with lock.locked():  # Otherwise du may count both a segment and its successor.
+            assert du(folder) <= 2 * MiB
+        workers[-1].join(0.01)
+    assert [worker.exitcode for worker in workers[1:]] == [0, 0, 0]
+    assert hits(cache, chunks(600, 9000)) > 150
+
+
+@settings(max_examples=40)
+@given(
+    harms=st.lists(
+        st.tuples(st.sampled_from(DAMAGE), st.sampled_from(["index", "ledger", "*.seg"])), max_size=3
+    ),
+    live=st.booleans(),
+    seed=st.integers(0, 1000),
+)
+def test_damage_is_never_served_and_heals(harms: list[tuple[str, str]], live: bool, seed: int) -> None:
+    data = chunks(6, 150_000) + chunks(150, 300, "tiny")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        cache = DiskCache(folder, 8 * MiB, ENDPOINT)
+        fill(cache, data)
+        assert hits(cache, data) == len(data)
+        if not live:
+            cache.close()
+        for harm, pattern in harms:
+            for path in (folder / directory.CHUNKS).glob(pattern):
+                damage(path, harm, seed)
+        with closing(cache if live else DiskCache(folder, 8 * MiB, ENDPOINT)) as cache:
+            for _ in range(2):  # The first write may be what notices the damage.
+                hits(cache, data)
+                fill(cache, data)
+            assert hits(cache, data) == len(data)
+
+
+def test_a_flipped_bit_spoils_only_reads_of_its_block(open_cache: Opener, folder: Path) -> None:
+    cache, stored = open_cache(), chunk("a", MiB)
+    fill(cache, [stored])
+    (segment,) = folder.rglob("*.seg")
+    segment.write_bytes(segment.read_bytes()[:-1] + bytes([stored.data[-1] ^ 1]))
+    assert cache.read(stored.key, 0, MiB - BLOCK) == stored.data[:-BLOCK]
+    assert cache.read(stored.key, MiB - BLOCK, MiB - BLOCK + 1) is None
+    assert stored.key not in cache
+
+
+def test_sound_records_in_the_wrong_place_are_not_served(open_cache: Opener, folder: Path) -> None:
+    cache, data = open_cache(8 * MiB), chunks(2, 100 * KiB)
+    fill(cache, data)
+    first, second = folder.rglob("*.seg")
+    contents = first.read_bytes(), second.read_bytes()
+    first.write_bytes(contents[1])
+    second.write_bytes(contents[0])
+    assert hits(cache, data) == 0
+
+
+@pytest.mark.parametrize("harm", DAMAGE)
+def test_a_lost_ledger_loses_no_chunk(open_cache: Opener, folder: Path, harm: str) -> None:
+    cache, data = open_cache(), chunks(20, 100 * KiB)
+    fill(cache, data)
+    cache.close()
+    damage(folder / directory.CHUNKS / "ledger", harm)
+    assert hits(open_cache(), data) == len(data)
+
+
+@pytest.mark.parametrize("wipe", [shutil.rmtree, directory.clear])
+def test_open_caches_carry_on_after_a_wipe(
+    open_cache: Opener, folder: Path, wipe: Callable[..., object]
+) -> None:
+    writer, reader, data = open_cache(), open_cache(), chunks(10, 100 * KiB, "new")
+    fill(writer, chunks(10, 100 * KiB))
+    wipe(folder)
+    assert fill(writer, data) == len(data)
+    wait_until(lambda: hits(reader, data) == len(data))
+    assert hits(reader, chunks(10, 100 * KiB)) == 0
+    assert folder.stat().st_mode & 0o777 == 0o700
+
+
+def test_a_stopped_process_holds_up_neither_reads_nor_the_writer_for_long(
+    open_cache: Opener, folder: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(files, "_LOCK_PATIENCE", 0.05)
+    cache, old, new = open_cache(), chunks(3, 100), chunks(3, 100, "new")
+    fill(cache, old)
+    with files.OpenFile(folder / directory.CHUNKS, os.O_DIRECTORY).locked():
+        assert (fill(cache, new), hits(cache, old)) == (0, 3)
+    wait_until(lambda: fill(cache, new) == 3)
+
+
+def test_manifests_and_archive_indexes_count_and_are_pruned_oldest_first(
+    open_cache: Opener, folder: Path
+) -> None:
+    cache = open_cache(4 * MiB)
+    fill(cache, chunks(50, 100 * KiB))
+    cache.close()
+    paths = [folder / ("manifests", "archives")[age % 2] / f"{age:032x}.index" for age in range(4)]
+    for age, path in enumerate(paths):
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(bytes(900 * KiB))
+        os.utime(path, (0, 1000 - age))
+    open_cache(4 * MiB)
+    assert du(folder) <= 4 * MiB
+    assert [path.exists() for path in paths] == [True, True, False, False]
+
+
+def test_a_disk_that_starts_full_is_used_once_it_has_room(
+    tmp_path: Path, caplog: pytest.LogCaptureFixture
+) -> None:
+    with small_disk(tmp_path, MiB) as disk:
+        (disk / "ballast").write_bytes(bytes(MiB))
+        with closing(DiskCache(disk / "cache", 8 * MiB, ENDPOINT)) as cache:
+            data = chunks(3, 1000)
+            assert (fill(cache, data), hits(cache, data), cache.room()) == (0, 0, 0)
+            (disk / "ballast").unlink()
+            wait_until(lambda: fill(cache, data) == 3)
+    assert caplog.text.count("No space left on device") == 1
+
+
+def test_the_directory_is_made_private(open_cache: Opener, folder: Path) -> None:
+    folder.mkdir()
+    folder.chmod(0o777)
+    fill(open_cache(), chunks(3, 100))
+    assert {path.stat().st_mode & 0o077 for path in (folder, *folder.rglob("*"))} == {0}
+
+
+def test_unsafe_directories_are_refused_and_left_as_they_are(folder: Path, tmp_path: Path) -> None:
+    def refusal(path: Path, limit: int = MiB) -> str:
+        with pytest.raises(ConfigError, match="--cache-") as caught:
+            DiskCache(path, limit, ENDPOINT)
+        return str(caught.value)
+
+    folder.mkdir()
+    folder.chmod(0o777)
+    (folder / "thesis.txt").touch()
+    assert "other users can write" in refusal(folder)
+    assert (folder.stat().st_mode & 0o777, os.listdir(folder)) == (0o777, ["thesis.txt"])
+    assert "a file is in the way" in refusal(folder / "thesis.txt")
+    assert "not a directory" in refusal(folder / "thesis.txt" / "below")
+    assert "too small" in refusal(tmp_path / "new", 100)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
+        assert "belongs to another user" in refusal(folder)
