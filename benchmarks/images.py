@@ -2,14 +2,14 @@
 
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
-from benchmarks.data import DISTINCT_IMAGES, Bucket, WrongBytes, check_count
+from benchmarks.data import DISTINCT_IMAGES, Bucket, WrongBytes
 from benchmarks.readers import BATCH
 
 WORKERS = 4
@@ -29,19 +29,23 @@ def read_images(
     dataset: datasets.ImageFolder, order: Sequence[int], pixels: list[list[float]], cutoff: float
 ) -> int:
     warnings.filterwarnings("ignore", "This DataLoader will create")  # More workers than cores.
-    deadline = time.monotonic() + cutoff
     expected = torch.tensor(pixels)
     done = 0
-    for images, _ in DataLoader(dataset, BATCH, sampler=order, num_workers=WORKERS):
+    for images, _ in DataLoader(dataset, BATCH, sampler=_until(cutoff, order), num_workers=WORKERS):
         numbers = [number % DISTINCT_IMAGES for number in order[done : done + BATCH]]
         if not torch.equal(_probe(images), expected[numbers]):
             raise WrongBytes(f"an image differs in the batch from sample {done} on")
         done += len(images)
-        # The workers finish their batches together, so only whole rounds give a fair rate.
-        if done % (BATCH * WORKERS) == 0 and time.monotonic() > deadline:
-            return done
-    check_count("images", done, len(order))
     return done
+
+
+def _until(cutoff: float, order: Sequence[int]) -> Iterator[int]:
+    """Stop between rounds of batches, so that no worker idles and nothing is read but not counted."""
+    deadline = time.monotonic() + cutoff
+    for start in range(0, len(order), BATCH * WORKERS):
+        if time.monotonic() > deadline:
+            return
+        yield from order[start : start + BATCH * WORKERS]
 
 
 def _probe(images: torch.Tensor) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """One workload on one contender: its mounts, its reader processes and the figures that come out."""
 
 import contextlib
+import gc
 import math
 import multiprocessing
 import os
@@ -131,6 +132,7 @@ class Trial:
 
 def _run(job: Job, start: Barrier, sender: Connection) -> None:
     os.setpgid(0, 0)
+    gc.freeze()  # Or a reader would be slower once this process has imported PyTorch.
     start.wait()
     began = time.monotonic()
     try:
