@@ -1,5 +1,6 @@
 """Mount S3 buckets read-only for machine learning."""
 
+from s3mountfs._hints import PrefetchSampler, prefetch
 from s3mountfs._mount import mount
 from s3mountfs._upload import upload
 from s3mountfs._version import __version__
@@ -24,10 +25,12 @@ __all__ = [
     "MountError",
     "NotFound",
     "ObjectChanged",
+    "PrefetchSampler",
     "S3MountError",
     "StoreError",
     "Unavailable",
     "__version__",
     "mount",
+    "prefetch",
     "upload",
 ]

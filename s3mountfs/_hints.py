@@ -38,7 +38,7 @@ class PrefetchSampler(Generic[T]):
 
     def __init__(self, sampler: Iterable[T], paths: Sequence[Any] | Callable[[Any], Any] | Any) -> None:
         self.sampler = sampler
-        self._paths = getattr(paths, "samples", paths)
+        self._paths: Any = getattr(paths, "samples", paths)
 
     def __iter__(self) -> Iterator[T]:
         indices = iter(self.sampler)

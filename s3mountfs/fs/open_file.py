@@ -23,7 +23,7 @@ class OpenFile:
         self._lookahead = lookahead
         self._unread = True
         self._ahead: ReadAhead | None = None
-        self._read: ReadRange | None = file.derived and file.derived.open(self._read_object)
+        self._read: ReadRange | None = file.derived.open(self._read_object) if file.derived else None
 
     def read(self, start: int, stop: int) -> Sequence[Bytes]:
         return (self._read or self._read_object)(start, stop)

@@ -1,0 +1,94 @@
+"""`s3mountfs.prefetch` and the sampler wrapper."""
+
+import pickle
+import random
+
+import pytest
+
+import s3mountfs
+from tests.support import KiB, random_bytes, run_python, wait_until
+
+SIZE = 16 * KiB
+
+
+@pytest.fixture
+def keys(s3):
+    keys = [f"train/c{i % 7}/{i}.jpg" for i in range(1500)]
+    s3.put_many({key: random_bytes(SIZE, key) for key in keys})
+    return keys
+
+
+class EpochSampler:
+    def __init__(self, count):
+        self.count, self.epoch = count, 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __len__(self):
+        return self.count
+
+    def __iter__(self):
+        return iter(random.Random(self.epoch).sample(range(self.count), self.count))
+
+
+def fetched(s3):
+    return {request.key for request in s3.requests("GET")}
+
+
+def test_a_window_slides_ahead_of_the_reader_of_a_dataset_larger_than_the_cache(s3, mount, keys):
+    mounted = mount(cache_size="4MiB")
+    random.Random(0).shuffle(keys)
+    s3mountfs.prefetch(mounted / key for key in keys)
+    wait_until(lambda: set(keys[:200]) <= fetched(s3))
+    s3.settle()
+    assert not fetched(s3) & set(keys[1000:])
+    for key in keys[:800]:
+        assert (mounted / key).read_bytes() == random_bytes(SIZE, key)
+    wait_until(lambda: fetched(s3) == set(keys))
+    for key in keys[800:]:
+        assert (mounted / key).read_bytes() == random_bytes(SIZE, key)
+    assert s3.count("GET") == len(keys)
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_the_sampler_announces_each_epoch(s3, mount, keys, batched):
+    mounted = mount()
+    inner = EpochSampler(len(keys))
+    inner.set_epoch(3)
+    order = list(inner)
+    samples = [(str(mounted / key), 0) for key in keys]
+    items = [order[i : i + 32] for i in range(0, len(order), 32)] if batched else order
+    sampler = s3mountfs.PrefetchSampler(items if batched else EpochSampler(len(keys)), samples)
+    if not batched:
+        sampler.set_epoch(3)
+    assert (len(sampler), list(sampler)) == (len(items), items)
+    wait_until(lambda: {keys[index] for index in order[:100]} <= fetched(s3))
+    assert keys[order[-1]] not in fetched(s3)
+
+
+def test_odd_paths_do_no_harm(s3, mount, keys, tmp_path, monkeypatch):
+    mounted = mount()
+    (tmp_path / "link").symlink_to(mounted / "train")
+    monkeypatch.chdir(tmp_path)
+    odd = [mounted / "missing.jpg", mounted / "train", mounted.path, "/etc/hostname"]
+    s3mountfs.prefetch([*odd, "link/c0/0.jpg", bytes(mounted / keys[1]), "link/c0/0.jpg"])
+    wait_until(lambda: fetched(s3) == set(keys[:2]))
+    assert mounted.stats()["errors"] == 0
+    with pytest.raises(TypeError, match="list of paths"):
+        s3mountfs.prefetch(str(mounted / keys[0]))
+
+
+def test_off_our_mounts_nothing_happens_and_nothing_heavy_is_imported(tmp_path):
+    code = """
+        import sys, s3mountfs
+        s3mountfs.prefetch([sys.argv[1]])
+        print(list(s3mountfs.PrefetchSampler([1, 0], [sys.argv[1]] * 2)))
+        print({"boto3", "mfusepy", "torch", "obstore"} & set(sys.modules))
+    """
+    assert run_python(code, tmp_path / "a").splitlines() == ["[1, 0]", "set()"]
+
+
+def test_the_sampler_survives_pickling():
+    sampler = pickle.loads(pickle.dumps(s3mountfs.PrefetchSampler(EpochSampler(3), ["a", "b", "c"])))
+    assert (sorted(sampler), sampler.epoch) == ([0, 1, 2], 0)

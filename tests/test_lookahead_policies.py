@@ -1,0 +1,51 @@
+"""The policies, as plain logic."""
+
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from s3mountfs.lookahead.order import numbered
+from s3mountfs.lookahead.shuffle import EVIDENCE, Shuffle, Subtree
+from s3mountfs.lookahead.walk import Walk
+from s3mountfs.model import Listing
+
+
+@pytest.mark.parametrize(
+    ("path", "following"),
+    [
+        ("d/train-0099.tar", "d/train-0100.tar"),
+        ("9.tar", "10.tar"),
+        ("v2/clip_07.mp4", "v2/clip_08.mp4"),
+        ("train-00003-of-00128.parquet", "train-00004-of-00128.parquet"),
+        ("part-1.jsonl.gz", "part-2.jsonl.gz"),
+    ],
+)
+def test_the_next_shard(path, following):
+    assert numbered(path, 1) == [following]
+
+
+def located(paths, seed):
+    shuffle = Shuffle()
+    *_, dataset = (shuffle.observe(path, 1) for path in random.Random(seed).sample(paths, EVIDENCE))
+    return set(dataset.subtrees)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_dataset_is_located(seed):
+    classes = [f"d/train/c{c}/{i}.jpg" for c in range(20) for i in range(100)]
+    assert located(classes, seed) == {Subtree("d/train", deep=True)}
+    pairs = [f"d/{kind}/{i}.png" for kind in ("images", "masks") for i in range(500)]
+    assert located(pairs, seed) == {Subtree("d/images", deep=False), Subtree("d/masks", deep=False)}
+
+
+@given(st.integers(2, 300), st.integers(0, 2000), st.booleans())
+def test_a_walk_asks_for_each_folder_once_and_before_it_gets_there(count, size, backwards):
+    names = sorted(f"{i:04}" for i in range(count))
+    walk, listing, asked = Walk(), Listing(names, set(names)), []
+    for step, name in enumerate(names[::-1] if backwards else names):
+        assert step < 2 or name in asked
+        asked += [path for group in walk.visit(name, listing) for path in group]
+        walk.count(name, size)
+    assert len(asked) == len(set(asked)) == count - 2

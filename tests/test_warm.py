@@ -1,0 +1,115 @@
+"""`s3mountfs warm`."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from s3mountfs.cli.warm import chosen_rows
+from tests.support import KiB, MiB, faults, random_bytes, read_tree
+
+
+@pytest.fixture
+def files(s3):
+    files = {f"train/c{i % 3}/{i:03}.jpg": random_bytes(20 * KiB, i) for i in range(100)}
+    s3.put_many(files | {"val/0.jpg": b"val"})
+    return files
+
+
+def fetched(s3):
+    return sorted(request.key for request in s3.requests("GET"))
+
+
+def test_warm_fills_the_disk_and_resumes(s3, mount, cli, files):
+    files |= {
+        "train/empty": s3.put("train/empty"),
+        "train/big": s3.put("train/big", random_bytes(9 * MiB + 1)),
+    }
+    mounted = mount()
+    with s3.inject(faults.status(403, "AccessDenied"), kind="GET", key="train/c1/001.jpg"):
+        result = cli("warm", mounted / "train")
+    assert result.returncode == 1
+    assert "train/c1/001.jpg" in result.stderr
+    s3.clear_log()
+    assert "102 files" in cli("warm", mounted / "train", check=True).stdout
+    assert fetched(s3) == ["train/c1/001.jpg"]
+    mounted.kill()
+    s3.clear_log()
+    assert read_tree(mount() / "train") == {key.removeprefix("train/"): data for key, data in files.items()}
+    assert fetched(s3) == []
+
+
+def test_warm_displaces_old_data(s3, mount, cli):
+    for name in ("old", "new"):
+        s3.put_many({f"{name}/{i}": random_bytes(100 * KiB, name + str(i)) for i in range(110)})
+    mounted = mount(cache_size="16MiB")
+    read_tree(mounted / "old")
+    cli("warm", mounted / "new", check=True)
+    mounted.unmount()
+    s3.clear_log()
+    assert len(read_tree(mount(cache_size="16MiB") / "new")) == 110
+    assert fetched(s3) == []
+
+
+def test_warm_says_beforehand_what_will_not_fit(s3, mount, cli, files):
+    result = cli("warm", mount(cache_size="1MiB").path)
+    assert result.returncode == 1
+    assert "won't fit" in result.stderr
+    assert fetched(s3) == []
+    assert "no disk cache" in cli("warm", mount(cache_size=0).path).stderr
+
+
+def test_hosts_fetch_the_dataset_once_between_them(s3, mount, cli, files, tmp_path):
+    rows = tmp_path / "train.jsonl"
+    rows.write_text("".join(json.dumps({"image": key.removeprefix("train/")}) + "\n" for key in files))
+    s3.deny_list = True
+    mounted = mount(manifest=rows, manifest_key="image=train")
+    for host, share in enumerate((slice(0, 34), slice(34, 67), slice(67, 100))):
+        s3.clear_log()
+        cli(
+            "warm",
+            mounted.path,
+            "--from",
+            rows,
+            "--manifest-key=image=train",
+            f"--shard={host}/3",
+            check=True,
+        )
+        assert fetched(s3) == sorted(list(files)[share])
+
+
+def test_a_list_may_hold_names_uris_and_paths(s3, mount, cli, files, tmp_path):
+    mounted, keys = mount(prefix="train"), list(files)
+    lines = [keys[0][6:], keys[1][6:], f"s3://bucket/{keys[2]}", str(mounted / keys[3][6:]), keys[4][6:]]
+    (tmp_path / "list").write_text("\ufeff" + "\r\n".join(lines))
+    cli("warm", mounted.path, "--from", tmp_path / "list", "--rows", "1:4", check=True)
+    assert fetched(s3) == sorted(keys[1:4])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["/etc"], "not on an s3mountfs mount"),
+        (["/etc", "--shard", "0/2"], "need --from"),
+        (["--from", "list", "--shard", "2/2"], "I below N"),
+        (["--from", "list", "--rows", "5"], "START:STOP"),
+        (["--from", "list"], "need a folder on a mount"),
+        (["--from", "nothing"], "nothing"),
+    ],
+)
+def test_mistakes_are_explained(cli, tmp_path, arguments, message):
+    (tmp_path / "list").write_text("a.jpg\n")
+    result = cli("warm", *arguments, cwd=tmp_path)
+    assert result.returncode != 0
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@given(st.integers(0, 200), st.integers(1, 12))
+def test_shards_are_contiguous_and_the_longer_come_first(count, hosts):
+    shares = [chosen_rows(count, None, f"{host}/{hosts}") for host in range(hosts)]
+    assert [row for share in shares for row in share] == list(range(count))
+    lengths = list(map(len, shares))
+    assert lengths == sorted(lengths, reverse=True)
+    assert lengths[0] - lengths[-1] <= 1
