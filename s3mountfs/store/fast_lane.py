@@ -41,6 +41,8 @@ class FastLane:
         self._rest_until = 0.0
 
     def accepts(self, ref: ObjectRef) -> bool:
+        if self._connection.scheme == "gs" and not self._connection.anonymous:
+            return False  # obstore would sign Accept-Encoding, which Google rewrites before it checks.
         if self._failures_in_a_row >= _FAILURES_BEFORE_REST and time.monotonic() < self._rest_until:
             return False
         return self._boto.routes.get(ref.bucket) is not None and not _AWKWARD_KEY.search(ref.key)
@@ -123,6 +125,8 @@ class FastLane:
             "timeout": patience,
             "user_agent": USER_AGENT,
         }
+        if connection.scheme == "gs":  # Or Google inflates gzipped objects.
+            options["default_headers"] = {"Accept-Encoding": "gzip"}
         if isinstance(verify, str) and route.url.startswith("https:"):
             options["root_certificate"] = Path(verify).read_bytes()
         credential: Any = {

@@ -1,0 +1,70 @@
+"""gs:// against a local server with the quirks of Google's S3-compatible API."""
+
+import gzip
+from dataclasses import replace
+
+import pytest
+
+import s3mountfs
+from s3mountfs.store.client import make_client
+from s3mountfs.store.connection import Connection
+from tests.support import MiB, random_bytes, read_tree
+from tests.support.messages import Reply, error_reply
+
+PACKED = gzip.compress(random_bytes(5 * MiB), compresslevel=1)
+
+
+def like_google(request, answer):
+    signed = request.headers.get("authorization", "").partition("SignedHeaders=")[2].partition(",")[0]
+    if (
+        "accept-encoding" in signed
+    ):  # Google's front end rewrites this header before the signature is checked.
+        return error_reply(403, "SignatureDoesNotMatch")
+    if any("checksum" in name or name == "x-amz-trailer" for name in request.headers):
+        return error_reply(400, "InvalidArgument")
+    if request.kind == "PUT":
+        return Reply(200, {"ETag": '"e"'})
+    reply = answer(request)
+    if reply.headers.get("Content-Encoding") != "gzip" or "gzip" in request.headers.get(
+        "accept-encoding", ""
+    ):
+        return reply
+    # Decompressive transcoding ignores Range. Google then sends no length; a true one is harder to notice.
+    headers = {name: reply.headers[name] for name in ("ETag", "Last-Modified")}
+    return replace(reply, status=200, headers=headers, body=gzip.decompress(PACKED))
+
+
+@pytest.fixture
+def google(s3):
+    s3.inject(like_google)
+    return s3
+
+
+@pytest.mark.parametrize("anonymous", [False, True])
+def test_gzipped_objects_come_as_stored(google, mount, anonymous):
+    for key in ("set/named", "set/listed"):
+        google.put(key, PACKED, headers={"Content-Encoding": "gzip"})
+    google.put("set/a b/plain", b"plain")
+    mounted = mount(source="gs://bucket/set", no_sign_request=anonymous, retry_deadline=2)
+    assert (mounted / "named").read_bytes() == PACKED
+    assert read_tree(mounted.path) == {"named": PACKED, "listed": PACKED, "a b/plain": b"plain"}
+    assert {request.access_key for request in google.log} == {None if anonymous else "testing"}
+    assert mounted.stats()["retries"] == 0
+
+
+def test_a_manifest_may_be_and_hold_gs_uris(google, mount):
+    google.put_many({"set/list.txt": "gs://bucket/set/d/named\n", "set/d/named": b"x", "set/d/other": b"y"})
+    mounted = mount(source="gs://bucket/set", manifest="gs://bucket/set/list.txt")
+    assert read_tree(mounted / "d") == {"named": b"x"}
+
+
+def test_upload(google, tmp_path):
+    (tmp_path / "f").write_bytes(b"data")
+    assert (
+        s3mountfs.upload(tmp_path / "f", "gs://bucket/run/", endpoint_url=google.url) == "gs://bucket/run/f"
+    )
+    assert [(request.key, request.status) for request in google.log] == [("run/f", 200)]
+
+
+def test_the_default_endpoint_is_googles():
+    assert make_client(Connection(scheme="gs")).meta.endpoint_url == "https://storage.googleapis.com"
