@@ -2,8 +2,10 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 from cachetools import LRUCache
@@ -19,90 +21,89 @@ from s3mountfs.cache.object_file import open_object
 from s3mountfs.errors import ArchiveError, printable
 from s3mountfs.model import KIB, MIB, Errand, File, ObjectRef, Priority
 from s3mountfs.store.failures import Cancelled
+from s3mountfs.store.shared_calls import SharedCalls
+from s3mountfs.store.workers import Workers
 
 log = logging.getLogger(__name__)
 
 MEMORY_LIMIT = 128 * MIB
 OVERHEAD = 2 * KIB
+PARALLEL_GUESSES = 8
+READER_GONE_AFTER = 3.0
 
 Identity = tuple[ObjectRef, str, int]
 
 
-@dataclass(slots=True)
-class _Demand:
-    """Those who want one index. Whoever holds the lock builds it, and the others find it ready."""
-
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    errands: list[Errand] = field(default_factory=list)
-
-
 class Library:
-    def __init__(self, cache: ChunkCache, directory: Path | None) -> None:
+    def __init__(self, cache: ChunkCache, workers: Workers, directory: Path | None) -> None:
         self._cache = cache
         self._shelf = Shelf(directory) if directory else None
+        self._calls: SharedCalls[Index | str] = SharedCalls(workers)
+        self._guesses = threading.Semaphore(PARALLEL_GUESSES)
         self._lock = threading.Lock()
-        self._demands: dict[Identity, _Demand] = {}
         self._known: LRUCache[Identity, Index | str] = LRUCache(MEMORY_LIMIT, getsizeof=_weight)
         """An index, or why there can be none."""
+        self._reader_seen_at = 0.0
 
     def peek(self, archive: File) -> Index | None:
-        known = self._recall(_identity(archive))
+        known = self._recall(archive)
         return known if isinstance(known, Index) else None
 
     def get(self, archive: File, is_zip: bool, errand: Errand) -> Index:
-        known = self._recall(_identity(archive)) or self._obtain(archive, is_zip, errand)
+        in_demand = errand.priority is Priority.DEMAND
+        if in_demand:
+            self._reader_seen_at = time.monotonic()
+        known = self._recall(archive)
+        if known is None:
+            load = partial(self._load, archive, is_zip, time.monotonic())
+            with nullcontext() if in_demand else self._guesses:
+                known = self._calls.call(_identity(archive), load, errand)
         if isinstance(known, str):
             raise ArchiveError(f"{printable(str(archive.ref))}: {known}")
         return known
 
-    def _recall(self, identity: Identity) -> Index | str | None:
+    def _recall(self, archive: File) -> Index | str | None:
         with self._lock:
-            return self._known.get(identity)
+            return self._known.get(_identity(archive))
 
-    def _obtain(self, archive: File, is_zip: bool, errand: Errand) -> Index | str:
-        identity = _identity(archive)
-        with self._lock:
-            demand = self._demands.setdefault(identity, _Demand())
-            demand.errands.append(errand)
+    def _load(self, archive: File, is_zip: bool, asked_at: float, errand: Errand) -> Index | str:
+        if known := self._recall(archive):
+            return known
         try:
-            with demand.lock:
-                known = self._recall(identity) or self._load(archive, is_zip, demand)
-                with self._lock:
-                    self._known[identity] = known
-                return known
-        finally:
-            with self._lock:
-                demand.errands.remove(errand)
-                if not demand.errands:
-                    del self._demands[identity]
+            packed = self._shelf and self._shelf.load(archive)
+            known = Index(_identity(archive), packed or self._build(archive, is_zip, asked_at, errand))
+            if known.warning:
+                log.warning("%s: %s", printable(str(archive.ref)), known.warning)
+        except ArchiveError as error:
+            known = str(error)
+        with self._lock:
+            self._known[_identity(archive)] = known
+        return known
 
-    def _load(self, archive: File, is_zip: bool, demand: _Demand) -> Index | str:
-        packed = self._shelf.load(archive) if self._shelf else None
-        if packed is None:
-            try:
-                packed = self._build(archive, is_zip, demand)
-            except ArchiveError as error:
-                return str(error)
-            if self._shelf:
-                self._shelf.save(archive, packed)
-        index = Index(_identity(archive), packed)
-        if index.warning:
-            log.warning("%s: %s", printable(str(archive.ref)), index.warning)
-        return index
+    def _build(self, archive: File, is_zip: bool, asked_at: float, errand: Errand) -> bytes:
+        def while_wanted(items: Iterable[tuple[str, Item]]) -> Iterator[tuple[str, Item]]:
+            self._check_wanted(archive, asked_at, errand)
+            for item in items:
+                yield item
+                self._check_wanted(archive, asked_at, errand)
 
-    def _build(self, archive: File, is_zip: bool, demand: _Demand) -> bytes:
-        if archive.version.cold and all(errand.priority != Priority.DEMAND for errand in demand.errands):
-            raise Cancelled("an archive with a retrieval fee is not indexed on a guess")
         with open_object(self._cache, archive.ref, archive.version, sequential=not is_zip) as file:
-            items = (zip_items if is_zip else tar_items)(file, archive.size)
-            return pack(Tree(_while_wanted(items, demand)))
+            packed = pack(Tree(while_wanted((zip_items if is_zip else tar_items)(file, archive.size))))
+        if self._shelf:
+            self._shelf.save(archive, packed)
+        return packed
 
-
-def _while_wanted(items: Iterable[tuple[str, Item]], demand: _Demand) -> Iterator[tuple[str, Item]]:
-    for item in items:
-        if all(errand.is_cancelled for errand in demand.errands):
-            raise Cancelled("nobody needs this archive's index any more")
-        yield item
+    def _check_wanted(self, archive: File, asked_at: float, errand: Errand) -> None:
+        """Indexing a tar may download all of it, so a guess ends once the reader has stopped."""
+        now = time.monotonic()
+        if errand.priority is Priority.DEMAND:
+            self._reader_seen_at = now
+            return
+        idle = now - max(asked_at, self._reader_seen_at)
+        if errand.is_cancelled or (errand.priority is Priority.AHEAD and idle > READER_GONE_AFTER):
+            raise Cancelled(f"the index of {archive.ref} is no longer wanted")
+        if archive.version.cold:
+            raise Cancelled(f"{archive.ref} has a retrieval fee, so it is not indexed on a guess")
 
 
 def _identity(archive: File) -> Identity:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from cachetools import LRUCache
 
 from s3mountfs.archives.index import Index
-from s3mountfs.archives.library import Library
+from s3mountfs.archives.library import PARALLEL_GUESSES, Library
 from s3mountfs.archives.names import is_zip_name
 from s3mountfs.archives.zip_member import ZipMember
 from s3mountfs.cache.chunks import ChunkCache
@@ -18,8 +18,6 @@ from s3mountfs.model import DEMAND, FOLDER, Entry, Errand, File, Folder, Listing
 from s3mountfs.namespace.archive_doors import MAX_LISTED_NAMES, Doors, Place
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.store.workers import Workers
-
-PARALLEL_INDEXES = 8
 
 T = TypeVar("T")
 
@@ -41,7 +39,7 @@ class ArchiveNamespace(Namespace):
         self._workers = workers
         self._root = root
         self._doors = Doors(inner)
-        self._library = Library(cache, state_dir)
+        self._library = Library(cache, workers, state_dir)
         self._lock = threading.Lock()
         self._listings: LRUCache[tuple[File, str], Listing] = LRUCache(
             MAX_LISTED_NAMES, getsizeof=lambda listing: min(len(listing.names) + 10, MAX_LISTED_NAMES // 2)
@@ -95,7 +93,7 @@ class ArchiveNamespace(Namespace):
             self._inner.list_ahead(outside, errand)
         inside = [place for place in places.values() if place and not self._peek_archive(place)]
         shared = iter(inside)  # a list's iterator can serve several threads
-        for _ in inside[1:PARALLEL_INDEXES]:
+        for _ in inside[1:PARALLEL_GUESSES]:
             self._workers.submit(lambda: self._index_all(shared, errand), errand)
         self._index_all(shared, errand)
 

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from bisect import bisect_left
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -132,8 +131,4 @@ class Doors:
 
 
 def _tests(listing: Listing) -> tuple[NameTest, NameTest]:
-    def exists(name: str) -> bool:
-        at = bisect_left(listing.names, name)
-        return at < len(listing.names) and listing.names[at] == name
-
-    return exists, lambda name: exists(name) and name not in listing.folders
+    return listing.has, lambda name: listing.has(name) and name not in listing.folders
