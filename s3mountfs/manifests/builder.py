@@ -160,7 +160,7 @@ class Builder:
             yield keys, details
 
     def _merged(self, key: str, first: str, later: str) -> str:
-        """One entry for a path that was named twice. It keeps its first rank, and its most certain version."""
+        """One entry for a path that was named twice, with its first rank and its most certain version."""
         if IS_FOLDER in (first, later):
             if first != later and self.last_hidden != path_of(key):
                 self.hidden += 1

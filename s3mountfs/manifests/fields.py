@@ -175,4 +175,4 @@ def _no_field_message(keys: list[str], record: Record) -> str:
         f"no row has a field {' or '.join(map(quoted, keys))}" if keys else "no field is known to name files"
     )
     fields = ", ".join(map(quoted, islice(record, 20))) or "none"
-    return f"{problem}. Choose one with --manifest-key FIELD or --manifest-url-key FIELD. The fields are: {fields}."
+    return f"{problem}. Choose with --manifest-key or --manifest-url-key among these: {fields}."

@@ -67,7 +67,7 @@ def _build(job: Job, state_dir: Path | None, name: str) -> BlockReader:
         return _build_in(job, None, name)
     except (OSError, sqlite3.Error, Damaged) as error:
         raise ManifestError(
-            f"Cannot write the parsed manifest to a temporary file: {error}. Point TMPDIR at a disk with room."
+            f"Cannot write the parsed manifest: {error}. Point TMPDIR at a disk with room."
         ) from None
 
 

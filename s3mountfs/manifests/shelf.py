@@ -90,4 +90,4 @@ def _local(path: str) -> Document | None:
     if not stat.S_ISREG(status.st_mode):
         raise ManifestError(f"{printable(path)} is not a regular file. Name a manifest file.")
     identity = f"{status.st_size}:{status.st_ino}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-    return Document(path, identity, int(status.st_mtime), partial(open, path, "rb"))
+    return Document(path, identity, int(status.st_mtime), lambda: open(path, "rb"))

@@ -1,7 +1,7 @@
 """A dataset as its manifests describe it. Names come from the catalog, and versions from the store."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from s3mountfs.cache.chunks import ChunkCache
@@ -35,6 +35,7 @@ from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)
 _MOST_NAMED_IN_A_NOTE = 3
+_MOST_COMPARED_FOLDERS = 10_000
 
 
 def open_manifest_view(
@@ -86,6 +87,7 @@ class ManifestNamespace(Namespace):
         self._versions = versions
         self._ahead = StatAhead(catalog, versions, store.workers)
         self._has_warned = False
+        self._compared: set[str] = set()
 
     def lookup(self, path: str, errand: Errand = DEMAND) -> Entry:
         return self._entry(path, errand, self._stat)
@@ -127,7 +129,7 @@ class ManifestNamespace(Namespace):
                 break
         return paths[:count]
 
-    def omission_among(self, listed: Sequence[str]) -> str | None:
+    def omission_among(self, listed: Iterable[str]) -> str | None:
         """A warning, only ever one, if LIST has shown a path that the manifest lacks."""
         omitted = next((path for path in listed if self._catalog.find(path) is None), None)
         if omitted is None or self._has_warned:
@@ -159,7 +161,7 @@ class ManifestNamespace(Namespace):
                     "%s is in the manifest, but %s does not exist", printable(path), printable(str(ref))
                 )
             raise
-        if not self._has_warned:
+        if not self._has_warned and len(self._compared) < _MOST_COMPARED_FOLDERS:
             self._compare_with_live(split(path)[0])
         return version
 
@@ -178,10 +180,10 @@ class ManifestNamespace(Namespace):
             raise NotFound(f"{path} is not in the manifest") from None
 
     def _compare_with_live(self, folder: str) -> None:
-        listing = self._live.peek_list(folder)
-        if listing is None or len(listing.names) <= len(self._catalog.listing(folder).names):
+        if folder in self._compared or (listing := self._live.peek_list(folder)) is None:
             return
-        if warning := self.omission_among([join(folder, name) for name in listing.names]):
+        self._compared.add(folder)
+        if warning := self.omission_among(join(folder, name) for name in listing.names):
             log.warning("%s", warning)
 
 

@@ -70,7 +70,7 @@ class StatAhead:
                 self._workers.start(partial(self._stat, path, errand), errand)
 
     def stand_by(self) -> None:
-        """Data is being fetched ahead. Those GETs bring the sizes, so HEADs would only double the requests."""
+        """Data is being fetched ahead. Those GETs bring the sizes, so HEADs would double the requests."""
         self._resumes_at = time.monotonic() + _PATIENCE
 
     def _stat(self, path: str, errand: Errand) -> None:

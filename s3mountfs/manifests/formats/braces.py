@@ -4,7 +4,7 @@ import math
 import os
 import re
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from s3mountfs.errors import ManifestError
 from s3mountfs.manifests import limits
@@ -28,7 +28,7 @@ def read(pattern: str, context: Context) -> Rows:
             for name in braceexpand(part, escape=False):
                 if named := context.places.of_name(name, context.places.root):
                     yield (named,)
-    except UnbalancedBracesError:
+    except ValueError:
         raise ManifestError(f"The pattern {quoted(pattern)}: its braces do not pair up.") from None
     except Flaw as flaw:
         raise ManifestError(f"The pattern {quoted(pattern)}: {flaw}") from None

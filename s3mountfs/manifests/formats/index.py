@@ -1,6 +1,7 @@
 """Our own index: gzipped JSON Lines, with a header, a row for each object, and a count at the end."""
 
 import gzip
+import io
 import json
 import re
 import time
@@ -37,7 +38,9 @@ def write(file: IO[bytes], source: Source, objects: Objects) -> None:
     created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     header = {"format": _FORMAT, "version": _VERSION, "source": str(source), "created": created}
     encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-    with gzip.open(file, "wt", compresslevel=6, encoding="utf-8", newline="\n") as text:
+    packed = gzip.GzipFile("", "wb", 6, file)
+    # A key that is not UTF-8 has lone surrogates, and Python's escape for those is JSON's too.
+    with io.TextIOWrapper(packed, "utf-8", "backslashreplace", newline="\n") as text:
         text.write(f"{encode(header)}\n")
         count = 0
         for key, (size, etag, mtime, cold) in objects:
@@ -65,8 +68,7 @@ def parse(document: Document) -> tuple[Source, Objects]:
 
 
 def _objects(values: Iterator[object], prefix: str) -> Objects:
-    count = 0
-    for value in values:
+    for count, value in enumerate(values):
         if type(value) is dict:
             if value.get("objects") != count or next(values, None) is not None:
                 raise Flaw(f"the rows do not add up to the count at the end. {_AGAIN}")
@@ -76,6 +78,5 @@ def _objects(values: Iterator[object], prefix: str) -> Objects:
         key, size, etag, mtime, cold = value
         if not (0 <= size < 1 << 63 and abs(mtime) < 1 << 40 and etag and etag.isprintable()):
             raise Flaw(f"the size, ETag or time of {quoted(key)} is not valid. {_AGAIN}")
-        count += 1
         yield prefix + key, Version(size, etag, mtime, bool(cold))
     raise Flaw(f"the index is cut short. {_AGAIN}")

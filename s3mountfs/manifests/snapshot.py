@@ -1,0 +1,68 @@
+"""A bucket's objects at one time, sorted on disk, to write an index from or to compare one with."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Literal
+
+from s3mountfs.manifests.builder import scratch_database
+from s3mountfs.manifests.formats.index import Objects
+from s3mountfs.model import Version
+
+Change = Literal["added", "changed", "removed"]
+
+
+class Snapshot:
+    def __init__(self) -> None:
+        self._database = scratch_database()
+        for table in ("live", "indexed"):
+            self._database.execute(f"CREATE TABLE {table} (key BLOB, size, etag, mtime, cold)")
+
+    def add(self, objects: Objects) -> None:
+        self._insert("live", objects)
+
+    def add_indexed(self, objects: Objects) -> None:
+        """What `differences` compares with."""
+        self._insert("indexed", objects)
+
+    def objects(self) -> Objects:
+        for key, size, etag, mtime, cold in self._database.execute("SELECT * FROM live ORDER BY key"):
+            yield _text(key), Version(size, etag, mtime, bool(cold))
+
+    def differences(self) -> Iterable[tuple[Change, str]]:
+        """By key. An object that was written again with the same bytes has not changed."""
+        query = """
+            SELECT key, min(side), max(side)
+            FROM (SELECT key, size, etag, 0 AS side FROM indexed UNION ALL SELECT key, size, etag, 1 FROM live)
+            GROUP BY key
+            HAVING min(side) = max(side) OR min(size) != max(size) OR min(etag) != max(etag)
+            ORDER BY key
+        """
+        for key, lowest, highest in self._database.execute(query):
+            yield "changed" if lowest != highest else "added" if lowest else "removed", _text(key)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _insert(self, table: str, objects: Objects) -> None:
+        rows = ((key.encode(errors="surrogatepass"), *version) for key, version in objects)
+        self._database.executemany(f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?)", rows)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is complete."""
+    temporary = path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
+    try:
+        with temporary.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _text(key: bytes) -> str:
+    return key.decode(errors="surrogatepass")
