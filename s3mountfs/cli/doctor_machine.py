@@ -76,5 +76,5 @@ def check_shared_memory(folder: Path) -> Finding:
         str(folder),
         "warn",
         f"Only {format_size(free)} free, and DataLoader workers pass their batches through it. Start the "
-        f"container with `--shm-size 8g`, or in Kubernetes mount an emptyDir with `medium: Memory` on {folder}.",
+        "container with `--shm-size 8g`, or in Kubernetes make it an emptyDir with `medium: Memory`.",
     )

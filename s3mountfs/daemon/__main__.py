@@ -11,9 +11,8 @@ import threading
 from s3mountfs.config import Settings
 from s3mountfs.control import Channel, Message
 from s3mountfs.daemon import logs
-from s3mountfs.daemon.launch import is_temporary, remove_if_temporary
 from s3mountfs.daemon.lifetime import Lifetime
-from s3mountfs.daemon.mountpoint import turn_on
+from s3mountfs.daemon.mountpoint import is_temporary, remove_if_temporary, turn_on
 from s3mountfs.errors import MountError, S3MountError
 
 log = logging.getLogger("s3mountfs.daemon")

@@ -19,7 +19,15 @@ from s3mountfs.config import OPTIONS, Settings
 from s3mountfs.control import Channel, MountInfo
 from s3mountfs.daemon import host, logs
 from s3mountfs.daemon.lease import Lease
-from s3mountfs.daemon.mountpoint import check_folder, digest, live_mount, runtime_dir, turn_on
+from s3mountfs.daemon.mountpoint import (
+    check_folder,
+    digest,
+    is_temporary,
+    live_mount,
+    remove_if_temporary,
+    runtime_dir,
+    turn_on,
+)
 from s3mountfs.errors import ConfigError, MountError
 
 Notify = Callable[[str], None]
@@ -76,16 +84,6 @@ def identity(settings: Settings) -> dict[str, str]:
 def temporary_mountpoint(settings: Settings) -> Path:
     """The same for everybody who asks for the same mount, so that they meet there."""
     return runtime_dir() / f"mount-{digest(repr((identity(settings), os.environ.get('AWS_ACCESS_KEY_ID'))))}"
-
-
-def is_temporary(mountpoint: Path) -> bool:
-    return mountpoint.parent == runtime_dir()
-
-
-def remove_if_temporary(mountpoint: Path) -> None:
-    if is_temporary(mountpoint):
-        with contextlib.suppress(OSError):  # It may hold a new mount by now.
-            mountpoint.rmdir()
 
 
 def with_real_mountpoint(settings: Settings) -> Settings:

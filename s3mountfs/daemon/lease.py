@@ -7,7 +7,7 @@ from pathlib import Path
 
 from s3mountfs import control
 from s3mountfs.control import Channel, MountInfo
-from s3mountfs.daemon.mountpoint import unmount
+from s3mountfs.daemon.mountpoint import remove_if_temporary, turn_on, unmount
 from s3mountfs.errors import MountError
 
 EXIT_WAIT_SECONDS = 60.0
@@ -36,9 +36,11 @@ class Lease:
             return
         hang_up(self.channel)
         _held.discard(self)
-        mount = control.mount_table().get(str(self.mountpoint))
-        if mount and mount.type == control.FILESYSTEM_TYPE and control.is_dead(mount):
-            unmount(mount, lazy=True)
+        with turn_on(self.mountpoint):
+            mount = control.mount_table().get(str(self.mountpoint))
+            if mount and mount.type == control.FILESYSTEM_TYPE and control.is_dead(mount):
+                unmount(mount, lazy=True)
+            remove_if_temporary(self.mountpoint)
 
 
 def unmount_and_wait(mount: MountInfo, *, lazy: bool) -> None:

@@ -35,6 +35,16 @@ def runtime_dir() -> Path:
     return folder
 
 
+def is_temporary(mountpoint: Path) -> bool:
+    return mountpoint.parent == runtime_dir()
+
+
+def remove_if_temporary(mountpoint: Path) -> None:
+    if is_temporary(mountpoint):
+        with contextlib.suppress(OSError):  # It stays for as long as it holds a mount.
+            mountpoint.rmdir()
+
+
 def digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
 
