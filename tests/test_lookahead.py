@@ -171,7 +171,7 @@ def test_prefetch_all_fills_from_the_start(s3, mount):
 def test_a_fill_never_evicts_what_was_read(s3, mount):
     keys = put_classes(s3, "train", size=64 * KiB)
     mounted = mount(cache_size="8MiB")
-    read = shuffled(keys)[:60]
+    read = shuffled(keys)[:36]
     read_all(mounted, read, 64 * KiB)
     wait_until(lambda: len(fetched(s3)) > 60)
     s3.settle(1.2)

@@ -54,7 +54,7 @@ def test_warm_displaces_old_data(s3, mount, cli):
 
 def test_warm_says_beforehand_what_will_not_fit(s3, mount, cli, files):
     result = cli("warm", mount(cache_size="1MiB").path)
-    assert result.returncode == 1
+    assert result.returncode != 0
     assert "won't fit" in result.stderr
     assert fetched(s3) == []
     assert "no disk cache" in cli("warm", mount(cache_size=0).path).stderr

@@ -154,9 +154,12 @@ class ChunkCache:
             data = self._await_chunk(key, version, read_stop)
         return data if stop - start == len(data) else memoryview(data)[start:stop]
 
-    def _await_chunk(self, key: ChunkKey, version: Version, read_stop: int) -> bytes:
+    def _await_chunk(self, key: ChunkKey, version: Version, read_stop: int) -> Bytes:
         while True:
             keys = [key] if key in self._flights else self._worth_fetching_with(key, version, read_stop)
+            # A bulk fetch may have come and gone, all the way to the disk, since the caller looked there.
+            if self.tiers.on_disk(key) and (whole := self.tiers.read_disk(key, 0, key.stop - key.start)):
+                return whole
             with self._lock:
                 if (data := self.tiers.read_memory(key)) is not None:
                     return data
