@@ -1,0 +1,48 @@
+"""`s3mountfs demo`, as a new user runs it."""
+
+import re
+import socket
+
+import pytest
+
+from tests.support import wait_until
+from tests.support.sandbox import mountpoints_below
+
+
+def is_server_up(output: str) -> bool:
+    port = int(re.search(r"http://127\.0\.0\.1:(\d+)", output)[1])
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def temporary(sandbox):
+    """The demo's TMPDIR."""
+    folder = sandbox.root / "tmp"
+    folder.mkdir()
+    return folder
+
+
+def test_demo_reads_every_dataset_and_leaves_nothing(cli, sandbox, temporary):
+    users_own = {"AWS_PROFILE": "missing", "S3MOUNTFS_MANIFEST": "off"}
+    result = cli("demo", env={"TMPDIR": str(temporary), **users_own}, timeout=110, check=True)
+
+    for found in ("160 JPEGs of 4 classes", "200 samples from 4 tar shards", "20 frames", "20 rows"):
+        assert found in result.stdout
+    assert "--manifest off" in result.stdout + result.stderr
+    assert not list(temporary.iterdir())
+    assert not [path for path in sandbox.home.rglob("*") if path.is_file()]
+    assert not is_server_up(result.stdout)
+
+
+def test_kept_demo_lasts_until_its_last_unmount(cli, temporary):
+    output = cli("demo", "--keep", env={"TMPDIR": str(temporary)}, timeout=110, check=True).stdout
+
+    mountpoints = mountpoints_below(temporary)
+    assert [path.name for path in mountpoints] == ["shapes", "videos", "captions"]
+    assert (mountpoints[0] / "train/square/000.jpg").read_bytes().startswith(b"\xff\xd8")
+    for mountpoint in mountpoints:
+        assert is_server_up(output)
+        assert f"unmount {mountpoint}" in output
+        cli("unmount", mountpoint, check=True)
+    wait_until(lambda: not list(temporary.iterdir()) and not is_server_up(output))
