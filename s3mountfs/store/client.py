@@ -6,6 +6,7 @@ import json
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 import boto3
 import botocore.session
@@ -86,6 +87,8 @@ class Login:
         if google:
             for operation in ("GetObject", "HeadObject"):
                 client.meta.events.register(f"before-send.s3.{operation}", _accept_stored_bytes)
+        if connection.signature_version == "s3":
+            client.meta.events.register("before-sign.s3", _sign_the_path_as_sent)
         return client
 
 
@@ -104,6 +107,13 @@ def request_arguments(connection: Connection) -> dict[str, Any]:
 def _accept_stored_bytes(request: Any, **_: Any) -> None:
     # Google inflates gzipped objects without this header, and rewrites it, so it has to follow the signing.
     request.headers["Accept-Encoding"] = "gzip"
+
+
+def _sign_the_path_as_sent(request: Any, **_: Any) -> None:
+    # For a path-style listing, botocore's version 2 signer covers "/bucket/" while "/bucket" is sent.
+    path = urlsplit(request.url).path
+    if request.auth_path == f"{path}/":
+        request.auth_path = path
 
 
 def _read_credentials_file(path: str | None) -> dict[str, Any]:
