@@ -54,7 +54,7 @@ class Index:
         count, names_length = HEADER.unpack_from(packed)
         self._archive = archive
         self._packed = packed
-        self._kinds_at = HEADER.size + 8 * (count + 1)
+        self._kinds_at: int = HEADER.size + 8 * (count + 1)
         self._nodes_at = self._kinds_at + count
         self._names_at = self._nodes_at + count * NODE.size
         self._name_starts = memoryview(packed)[HEADER.size : self._kinds_at].cast("Q")

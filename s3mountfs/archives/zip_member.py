@@ -175,7 +175,7 @@ class _Reader:
         if name_start <= record.stop:
             header = b"".join(self._read_object(record.start, name_start))
             magic, name_length, extra_length = LOCAL_HEADER.unpack(header)
-            data_start = name_start + name_length + extra_length
+            data_start: int = name_start + name_length + extra_length
             if magic == LOCAL_MAGIC and name_length and data_start + record.packed_size <= record.stop:
                 name = b"".join(self._read_object(name_start, name_start + name_length))
                 if zlib.crc32(name) == record.name_crc:

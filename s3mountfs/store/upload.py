@@ -68,7 +68,7 @@ def upload_file(connection: Connection, file: LocalFile, ref: ObjectRef, sent: C
     source = file.source()
     client = make_client(connection)
     retries = _Retries(connection.retry_deadline, file, ref)
-    client.meta.events.register("needs-retry.s3", retries.pause)
+    client.meta.events.register("needs-retry.s3", retries.pause)  # type: ignore[arg-type]
     client.meta.events.register("before-call.s3.CompleteMultipartUpload", file.check_unchanged)
     config = TransferConfig(
         multipart_threshold=PART_SIZE,
