@@ -21,8 +21,13 @@ export DATA=$scratch/data-$SLURM_JOB_ID
 
 on_each_node() { srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 "$@"; }
 
+clean_up() {
+    on_each_node s3mountfs unmount --lazy "$DATA" 2>/dev/null || true  # left only if Slurm had to use SIGKILL
+    on_each_node rmdir "$DATA"
+}
+
 on_each_node mkdir -p "$DATA"
-trap 'on_each_node rmdir "$DATA"' EXIT
+trap clean_up EXIT
 
 # The mount is made inside the step, because Slurm ends a step's processes with it.
 srun s3mountfs run "$source" "$DATA" --cache-dir "$scratch/s3mountfs" --metadata-ttl indefinite -- "$@"

@@ -61,7 +61,9 @@ def find_mount(path: str | os.PathLike[str]) -> MountInfo | None:
     return found[0] if found else None
 
 
-def locate(path: str | os.PathLike[str], table: dict[str, MountInfo] | None = None) -> tuple[MountInfo, str] | None:
+def locate(
+    path: str | os.PathLike[str], table: dict[str, MountInfo] | None = None
+) -> tuple[MountInfo, str] | None:
     """The mount of ours that holds `path`, and the path as its daemon names it."""
     table = mount_table() if table is None else table
     real = top = real_path(path, table)
@@ -127,7 +129,8 @@ class Channel:
         self.socket.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
 
     def send_error(self, error: S3MountError) -> None:
-        self.send({"error": type(error).__name__, "message": str(error)})
+        public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+        self.send({"error": public.__name__, "message": str(error)})
 
     def receive(self) -> Message | None:
         """The next message, or None once the other end has left. An error is raised as its own type."""
@@ -144,8 +147,7 @@ class Channel:
         message: Message = json.loads(self._buffer[:end])
         del self._buffer[: end + 1]
         if "error" in message:
-            kind = getattr(errors, message["error"], None)
-            raise (kind if isinstance(kind, type) else MountError)(message["message"])
+            raise getattr(errors, message["error"], MountError)(message["message"])
         return message
 
     def peer_uid(self) -> int:

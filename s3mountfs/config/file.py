@@ -26,6 +26,7 @@ MAX_DEPTH = 20
 _OPTIONS_BY_KEY = {option.key: option for option in OPTIONS.values()}
 _PLACES = ("source", "mountpoint")
 _VARIABLE = re.compile(r"\$\$|\$\{(\w+)(?::-([^}]*))?\}|\$\{")
+_UNSEEN = re.compile("\t|\N{NO-BREAK SPACE}".encode())
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "<<"
 
@@ -153,8 +154,9 @@ class ConfigFile:
         except yaml.MarkedYAMLError as error:
             # Not str(error), which quotes the file.
             line = error.problem_mark.line + 1 if error.problem_mark else 1
+            unseen = " Tabs and no-break spaces must be plain spaces." if _UNSEEN.search(content) else ""
             raise ConfigError(
-                f"{self._path}, line {line}: this is not valid YAML: {error.problem}."
+                f"{self._path}, line {line}: this is not valid YAML: {error.problem}.{unseen}"
             ) from None
         except (yaml.YAMLError, ValueError, OverflowError):
             raise ConfigError(f"{self._path} is not a text file in UTF-8 or UTF-16.") from None

@@ -13,7 +13,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-import s3mountfs
 from s3mountfs import control
 from s3mountfs.config import OPTIONS, Settings
 from s3mountfs.control import Channel, MountInfo
@@ -32,6 +31,7 @@ from s3mountfs.errors import ConfigError, MountError
 
 Notify = Callable[[str], None]
 
+_PACKAGE = Path(__file__).parents[1]
 # With these, the same options may lead to another store, or to other permissions.
 _STORE_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE")
 
@@ -100,7 +100,7 @@ def check_ready_to_mount(settings: Settings, notify: Notify) -> None:
         "The CA bundle": (settings.ca_bundle, "Move it."),
         "The temporary folder": (runtime_dir(), "Choose another mountpoint."),
         "Python": (sys.prefix, "Choose another mountpoint."),
-        "s3mountfs": (s3mountfs.__file__, "Choose another mountpoint."),
+        "s3mountfs": (_PACKAGE, "Choose another mountpoint."),
     }
     for what, (path, cure) in needed.items():
         if path and any(Path(p).is_relative_to(settings.mountpoint) for p in (path, control.real_path(path))):
@@ -181,7 +181,7 @@ def _await_ready(channel: Channel, settings: Settings, notify: Notify) -> None:
 def _daemon_environment() -> dict[str, str]:
     environment = dict(os.environ)
     environment.pop("NOTIFY_SOCKET", None)  # Readiness is for the command to announce.
-    home = str(Path(s3mountfs.__file__).parent.parent)
+    home = str(_PACKAGE.parent)
     if home not in site.getsitepackages():  # We may have been found through the caller's sys.path.
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment.get("PYTHONPATH"), home]))
     return environment

@@ -1,0 +1,57 @@
+"""Background mounts, and processes that a test talks to line by line."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from s3mountfs import control
+from tests.support.sandbox import mountpoints_below
+
+NOBODY = 65534
+
+
+def is_mounted(path: Path) -> bool:
+    return path in mountpoints_below(path)
+
+
+def report_of(path: Path) -> dict[str, Any]:
+    """What `stats --json` prints, without the cost of a process."""
+    (report,) = control.call(control.require_mount(path)[0], "stats")
+    return report
+
+
+def has_ended(pid: int) -> bool:
+    """Also true of a zombie, since a container's first process may never reap it."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return "\nState:\tZ" in Path(f"/proc/{pid}/status").read_text()
+    return True
+
+
+@contextmanager
+def running(*command: object, **options: Any) -> Iterator[subprocess.Popen[str]]:
+    """Start a process with pipes to its stdin and stdout, and end it with the block."""
+    arguments = list(map(str, command))
+    with subprocess.Popen(
+        arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **options
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def python(code: str) -> tuple[str, ...]:
+    return sys.executable, "-u", "-c", textwrap.dedent(code)
+
+
+def hear(process: subprocess.Popen[str]) -> str:
+    return process.stdout.readline().strip()
+
+
+def tell(process: subprocess.Popen[str]) -> None:
+    os.write(process.stdin.fileno(), b"\n")
