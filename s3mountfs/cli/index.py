@@ -74,7 +74,7 @@ def _write(snapshot: Snapshot, source: Source, output: str, connection: Connecti
                 index.write(file, source, snapshot.objects())
         except OSError as error:
             raise ConfigError(f"Cannot write {name}: {error.strerror}.") from None
-    click.echo(printable(f"Wrote {name}: {count:,} objects, {format_size(size)}."))
+    click.echo(printable(f"Wrote {name}: {_objects(count)}, {format_size(size)}."))
 
 
 @contextmanager
@@ -106,7 +106,7 @@ def _check(snapshot: Snapshot, location: str, connection: Connection) -> None:
         changes[change] += 1
         click.echo(f"{change:<8} {printable(key[len(source.prefix) :])}")
     if not changes:
-        click.echo(printable(f"{source} matches the index: {count:,} objects."))
+        click.echo(printable(f"{source} matches the index: {_objects(count)}."))
         return
     click.echo(", ".join(f"{changes[change]:,} {change}" for change in ("added", "changed", "removed")) + ".")
     raise SystemExit(1)
@@ -143,6 +143,10 @@ def _list_into(
                 size += sum(version.size for _, version in objects)
                 bar.update(task, completed=count, size=format_size(size))
     return count, size
+
+
+def _objects(count: int) -> str:
+    return f"{count:,} object{'s' * (count != 1)}"
 
 
 def _progress_bar() -> bars.Progress:

@@ -34,7 +34,7 @@ class Snapshot:
         """By key. An object that was written again with the same bytes has not changed."""
         query = """
             SELECT key, min(side), max(side)
-            FROM (SELECT key, size, etag, 0 AS side FROM indexed UNION ALL SELECT key, size, etag, 1 FROM live)
+            FROM (SELECT *, 0 AS side FROM indexed UNION ALL SELECT *, 1 FROM live)
             GROUP BY key
             HAVING min(side) = max(side) OR min(size) != max(size) OR min(etag) != max(etag)
             ORDER BY key

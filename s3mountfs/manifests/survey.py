@@ -4,10 +4,9 @@ LIST is a chain, where each page tells how to ask for the next. So the keys are 
 with a chain of its own. Wherever the cuts fall, every key is in exactly one range; good ones save time.
 """
 
-import os
 import threading
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from queue import SimpleQueue
 
 from s3mountfs.model import DEMAND, Errand, Priority, Source, Version
@@ -96,7 +95,8 @@ class _Survey:
 
 def _cuts_beyond(page: Page) -> list[str]:
     """Guess at keys some pages further on, by counting up the characters that did not change on this one."""
-    steady = os.path.commonprefix([page.objects[0][0], page.highest]) if page.objects else ""
+    pairs = zip(page.objects[0][0] if page.objects else "", page.highest, strict=False)
+    steady = "".join(first for first, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
     places = [place for place, character in enumerate(steady) if "0" <= character < "z"]
     digits = [place for place in places if steady[place].isdigit()]
     # The last steady character is about to change anyway, and a cut there would save nothing.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Document, Flaw
+from s3mountfs.manifests.document import Document, Flaw, quoted
 from s3mountfs.manifests.fields import Record, may_name_files, read_records
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.model import MIB
@@ -48,5 +48,5 @@ def records(document: Document, choose: Callable[[list[str]], list[str] | None])
                 for record in batch.to_pylist():
                     document.line += 1
                     yield record
-        except (pyarrow.ArrowException, ValueError, OverflowError) as error:
-            raise Flaw(f"this is not a whole, valid Parquet file: {str(error).splitlines()[0]}") from None
+        except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+            raise Flaw(f"this is not a whole, valid Parquet file: {quoted(str(error))}") from None

@@ -1,0 +1,309 @@
+"""Manifests through real mounts."""
+
+import errno
+import gzip
+import json
+import os
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from tests.support import fails_with, faults, random_bytes, read_tree, wait_until
+
+
+def jsonl(*rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def put_named(s3, prefix, names):
+    """Objects whose content is their name, as the tree that a mount should show."""
+    return {name: s3.put(prefix + name, name) for name in names}
+
+
+def catalogs(sandbox):
+    return sorted((sandbox.cache_dir / "manifests").iterdir())
+
+
+def test_imaginaire_is_found_and_read_with_list_denied(s3, mount):
+    tree = put_named(
+        s3,
+        "set/",
+        [
+            f"{kind}/{name}.{ext}"
+            for kind, ext in (("rgb", "jpg"), ("seg", "png"))
+            for name in ("a/f.1", "top")
+        ],
+    )
+    names = {"a___001___": ["f.1"], "a___002___": ["f.1", "f.1"], ".": ["top"]}
+    tree["all_filenames.json"] = s3.put("set/all_filenames.json", json.dumps(names, indent=4))
+    tree["metadata.json"] = s3.put("set/metadata.json", '{"rgb": "jpg", "seg": "png", "paired": true}')
+    s3.put("set/all_indices.json", "{}")
+    s3.deny_list = True
+    mounted = mount(prefix="set")
+    assert read_tree(mounted.path) == tree
+    assert "all_filenames.json (imaginaire): 4 files. --manifest off shows the live bucket" in mounted.output
+    assert (mounted / "all_indices.json").read_text() == "{}"
+    assert not (mounted / "rgb/absent.jpg").exists()
+
+
+def test_imaginaire_keys_from_the_bucket_root_show_under_the_base_folder(s3, mount):
+    s3.put("harbour/rgb/day/f.jpg", "day")
+    s3.put("harbour/rgb/./cover.jpg", "cover")
+    s3.put("indexes/v2/all_filenames.json", '{"harbour/day": ["f"], "harbour/.": ["cover"]}')
+    s3.put("indexes/v2/metadata.json", '{"rgb": "jpg"}')
+    expected = {"rgb/day/f.jpg": b"day", "rgb/cover.jpg": b"cover"}
+    mounted = mount(prefix="indexes/v2")
+    assert read_tree(mounted / "harbour") == expected
+    assert "bucket-root" in mounted.output
+    assert (
+        read_tree(mount(prefix="harbour", manifest=s3.source("indexes/v2/all_filenames.json")).path)
+        == expected
+    )
+
+
+@pytest.mark.parametrize("deny_list", [False, True])
+def test_a_manifest_of_lmdb_records_shows_the_real_objects(s3, mount, deny_list):
+    tree = put_named(s3, "", ["rgb/data.mdb", "rgb/lock.mdb"])
+    tree["all_filenames.json"] = s3.put("all_filenames.json", '{".": ["x"]}')
+    tree["metadata.json"] = s3.put("metadata.json", '{"rgb": "jpg"}')
+    s3.deny_list = deny_list
+    assert read_tree(mount().path) == tree
+
+
+def test_hugging_face_metadata_is_used_only_where_list_is_denied(s3, mount):
+    tree = put_named(s3, "", ["imgs/a.png", "imgs/b.png"])
+    tree["metadata.csv"] = s3.put(
+        "metadata.csv", "\ufeffFile_Name;label\r\n./imgs/a.png;1\r\nimgs\\b.png;2\r\n"
+    )
+    extra = put_named(s3, "", ["imgs/unnamed.png"])
+    assert read_tree(mount().path) == tree | extra
+    s3.deny_list = True
+    assert read_tree(mount().path) == tree
+
+
+def test_without_list_or_a_manifest_only_names_at_the_root_open(s3, mount):
+    s3.put("a.txt", "a")
+    s3.put("metadata.csv", "id,label\n1,2\n")
+    s3.deny_list = True
+    mounted = mount()
+    assert (mounted / "a.txt").read_text() == "a"
+    with fails_with(errno.EACCES):
+        os.listdir(mounted.path)
+    assert "--manifest" in mounted.log
+    assert "Warning" in mounted.output
+
+
+def test_manifest_off_ignores_a_broken_manifest(s3, mount):
+    tree = {name: s3.put(name, "{") for name in ("all_filenames.json", "metadata.json")}
+    assert read_tree(mount(manifest="off").path) == tree
+
+
+@pytest.mark.parametrize("deny_list", [False, True])
+def test_several_manifests_merge_and_may_reach_other_buckets(s3, mount, tmp_path, deny_list):
+    tree = put_named(s3, "d/", ["img/a.jpg", "t-08.tar", "t-09.tar", "t-10.tar", "listed.txt"])
+    other = s3.add_bucket("labels")
+    tree["_buckets/labels/m/a.png"] = other.put("m/a.png", "mask")
+    tree["_buckets/bucket/elsewhere.bin"] = s3.put("elsewhere.bin", "far")
+    rows = gzip.compress(jsonl({"image": "a.jpg", "mask": "a.png"}).encode())
+    tree["meta/rows.jsonl.gz"] = s3.put("d/meta/rows.jsonl.gz", rows)
+    (tmp_path / "list.txt").write_text("d/listed.txt\ngs://bucket/elsewhere.bin\n")
+    s3.deny_list = other.deny_list = deny_list
+    mounted = mount(
+        prefix="d",
+        manifest=[s3.source("d/meta/rows.jsonl.gz"), "t-{08..10}.tar", tmp_path / "list.txt"],
+        manifest_key=["image=../img", "mask=s3://labels/m"],
+    )
+    assert read_tree(mounted.path) == tree
+
+
+def test_an_inventory_shows_the_current_objects_below_the_source(s3, mount):
+    tree = put_named(s3, "d/", ["grey heron+1.jpg"])
+    reports = s3.add_bucket("reports")
+    part = (
+        '"bucket","d/grey+heron%2B1.jpg","true","false","16","2025-06-01T10:00:00.000Z"\n'
+        '"bucket","d/old.jpg","false","false","1","2025-06-01T10:00:00.000Z"\n'
+        '"bucket","d/deleted.jpg","true","true","",""\n'
+        '"bucket","other/x.jpg","true","false","1","2025-06-01T10:00:00.000Z"\n'
+    )
+    reports.put("data/p0.csv.gz", gzip.compress(part.encode()))
+    report = {
+        "sourceBucket": "bucket",
+        "destinationBucket": "arn:aws:s3:::reports",
+        "fileFormat": "CSV",
+        "fileSchema": "Bucket, Key, IsLatest, IsDeleteMarker, Size, LastModifiedDate",
+        "files": [{"key": "data/p0.csv.gz"}],
+    }
+    reports.put("manifest.json", json.dumps(report))
+    s3.deny_list = True
+    mounted = mount(prefix="d", manifest="s3://reports/manifest.json")
+    assert (mounted / "grey heron+1.jpg").stat().st_size == 16
+    assert s3.count("HEAD") == 0
+    assert read_tree(mounted.path) == tree
+    assert "outside the source: 1" in mounted.output
+
+
+@pytest.mark.parametrize("claimed", [0, 10, 9000])
+def test_a_stale_size_never_cuts_or_pads_a_file(s3, mount, tmp_path, claimed):
+    data = s3.put("a.bin", random_bytes(5000))
+    (tmp_path / "ls.txt").write_text(f"2025-06-01 12:00:00 {claimed:10} a.bin\n")
+    s3.deny_list = True
+    mounted = mount(manifest=tmp_path / "ls.txt")
+    assert (mounted / "a.bin").stat().st_size == (claimed or 5000)
+    assert (mounted / "a.bin").read_bytes() == data
+    assert (mounted / "a.bin").stat().st_size == 5000
+
+
+@pytest.mark.parametrize(("deny_list", "number"), [(False, errno.ENOENT), (True, errno.EACCES)])
+def test_a_listed_object_that_is_missing_fails_alone_and_is_logged(s3, mount, deny_list, number):
+    s3.put("here.jpg", "x")
+    s3.deny_list = deny_list
+    mounted = mount(manifest="{here,gone}.jpg")
+    assert sorted(os.listdir(mounted.path)) == ["gone.jpg", "here.jpg"]
+    with fails_with(number):
+        (mounted / "gone.jpg").read_bytes()
+    assert "s3://bucket/gone.jpg" in mounted.log
+    assert (mounted / "here.jpg").read_text() == "x"
+
+
+def test_listing_needs_no_sizes_and_stat_gets_them_in_bulk(s3, mount):
+    tree = put_named(s3, "", [f"f/{number:04}.jpg" for number in range(1500)])
+    mounted = mount(manifest="f/{0000..1499}.jpg")
+    s3.clear_log()
+    assert len(os.listdir(mounted / "f")) == 1500
+    assert s3.count() == 0
+    assert {name: (mounted / name).stat().st_size for name in tree} == dict.fromkeys(tree, 10)
+    assert s3.count(("HEAD", "LIST")) <= 12
+    assert s3.count("GET") == 0
+
+
+@pytest.mark.parametrize("order", ["rows", "names"])
+def test_with_list_denied_heads_run_ahead_of_a_reader_that_stats_in_order(s3, mount, tmp_path, order):
+    names = [f"f/{number * 37 % 150:03}.jpg" for number in range(150)]
+    put_named(s3, "", names)
+    (tmp_path / "list").write_text("\n".join(names))
+    s3.deny_list = True
+    mounted = mount(manifest=tmp_path / "list")
+    s3.clear_log()
+    ordered = names if order == "rows" else sorted(names)
+    for name in ordered[:10]:
+        (mounted / name).stat()
+    wait_until(lambda: s3.count("HEAD", ordered[30]))
+    assert {(mounted / name).stat().st_size for name in ordered} == {9}
+    s3.settle()
+    assert (s3.count("HEAD"), s3.count("GET")) == (150, 0)
+
+
+def test_files_are_fetched_ahead_in_row_order_by_one_get_each(s3, mount, tmp_path):
+    names = [f"{number % 7}/{number * 37 % 300:03}.jpg" for number in range(300)]
+    tree = put_named(s3, "", names)
+    (tmp_path / "rows.jsonl").write_text(jsonl(*({"file_name": name} for name in names)))
+    s3.deny_list = True
+    mounted = mount(manifest=tmp_path / "rows.jsonl")
+    s3.clear_log()
+    s3.latency = 0.02
+    for name in names[:20]:
+        (mounted / name).read_bytes()
+    wait_until(lambda: s3.count("GET", names[24]))
+    assert {name: (mounted / name).read_bytes() for name in names} == tree
+    assert s3.count("GET") == 300
+    assert s3.count("HEAD") < 150
+
+
+def test_concurrent_readers_of_one_file_share_its_requests(s3, mount):
+    s3.put("a.bin", "data")
+    s3.deny_list = True
+    mounted = mount(manifest="{a,b}.bin")
+    s3.latency = 0.1
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda _: (mounted / "a.bin").read_text(), range(8))) == {"data"}
+    assert (s3.count("HEAD", "a.bin"), s3.count("GET", "a.bin")) == (1, 1)
+
+
+def test_a_replaced_object_is_seen_after_refresh(s3, mount, cli):
+    s3.put("d/a.bin", "old")
+    s3.deny_list = True
+    mounted = mount(manifest="d/{a,b}.bin", metadata_ttl="indefinite")
+    assert (mounted / "d/a.bin").read_text() == "old"
+    s3.put("d/a.bin", "longer and new")
+    cli("refresh", mounted / "d", check=True)
+    assert (mounted / "d/a.bin").read_text() == "longer and new"
+
+
+def test_cached_files_outlast_an_outage_and_others_do_not_look_missing(s3, mount):
+    put_named(s3, "", ["a.bin", "b.bin"])
+    s3.deny_list = True
+    mounted = mount(manifest="{a,b}.bin", metadata_ttl=0, retry_deadline=0.5)
+    assert (mounted / "a.bin").read_text() == "a.bin"
+    with s3.inject(faults.status(500)):
+        assert (mounted / "a.bin").read_text() == "a.bin"
+        with fails_with(errno.EIO):
+            (mounted / "b.bin").stat()
+
+
+def test_objects_that_the_manifest_omits_are_warned_about_once(s3, mount):
+    named = put_named(s3, "", [f"{folder}/{number}" for folder in "ab" for number in range(6)])
+    s3.put("b/unnamed", "b")
+    s3.page_size = 8  # So that the first page does not reveal it.
+    mounted = mount(manifest="{a,b}/{0..5}")
+    assert read_tree(mounted.path) == named
+    assert (mounted / "b/unnamed").read_text() == "b"
+    assert mounted.log.count("the manifest omits, such as b/unnamed") == 1
+    s3.page_size = 1000
+    assert "the manifest omits, such as b/unnamed" in mount(manifest="{a,b}/{0..5}").output
+
+
+def test_a_broken_manifest_is_refused_before_mounting(s3, cli, tmp_path):
+    s3.put("rows.jsonl", jsonl({"file_name": "a"}, {"file_name": "../../etc/passwd"}))
+    result = cli(
+        "mount", s3.source(), tmp_path, "--endpoint-url", s3.url, "--manifest", s3.source("rows.jsonl")
+    )
+    assert result.returncode == 1
+    assert "s3://bucket/rows.jsonl, line 2: '../../etc/passwd' leads out of the source" in result.stderr
+    assert "Traceback" not in result.stderr
+    assert not os.path.ismount(tmp_path)
+
+
+def test_the_parsed_form_is_reused_until_a_manifest_changes(s3, mount, sandbox):
+    put_named(s3, "", ["rgb/s/x.jpg", "rgb/s/x.png"])
+    s3.put("all_filenames.json", '{"s": ["x"]}')
+    s3.put("metadata.json", '{"rgb": "jpg"}')
+    mount().unmount()
+    (catalog,) = catalogs(sandbox)
+    inode = catalog.stat().st_ino
+    s3.clear_log()
+    assert os.listdir(mount() / "rgb/s") == ["x.jpg"]
+    assert catalog.stat().st_ino == inode
+    assert s3.count(key="rgb/s/x.jpg") == 0
+    s3.put("metadata.json", '{"rgb": "png"}')
+    assert os.listdir(mount() / "rgb/s") == ["x.png"]
+
+
+def test_damage_to_the_parsed_form_never_shortens_a_listing(s3, mount, sandbox):
+    pattern, names = "f/{00000..19999}", [f"{number:05}" for number in range(20_000)]
+    running = mount(manifest=pattern)
+    (catalog,) = catalogs(sandbox)
+    with closing(sqlite3.connect(catalog)) as database, database:
+        database.execute("UPDATE blocks SET data = zeroblob(length(data)) WHERE number % 7 = 3")
+    os.truncate(catalog, catalog.stat().st_size // 2)
+    assert os.listdir(mount(manifest=pattern) / "f") == names
+    assert os.listdir(running / "f") == names
+
+
+def test_urls_show_as_files_beside_a_rewritten_manifest(s3, mount):
+    web = s3.add_bucket("web")
+    data = web.put("cat.jpg", random_bytes(3000))
+    rows = [{"image": f"{s3.url}/web/{name}.jpg?v=1", "text": f"a {name}"} for name in ("cat", "dead", "cat")]
+    s3.put("d/meta/train.jsonl", jsonl(*rows))
+    mounted = mount(prefix="d", manifest=s3.source("d/meta/train.jsonl"), manifest_url_key="image")
+    cat, dead, again = map(json.loads, (mounted / "meta/train.local.jsonl").read_text().splitlines())
+    assert s3.count(key="cat.jpg") == 0
+    assert cat == again
+    assert cat["text"] == "a cat"
+    assert sorted(map(str, (mounted / "_urls").iterdir())) == sorted([cat["image"], dead["image"]])
+    with fails_with(errno.ENOENT), open(dead["image"]):
+        pass
+    with open(cat["image"], "rb") as file:
+        assert file.read() == data
+    assert not any("authorization" in request.headers for request in s3.requests(key="cat.jpg"))
