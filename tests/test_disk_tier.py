@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
-from s3mountfs.cache.disk import DiskCache, directory, files
+from s3mountfs.cache.disk import DiskCache, directory, files, index, tier
 from s3mountfs.cache.disk.records import BLOCK
 from s3mountfs.errors import ConfigError
 from s3mountfs.model import ObjectRef, Priority
@@ -88,7 +88,10 @@ def test_a_chunk_is_stored_once_and_only_whole(open_cache: Opener) -> None:
     assert MiB < cache.used() < 2 * MiB
 
 
-def test_caches_on_one_directory_see_each_others_chunks_as_the_index_grows(open_cache: Opener) -> None:
+def test_caches_on_one_directory_see_each_others_chunks_as_the_index_grows(
+    open_cache: Opener, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(index, "_STRIDE", 2 * files.PAGE)  # So that it is copied in several steps.
     first, second, data = open_cache(), open_cache(), chunks(4000, 50)
     for start in range(0, len(data), 200):
         fill(first, data[start : start + 100])
@@ -116,6 +119,14 @@ def test_a_smaller_limit_shrinks_the_cache_to_what_was_read_last(open_cache: Ope
     small = open_cache(3 * MiB)
     assert du(folder) <= 3 * MiB
     assert hits(small, data[:10]) == 10
+
+
+def test_an_index_made_for_a_far_larger_limit_gives_way(open_cache: Opener, folder: Path) -> None:
+    large, data = open_cache(), chunks(20, 30 * KiB, "new")
+    fill(large, chunks(8000, 200))
+    large.close()
+    assert fill(open_cache(800 * KiB), data) == len(data)
+    assert du(folder) <= 800 * KiB
 
 
 def test_the_default_limit_is_half_of_the_room_however_much_is_cached(tmp_path: Path) -> None:
@@ -256,6 +267,21 @@ def test_a_disk_that_starts_full_is_used_once_it_has_room(
             (disk / "ballast").unlink()
             wait_until(lambda: fill(cache, data) == 3)
     assert caplog.text.count("No space left on device") == 1
+
+
+def test_a_full_disk_behaves_like_a_full_cache(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(tier, "_REST_AFTER_FAILURE", 0)
+    with (
+        small_disk(tmp_path, 4 * MiB) as disk,
+        closing(DiskCache(disk / "cache", 16 * MiB, ENDPOINT)) as cache,
+    ):
+        old, new = (
+            chunks(60, 100 * KiB),
+            [each._replace(insist=True) for each in chunks(20, 100 * KiB, "new")],
+        )
+        fill(cache, old)
+        assert hits(cache, old) >= 35
+        assert fill(cache, new) == len(new)
 
 
 def test_the_directory_is_made_private(open_cache: Opener, folder: Path) -> None:

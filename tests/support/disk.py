@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
+
 from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
 from s3mountfs.cache.disk import DiskCache
 from s3mountfs.model import ObjectRef, Priority
@@ -61,7 +63,8 @@ def damage(path: Path, harm: str, seed: int = 0) -> None:
 
 @contextmanager
 def small_disk(parent: Path, size: int) -> Iterator[Path]:
-    """A tmpfs of its own. Mounting one takes root."""
+    if os.geteuid() != 0:
+        pytest.skip("mounting a tmpfs takes root")
     path = parent / "disk"
     path.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", path], check=True, timeout=30)

@@ -92,8 +92,8 @@ def side_files(directory: Path, folders: tuple[str, ...] = SIDE_FOLDERS) -> list
 
 
 def prune_side_files(directory: Path, allowance: int) -> int:
-    """Delete the oldest until the rest fit. Returns what is left, with the folders' own size."""
-    files = sorted(side_files(directory), reverse=True)
+    """Delete what can never fit, then the oldest. Returns what is left, with the folders' own size."""
+    files = sorted(side_files(directory), key=lambda file: (file.size > allowance, -file.changed))
     total = size_of(files)
     while total > allowance:
         oldest = files.pop()

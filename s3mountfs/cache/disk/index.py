@@ -36,6 +36,9 @@ class Slot(NamedTuple):
 class IndexGone(OSError):
     """The file was replaced by a larger one, cleared or damaged."""
 
+    def __init__(self) -> None:
+        super().__init__("its index was deleted or damaged")
+
 
 class Index:
     """Anybody may look up. Changes need the directory's lock."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from s3mountfs.cache.chunk import ChunkWrite
 from s3mountfs.cache.disk import eviction
-from s3mountfs.cache.disk.directory import CHUNKS, prepare, prune_side_files
+from s3mountfs.cache.disk.directory import CHUNKS, DISK_FULL, prepare, prune_side_files
 from s3mountfs.cache.disk.files import PAGE, OpenFile, discard, footprint, whole_pages
 from s3mountfs.cache.disk.index import SLOTS_PER_BUCKET, Index, IndexGone, Slot
 from s3mountfs.cache.disk.ledger import Ledger, segment_path
@@ -19,6 +19,7 @@ from s3mountfs.model import GIB, KIB, Bytes, Priority
 _SEGMENTS = 128
 _SMALLEST_SEGMENT = 32 * KIB
 _PAUSE_WHEN_FULL = 60.0
+_AUDIT_INTERVAL = 30.0
 
 
 class Keeper:
@@ -35,6 +36,7 @@ class Keeper:
         self._reads = reads
         self._judge = eviction.Judge()
         self._side_size = 0
+        self._next_pruning, self._next_audit = 0.0, time.monotonic() + _AUDIT_INTERVAL
         self._serves_a_reader = False
         self._ceiling, self._ceiling_until = limit, 0.0
         self._tail: OpenFile | None = None
@@ -47,10 +49,7 @@ class Keeper:
             self.ledger.load()
             self.ledger.reconcile(time.time())
             self._open_index()
-
-    def is_in_place(self) -> bool:
-        """False once the directory was cleared or deleted. It takes a new keeper then."""
-        return self.ledger.is_in_place()
+        self.tidy()
 
     def used(self) -> int:
         return self._side_size + self.index.size + PAGE + self._stored_size()
@@ -64,21 +63,20 @@ class Keeper:
         idle_since = time.time() - eviction.IDLE
         return max(0, self.free() + sum([s.size for s in self.ledger.segments if s.used < idle_since]))
 
-    def stop_growing(self) -> None:
-        """The disk is full. For a while, treat what the cache has as all that it may have."""
-        self._ceiling, self._ceiling_until = self.used(), time.monotonic() + _PAUSE_WHEN_FULL
-
-    def share_reads(self) -> None:
-        """Tell other processes what this one has read, and learn the same from them."""
+    def tidy(self) -> None:
+        """Share our reads with other processes, see what changed behind our back, and get under the limit."""
+        now = time.monotonic()
+        if now >= self._next_pruning:
+            began = time.thread_time()
+            self._side_size = prune_side_files(self._directory, self.limit // 2)
+            # However many files there are, this takes no more than 0.5% of a core.
+            self._next_pruning = now + 200 * (time.thread_time() - began)
         with self._turn():
-            self.ledger.save()
-
-    def audit(self) -> None:
-        """Notice what happened to the directory behind our back, and get back under the limit."""
-        self._side_size = prune_side_files(self._directory, self.limit // 2)
-        with self._turn():
-            self.ledger.reconcile(time.time())
+            if now >= self._next_audit:
+                self._next_audit = now + _AUDIT_INTERVAL
+                self.ledger.reconcile(time.time())
             self._make_room(0)
+            self.ledger.save()
 
     def admit(self, batch: Sequence[tuple[Identity, ChunkWrite]]) -> list[bool]:
         with self._turn():
@@ -97,8 +95,8 @@ class Keeper:
     def _turn(self) -> Iterator[None]:
         """Hold the lock, with an up-to-date view of the directory."""
         with self._folder.locked():
-            if not self.is_in_place():
-                raise FileNotFoundError
+            if not self.ledger.is_in_place():
+                raise FileNotFoundError("it was cleared or deleted")  # That takes a new keeper.
             if not self.ledger.load():
                 self.ledger.reconcile(time.time())
             if not self.index.is_sound():
@@ -108,6 +106,11 @@ class Keeper:
             self._measure_tail()
             try:
                 yield
+            except OSError as error:
+                if error.errno in DISK_FULL:  # For a while, what the cache has is all that it may have.
+                    self._measure_tail()
+                    self._ceiling, self._ceiling_until = self.used(), time.monotonic() + _PAUSE_WHEN_FULL
+                raise
             finally:
                 self._pieces.clear()
                 self._waiting.clear()
@@ -117,7 +120,10 @@ class Keeper:
         discard(path.with_suffix(".new"))
         try:
             self.index = Index(path)
-            if self.index.size <= self.limit * 3 // 4:
+            # An index never shrinks, so one that was made for a far larger limit has to go.
+            if self.index.size <= (
+                self.limit // 8 if self._stored_size() > self.limit else self.limit * 3 // 4
+            ):
                 return
         except IndexGone:
             pass

@@ -47,7 +47,7 @@ class DiskCache:
         self._segments: dict[int, OpenFile] = {}
         self._reads: dict[int, float] = {}
         self._room = self._used = 0
-        self._resting_until = self._next_audit = 0.0
+        self._resting_until = 0.0
         self._warned: set[str] = set()
         self._closed = threading.Event()
         self._change(self._tidy)
@@ -93,7 +93,7 @@ class DiskCache:
         return self._used
 
     def close(self) -> None:
-        self._change(Keeper.share_reads)
+        self._change(Keeper.tidy)
         with self._lock:
             self._closed.set()
             self._keeper = None
@@ -149,7 +149,6 @@ class DiskCache:
 
     def _new_keeper(self) -> Keeper:
         self._keeper = Keeper(self._directory, self.limit, self._reads)
-        self._next_audit = 0.0
         return self._keeper
 
     def _run(self, keeper: Keeper, job: Callable[[Keeper], T]) -> T:
@@ -160,8 +159,6 @@ class DiskCache:
     def _degrade(self, error: OSError | ConfigError) -> None:
         self._room = 0
         self._resting_until = time.monotonic() + _REST_AFTER_FAILURE
-        if self._keeper and isinstance(error, OSError) and error.errno in layout.DISK_FULL:
-            self._keeper.stop_growing()
         cause = getattr(error, "strerror", None) or error
         self._warn_once("failure", f"cannot be written ({cause}). Reads go on, uncached where need be")
 
@@ -176,14 +173,7 @@ class DiskCache:
             self._change(self._tidy)
 
     def _tidy(self, keeper: Keeper) -> None:
-        started = time.monotonic()
-        if started >= self._next_audit:
-            cost = time.thread_time()
-            keeper.audit()
-            # However many files there are, auditing takes no more than 0.5% of a core.
-            self._next_audit = started + 200 * (time.thread_time() - cost)
-        else:
-            keeper.share_reads()
+        keeper.tidy()
         stored = keeper.ledger.stored()
         for table in (self._segments, self._reads):
             for number in set(table) - stored:
