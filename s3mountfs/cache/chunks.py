@@ -158,7 +158,8 @@ class ChunkCache:
         while True:
             keys = [key] if key in self._flights else self._worth_fetching_with(key, version, read_stop)
             # A bulk fetch may have come and gone, all the way to the disk, since the caller looked there.
-            if self.tiers.on_disk(key) and (whole := self.tiers.read_disk(key, 0, key.stop - key.start)):
+            whole = self.tiers.read_disk(key, 0, key.stop - key.start) if self.tiers.on_disk(key) else None
+            if whole is not None:
                 return whole
             with self._lock:
                 if (data := self.tiers.read_memory(key)) is not None:

@@ -86,7 +86,7 @@ def chosen_rows(count: int, rows: str | None, shard: str | None) -> range:
     if rows is not None:
         if not (match := re.fullmatch(r"\s*(-?\d{1,18})?\s*:\s*(-?\d{1,18})?\s*", rows)):
             raise ConfigError(f"--rows {rows!r} is not START:STOP. Write it like 0:50000 or 50000:.")
-        chosen = chosen[slice(*(bound and int(bound) for bound in match.groups()))]
+        chosen = chosen[slice(*(int(bound) if bound else None for bound in match.groups()))]
     if shard is not None:
         match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", shard)
         if not match or int(match[1]) >= int(match[2]):
