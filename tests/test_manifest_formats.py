@@ -201,6 +201,7 @@ def test_a_folder_too_large_for_memory_behaves_like_a_list(monkeypatch):
         ("Export of May\n\nid\tfile_name\n1\ta,b\n", [], ["a,b"]),
         ("file_name\na\nfile_name\nb\n", [], ["a", "b"]),
         (".\n./x\n./x/a\ns3://bucket/d/b\nx/../c\n", [], ["x", "x/a", "b", "c"]),
+        ('"x/a.jpg"\n"b, ""c"".jpg"\n', [], ["x/a.jpg", 'b, "c".jpg']),
         ("[2020] talk, part 1.mp4\n", [], ["[2020] talk, part 1.mp4"]),
         (
             "2025-06-01 12:00:00          0 d/x/\n"

@@ -31,7 +31,9 @@ _REMEMBERED_FOLDERS = 50_000
 def scratch_database() -> sqlite3.Connection:
     """A database in the temporary folder, which sorts on disk and leaves nothing behind."""
     database = sqlite3.connect("")
-    database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -32768")
+    database.executescript(
+        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16384; PRAGMA threads = 2"
+    )
     return database
 
 

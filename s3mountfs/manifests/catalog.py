@@ -70,8 +70,8 @@ def details_of(named: Named, rank: int) -> str:
     _, ref, version = named
     if version is None:
         return str(rank) if ref is None else f"{rank}\t\t\t\t\t{ref.bucket}\t{ref.key}"
-    bucket, key = ref or ("", "")
-    return f"{rank}\t{version.size}\t{version.etag}\t{version.mtime}\t{version.cold:d}\t{bucket}\t{key}"
+    (bucket, key), (size, etag, mtime, cold) = ref or ("", ""), version
+    return f"{rank}\t{size}\t{etag}\t{mtime}\t{'1' if cold else ''}\t{bucket}\t{key}"
 
 
 def parse_details(details: str) -> tuple[int, ObjectRef | None, Version | None]:
@@ -127,6 +127,9 @@ class Catalog:
         for block in range(first, min(-(-stop // BLOCK_ENTRIES), len(self.contents.order_blocks))):
             paths += self._order(block)
         return paths[offset : offset + stop - start]
+
+    def key_at(self, position: int) -> str:
+        return self._entries(position // BLOCK_ENTRIES)[0][position % BLOCK_ENTRIES]
 
     def entries(self, start: int, stop: int) -> Iterator[tuple[str, str]]:
         """Sort keys with their details."""
@@ -209,7 +212,8 @@ class _Names(Sequence[str]):
         return len(self._positions)
 
     def __iter__(self) -> Iterator[str]:
-        return self._read(self._positions.start, self._positions.stop)
+        entries = self._catalog.entries(self._positions.start, self._positions.stop)
+        return (key[self._skip :] for key, _ in entries)
 
     def __contains__(self, name: object) -> bool:
         return (
@@ -225,13 +229,8 @@ class _Names(Sequence[str]):
     def __getitem__(self, index: int | slice) -> str | list[str]:
         chosen = self._positions[index]
         if isinstance(chosen, int):
-            return next(self._read(chosen, chosen + 1))
-        if chosen.step == 1:
-            return list(self._read(chosen.start, chosen.stop))
-        return [next(self._read(position, position + 1)) for position in chosen]
-
-    def _read(self, start: int, stop: int) -> Iterator[str]:
-        return (key[self._skip :] for key, _ in self._catalog.entries(start, stop))
+            return self._catalog.key_at(chosen)[self._skip :]
+        return [self._catalog.key_at(position)[self._skip :] for position in chosen]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from s3mountfs.manifests.options import ManifestOptions
 
 
 def recognise(document: Document, options: ManifestOptions) -> bool:
-    return bool(re.match(r"""\{\s*["'}]""", document.head)) or document.name.lower().endswith(".jsonl")
+    is_called_so = document.name.lower().endswith(".jsonl") and not document.head.startswith("[")
+    return is_called_so or bool(re.match(r"""\{\s*["'}]""", document.head))
 
 
 def read(document: Document, context: Context) -> Rows:

@@ -24,5 +24,8 @@ def read(document: Document, context: Context) -> Rows:
 
 def _names(document: Document) -> Iterator[str]:
     for line in document.lines():
-        if name := line.strip(" \t\r\n\ufeff"):
+        name = line.strip(" \t\r\n\ufeff")
+        if len(name) > 1 and name[0] == name[-1] == '"':  # As a spreadsheet saves one column.
+            name = name[1:-1].replace('""', '"')
+        if name:
             yield name
