@@ -6,6 +6,7 @@ import base64
 import re
 import threading
 import time
+from collections import deque
 from collections.abc import Generator
 from datetime import timedelta
 from pathlib import Path
@@ -56,7 +57,7 @@ class FastLane:
             options["if_match"] = f'"{etag}"'
         # obstore itself insists on 206 and on a Content-Range that matches the request.
         result, version = self._request(ref, options)
-        return Reply(version, start, self._pieces(result, ref))
+        return Reply(version, start, self._pieces(result, ref, min(stop, version.size) - start))
 
     def _request(self, ref: ObjectRef, options: Any) -> tuple[obstore.GetResult, Version]:
         try:
@@ -73,11 +74,24 @@ class FastLane:
         self._failures_in_a_row = 0
         return result, version
 
-    def _pieces(self, result: obstore.GetResult, ref: ObjectRef) -> Generator[Bytes, None, None]:
+    def _pieces(self, result: obstore.GetResult, ref: ObjectRef, length: int) -> Generator[Bytes, None, None]:
+        """obstore neither checks nor shows Content-Length, so the body is held until its length is known."""
+        pieces: deque[Bytes] = deque()
+        received, failure = 0, None
         try:
-            yield from result.stream(min_chunk_size=_PIECE)
+            for piece in result.stream(min_chunk_size=_PIECE):
+                pieces.append(piece)
+                received += len(piece)
+                if received > length:
+                    break
         except Exception as error:
-            raise self._failure(error, ref) from None
+            failure = self._failure(error, ref)
+        if received > length or (received < length and failure is None):
+            raise Unclear(f"the body is not the {length} bytes that its Content-Range names")
+        while pieces:
+            yield pieces.popleft()
+        if failure is not None:
+            raise failure
 
     def _failure(self, error: Exception, ref: ObjectRef) -> StoreError:
         # obstore's text quotes the reply, which can echo credentials, so none of it is passed on.
