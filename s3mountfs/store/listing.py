@@ -50,13 +50,12 @@ def _parse(root: ElementTree.Element) -> Page:
         version = version_of(int(text(size, "")), text(etag), mtime, text(storage_class))
         objects.append((decode(text(key, "")), version))
     prefixes = [decode(item.text or "") for item in root.iterfind(f"{space}CommonPrefixes/{space}Prefix")]
-    return Page(
-        objects,
-        prefixes,
-        last=root.findtext(space + "IsTruncated", "").strip().lower() != "true",
-        token=root.findtext(space + "NextContinuationToken") or None,
-        marker=decode(root.findtext(space + "NextMarker", "")) or None,
-    )
+    token = root.findtext(space + "NextContinuationToken") or None
+    marker = decode(root.findtext(space + "NextMarker", "")) or None
+    # Some stores leave IsTruncated out. A place to go on from then says the same.
+    truncated = root.findtext(space + "IsTruncated", "").strip().lower()
+    last = truncated != "true" if truncated else not (token or marker)
+    return Page(objects, prefixes, last, token, marker)
 
 
 def _unquote(text: str) -> str:
