@@ -7,7 +7,8 @@ from s3mountfs.model import Errand, Priority
 
 _SHARES = {Priority.DEMAND: 1.0, Priority.AHEAD: 0.875, Priority.BULK: 0.75}
 _FLOOR = 2
-_SECONDS_BETWEEN_CUTS = 0.5
+_RISE, _CUT = 0.25, 2.0
+"""Per reply. The limit settles where one request in nine is throttled, and a stray 503 costs nothing."""
 
 
 def share_of(limit: float, priority: Priority) -> int:
@@ -40,11 +41,10 @@ class Gate:
 
     def leave(self, throttled: bool) -> None:
         with self._lock:
-            if not throttled:
-                self._limit = min(self._ceiling, self._limit + 0.25)
-            elif time.monotonic() - self._cut_at > _SECONDS_BETWEEN_CUTS:
+            if throttled:
                 self._cut_at = time.monotonic()
-                self._limit = max(min(_FLOOR, self._ceiling), min(self._limit, self._active * 2) / 2)
+            wanted = self._limit - _CUT if throttled else self._limit + _RISE
+            self._limit = min(self._ceiling, max(_FLOOR, wanted))
             self._active -= 1
             self._admit()
 
