@@ -136,7 +136,8 @@ def _namespace(
 ) -> Namespace:
     source, archive = _split_off_archive(settings.source, store)
     ttl = settings.metadata_ttl * (1 - _KERNEL_SHARE_OF_TTL)
-    live = LiveNamespace(store, source.bucket, source.prefix, ttl, can_list=can_list)
+    has_listed = can_list and not settings.manifest_options().explicit
+    live = LiveNamespace(store, source.bucket, source.prefix, ttl, can_list=can_list, has_listed=has_listed)
     namespace: Namespace = live
     if archive is None:
         namespace = open_manifest_view(

@@ -37,9 +37,19 @@ _SWEEP_PAGES = 4
 
 
 class LiveNamespace(Namespace):
-    def __init__(self, store: Store, bucket: str, prefix: str, ttl: float, *, can_list: bool = True) -> None:
+    def __init__(
+        self,
+        store: Store,
+        bucket: str,
+        prefix: str,
+        ttl: float,
+        *,
+        can_list: bool = True,
+        has_listed: bool = False,
+    ) -> None:
+        """`has_listed` says that LIST is known to work, so that a later denial cannot pass for absence."""
         self.can_list = can_list
-        self._has_listed = False
+        self._has_listed = has_listed
         self._store, self._bucket, self._prefix, self._ttl = store, bucket, prefix, ttl
         self._sorted = not bucket.endswith("--x-s3")  # Directory buckets list in no order.
         self._known = KnownNames()
