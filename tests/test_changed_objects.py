@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -134,6 +135,29 @@ def test_after_the_ttl_cached_pages_of_the_old_version_are_not_served(s3, mount)
     time.sleep(0.7)
     for name, (_, new) in cases.items():
         assert digest((mounted / name).read_bytes()) == digest(new), name
+
+
+def test_a_store_without_etags_is_checked_by_size_and_time(s3, mount):
+    def without_etags(request, answer):
+        reply = faults.set_header("ETag", None)(request, answer)
+        return (
+            replace(reply, body=reply.body.replace(b"ETag>", b"Unknown>"))
+            if request.kind == "LIST"
+            else reply
+        )
+
+    s3.inject(without_etags)
+    s3.put("file", OLD, mtime=MTIME)
+    mounted = mount()
+    old = OLD
+    for new, mtime in [(NEW["longer"], MTIME), (random_bytes(len(NEW["longer"]), "newer"), MTIME + 1)]:
+        with (mounted / "file").open("rb", buffering=0) as file:
+            seen = file.read(100)
+            s3.settle(0.05)
+            s3.put("file", new, mtime=mtime)
+            assert old.startswith(seen + read_until_stale(file))
+        old = new
+    assert digest((mounted / "file").read_bytes()) == digest(old)
 
 
 def test_a_file_and_a_folder_may_trade_places(s3, mount):

@@ -24,6 +24,11 @@ def without_next_marker(request, answer):
     return replace(reply, body=reply.body.replace(b"NextMarker>", b"Unknown>"))
 
 
+def without_is_truncated(request, answer):
+    reply = answer(request)
+    return replace(reply, body=reply.body.replace(b"IsTruncated>", b"Unknown>"))
+
+
 def without_namespace(request, answer):
     reply = answer(request)
     return replace(reply, body=reply.body.replace(b' xmlns="http://s3.amazonaws.com/doc/2006-03-01/"', b""))
@@ -37,6 +42,7 @@ def without_namespace(request, answer):
         faults.ignore_list_v2,
         without_next_marker,
         without_url_encoding,
+        without_is_truncated,
         without_namespace,
     ],
     ids=lambda quirk: quirk.__name__,

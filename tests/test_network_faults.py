@@ -97,9 +97,9 @@ def unlabelled_part(request, answer):
     return replace(part_as_whole(request, answer), status=206)
 
 
-def padded_body(request, answer):
+def clipped_start(request, answer):
     reply = answer(request)
-    return replace(reply, body=b"junk" + reply.body)
+    return replace(reply, body=reply.body[4:])
 
 
 def no_content(request, answer):
@@ -118,7 +118,8 @@ def web_page(request, answer):
         other_etag,
         part_as_whole,
         unlabelled_part,
-        padded_body,
+        faults.padded_body,
+        clipped_start,
         no_content,
         web_page,
     ],
@@ -235,18 +236,22 @@ def test_a_slow_demand_read_is_hedged_within_a_budget(s3, mount):
 
 
 def test_throttling_lowers_concurrency(s3, mount):
-    data = s3.put("file", random_bytes(1_000_003) * 200)
-    crowd = []
+    """64 readers never pause, so only the mount can keep their requests from arriving all at once."""
+    s3.put_many({f"{number}": f"{number}" for number in range(600)})
+    paths = list(mount(prefetch="off").path.iterdir())
+    crowds = []
 
-    def serve_four_at_a_time(request, answer):
-        crowd.append(s3.in_flight)
-        fault = faults.status(503, "SlowDown") if s3.in_flight > 4 else faults.delay(0.05)
-        return fault(request, answer)
+    def throttle_a_crowd(request, answer):
+        crowds.append(crowd := s3.in_flight)
+        time.sleep(0.1)  # A refusal takes as long as an answer, so backoff alone would not thin the crowd.
+        return faults.status(503, "SlowDown")(request, answer) if crowd > 16 else answer(request)
 
-    rule = s3.inject(serve_four_at_a_time, kind="GET")
-    assert digest((mount(cache_size=0) / "file").read_bytes()) == digest(data)
-    refused = sum(request.status == 503 for request in s3.requests("GET"))
-    assert 0 < refused < rule.hits / 2
+    s3.inject(throttle_a_crowd, kind="GET")
+    with ThreadPoolExecutor(64) as pool:
+        assert all(pool.map(lambda path: path.read_text() == path.name, paths))
+    assert max(crowds) > 16
+    late = crowds[len(crowds) // 2 :]
+    assert sum(crowd > 16 for crowd in late) < len(late) / 4
 
 
 def test_a_20_second_outage_is_invisible(s3, mount):
@@ -306,6 +311,14 @@ def test_an_exhausted_failure_is_eio_and_leaves_no_trace(s3, mount):
     s3.heal()
     assert all(eventually(action, despite=[errno.EIO]) for action in actions)
     assert {digest(data) for data in read_tree(mounted.path).values()} == {digest(SMALL)}
+
+
+def test_a_passing_denial_of_list_does_not_hide_a_folder(s3, mount):
+    s3.put("folder/file", "data")
+    mounted = mount()
+    with s3.inject(faults.status(403), kind="LIST"), fails_with(errno.EACCES):
+        (mounted / "folder").stat()
+    assert (mounted / "folder/file").read_text() == "data"
 
 
 def test_the_kernels_repeat_of_a_failed_read_does_not_double_the_deadline(s3, mount):

@@ -165,12 +165,13 @@ def test_64_slow_reads_do_not_hold_up_a_cached_one(module_s3, shared):
         assert [read.result() for read in slow] == [key.replace("/", " ") for key in keys]
 
 
-class TestReadAhead:
-    """One object of 400 MB is stored under several keys, so that each test starts cold."""
+@pytest.fixture(scope="class")
+def data():
+    return random_bytes(1_000_003) * 400
 
-    @pytest.fixture(scope="class")
-    def data(self):
-        return random_bytes(1_000_003) * 400
+
+class TestReadAhead:
+    """Each test reads one object of 400 MB through a new mount."""
 
     @pytest.fixture
     def large(self, module_s3, module_mount, data):

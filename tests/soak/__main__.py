@@ -7,13 +7,12 @@ import re
 import sys
 import time
 from collections import Counter
-from multiprocessing.queues import Queue
 from pathlib import Path
 from queue import Empty
 from typing import NamedTuple
 
 from tests.soak.model import State
-from tests.soak.reader import Reader
+from tests.soak.reader import read_until
 from tests.soak.world import World
 from tests.support import FaultyS3, Sandbox
 
@@ -38,17 +37,6 @@ class Usage(NamedTuple):
         return cls(
             int(status["VmRSS"]) * 1024 // 10**6, len(os.listdir(f"/proc/{pid}/fd")), int(status["Threads"])
         )
-
-
-def read_until(deadline: float, root: Path, state: State, seed: int, results: Queue) -> None:
-    reader = Reader(root, state, seed)
-    while time.monotonic() < deadline:
-        if state.ready_number.value == state.mount_number.value:
-            reader.step()
-        else:
-            time.sleep(0.05)
-    reader.close_all()
-    results.put((reader.counts, reader.problems[:20]))
 
 
 def disturb(world: World, seconds: float) -> list[Usage]:

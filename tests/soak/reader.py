@@ -3,14 +3,27 @@
 import errno
 import os
 import random
+import time
 from collections import Counter
 from dataclasses import dataclass
+from multiprocessing.queues import Queue
 from pathlib import Path
 
-from tests.soak.model import CHANGING_KEYS, FOLDERS, KEYS, STABLE_KEYS, State, Version, versions_dated
+from tests.soak.model import (
+    CHANGING_KEYS,
+    FOLDERS,
+    KEYS,
+    STABLE_KEYS,
+    State,
+    Version,
+    version,
+    versions_dated,
+)
 from tests.support import KiB, MiB
 
 MOST_HANDLES = 4
+RECENT_GENERATIONS = 8
+"""A deletion further back than this is too old to explain ENOENT."""
 
 
 @dataclass(eq=False)
@@ -66,8 +79,7 @@ class Reader:
         except OSError as error:
             if descriptor is not None:
                 os.close(descriptor)
-            expected = (errno.ESTALE, errno.ENOENT) if self._state.generation(key) else ()
-            self._judge(error, f"opening {key}", number, expected)
+            self._judge(error, f"opening {key}", number, self._excuses_for_open(key))
             return None
         self.counts["opens"] += 1
         dated = versions_dated(key, int(info.st_mtime))
@@ -135,6 +147,12 @@ class Reader:
                 handle, self._chance.randint(0, size), self._chance.choice([1, 5000, 200 * KiB, 2 * MiB])
             )
 
+    def _excuses_for_open(self, key: str) -> tuple[int, ...]:
+        latest = self._state.generation(key)
+        if any(version(key, past) is None for past in range(max(latest - RECENT_GENERATIONS, 0), latest + 1)):
+            return errno.ESTALE, errno.ENOENT
+        return (errno.ESTALE,) if latest else ()
+
     def _path(self, mount_number: int, key: str) -> Path:
         return self._root / f"mount{mount_number}" / "data" / key
 
@@ -149,6 +167,17 @@ class Reader:
     def _report(self, kind: str, problem: str) -> None:
         self.counts[kind] += 1
         self.problems.append(problem)
+
+
+def read_until(deadline: float, root: Path, state: State, seed: int, results: Queue) -> None:
+    reader = Reader(root, state, seed)
+    while time.monotonic() < deadline:
+        if state.ready_number.value == state.mount_number.value:
+            reader.step()
+        else:
+            time.sleep(0.05)
+    reader.close_all()
+    results.put((reader.counts, reader.problems[:20]))
 
 
 def _differences(expected: memoryview, found: bytes) -> int:

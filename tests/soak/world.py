@@ -28,7 +28,7 @@ _BROKEN_BODIES = [
 _FAULTS_BY_KIND = {
     "HEAD": _FAILURES,
     "LIST": _FAILURES + _BROKEN_BODIES,
-    "GET": [*_FAILURES, *_BROKEN_BODIES, faults.wrong_range(1)],
+    "GET": [*_FAILURES, *_BROKEN_BODIES, faults.wrong_range(1), faults.padded_body],
 }
 
 
@@ -117,8 +117,8 @@ class World:
             self._s3.delete(key)
 
     def _mount(self) -> None:
-        # The objects add up to about twice the disk cache, so both tiers evict all the time.
+        # The objects add up to several times the disk cache, so both tiers evict all the time.
         self.mount = self._sandbox.mount(
-            self._s3, cache_size="64MiB", memory_limit="32MiB", metadata_ttl=METADATA_TTL
+            self._s3, cache_size="32MiB", memory_limit="32MiB", metadata_ttl=METADATA_TTL
         )
         self._state.ready_number.value = self._state.mount_number.value

@@ -85,6 +85,12 @@ def short_body(fraction: float = 0.5) -> Fault:
     return fault
 
 
+def padded_body(request: Request, answer: Answer) -> Reply:
+    """Send junk before the body. Only Content-Length gives it away."""
+    reply = answer(request)
+    return replace(reply, body=b"junk" + reply.body)
+
+
 def stall_body(fraction: float = 0.5, until: threading.Event | None = None) -> Fault:
     """Send a part of the body, and the rest when the event is set, or after two minutes."""
 
@@ -211,6 +217,8 @@ def in_region(region: str, *, redirect: bool = False) -> Fault:
 
     def fault(request: Request, answer: Answer) -> Reply:
         reply = answer(request) if request.signing_region in (region, None) else error_reply(number, code)
+        if reply.status == number:
+            reply.body = bytes(reply.body).replace(b"</Error>", f"<Region>{region}</Region></Error>".encode())
         reply.headers["x-amz-bucket-region"] = region
         return reply
 
