@@ -88,7 +88,10 @@ def real_path(path: str | os.PathLike[str], table: dict[str, MountInfo] | None =
     mounts = (mount_table() if table is None else table).values()
     ours = tuple(f"{mount.mountpoint}/" for mount in mounts if mount.type == FILESYSTEM_TYPE)
     name = os.fsdecode(path)
-    pending = (name if os.path.isabs(name) else os.path.join(os.getcwd(), name)).split("/")[::-1]
+    try:
+        pending = (name if os.path.isabs(name) else os.path.join(os.getcwd(), name)).split("/")[::-1]
+    except FileNotFoundError:
+        raise MountError(f"The working directory is gone, so give {name!r} as an absolute path.") from None
     real, links = "/", 0
     while pending:
         step = os.path.normpath(os.path.join(real, pending.pop()))

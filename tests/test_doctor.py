@@ -6,7 +6,7 @@ from email.utils import formatdate
 import pytest
 from click.testing import CliRunner
 
-from s3mountfs import __version__
+from s3mountfs import __version__, control
 from s3mountfs.cli import SUMMARIES
 from s3mountfs.cli import cli as command
 from s3mountfs.cli.doctor_machine import check_shared_memory
@@ -14,9 +14,10 @@ from tests.support import faults
 
 
 @pytest.fixture
-def doctor(s3, sandbox):
+def doctor(s3, sandbox, monkeypatch):
     """Gives the status, and each line of the output by its subject."""
     s3.put("data/a.txt", "hello")
+    monkeypatch.setattr(control, "our_mounts", list)  # Leave this machine's other mounts alone.
 
     def examine(*flags, source=None):
         arguments = ["doctor", source or s3.source("data"), "--endpoint-url", s3.url, *flags]

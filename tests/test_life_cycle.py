@@ -40,6 +40,13 @@ def test_background_mount_from_relative_paths(cli, s3, folder, sandbox):
     assert again.returncode == 1 and "not on an s3mountfs mount" in again.stderr
 
 
+def test_mounting_with_closed_streams_from_a_deleted_folder(s3, folder, sandbox):
+    script = 'mkdir gone; cd gone; rmdir ../gone; exec "$@" <&- >&- 2>&-'
+    command = ["sh", "-c", script, "sh", *COMMAND, "mount", s3.source(), folder]
+    subprocess.run(command, cwd=folder.parent, env=sandbox.environment(), check=True, timeout=60)
+    assert (folder / "a.txt").read_text() == "hello"
+
+
 def test_a_live_mount_is_joined_or_refused_and_a_dead_one_cleared(cli, s3, folder):
     cli("mount", s3.source(), folder, check=True)
     first = report_of(folder)["pid"]
@@ -50,7 +57,7 @@ def test_a_live_mount_is_joined_or_refused_and_a_dead_one_cleared(cli, s3, folde
     assert report_of(folder)["pid"] == first
 
     os.kill(first, signal.SIGKILL)
-    wait_until(lambda: "dead" in cli("list").stdout.partition(str(folder))[2].partition("\n")[0])
+    wait_until(lambda: cli("list", folder).stdout.endswith("dead\n"))
     assert "has died" in cli("stats", folder).stderr
     assert "Cleared a dead mount" in cli("mount", s3.source(), folder, check=True).stderr
     assert (folder / "a.txt").read_text() == "hello" and mountpoints_below(folder) == [folder]

@@ -59,9 +59,9 @@ def test_stats_and_list_are_plain_text_off_a_terminal(cli, used):
     shown = cli("stats", used.path, check=True).stdout
     assert all(label in shown for label in ("Look-ahead", "Disk cache", "p99", "Latest errors"))
     assert r"[red]\x1b[2J\nERROR forged" in shown and "\x1b" not in shown and " \n" not in shown
-    (row,) = [line.split() for line in cli("list").stdout.splitlines() if str(used.path) in line]
+    (row,) = [line.split() for line in cli("list", used.path.parent).stdout.splitlines()[1:]]
     assert row[2:4] == ["live", str(used.pid)]
-    assert used.pid in [mount["pid"] for mount in json.loads(cli("list", "--json").stdout)]
+    assert [mount["pid"] for mount in json.loads(cli("list", used.path, "--json").stdout)] == [used.pid]
 
 
 def test_watch_follows_a_mount_until_it_ends(mount, s3):

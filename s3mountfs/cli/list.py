@@ -1,6 +1,7 @@
 """`s3mountfs list`."""
 
 import json
+from pathlib import Path
 
 import click
 
@@ -15,17 +16,19 @@ _STYLES = {"live": "green", "dead": "red", "unreachable": "yellow"}
 
 
 @click.command("list")
+@click.argument("folder", default="/", type=click.Path(readable=False))
 @click.option("--json", "as_json", is_flag=True, help="Print JSON with stable keys.")
-def command(as_json: bool) -> None:
-    """Show the s3mountfs mounts of this machine.
+def command(folder: str, as_json: bool) -> None:
+    """Show the s3mountfs mounts of this machine, or those at and below FOLDER.
 
     A mount is unreachable if its daemon runs as another user or in another container.
     """
-    mounts = [_describe(mount) for mount in sorted(control.our_mounts())]
+    top = control.real_path(folder)
+    mounts = [_describe(m) for m in sorted(control.our_mounts()) if Path(m.mountpoint).is_relative_to(top)]
     if as_json:
         click.echo(json.dumps(mounts, indent=2))
     elif not mounts:
-        click.echo("Nothing is mounted.")
+        click.echo("Nothing is mounted." if top == "/" else "Nothing is mounted there.")
     else:
         listing = table("Mountpoint", "Source", "State", "PID", "Up", "Read", "Errors")
         for mount in mounts:

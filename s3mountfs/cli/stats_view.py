@@ -61,6 +61,10 @@ def _requests(report: Message) -> Table:
     for kind, count in report["requests"].items():
         times = ["-" if s is None else f"{s * 1000:,.0f} ms" for s in report["latency"][kind].values()]
         requests.add_row(
-            text(kind.upper(), "cyan"), f"{count:,}", f"${report['estimated_cost'][kind]:,.4f}", *times
+            text(kind.upper(), "cyan"), f"{count:,}", _dollars(report["estimated_cost"][kind]), *times
         )
     return requests
+
+
+def _dollars(amount: float) -> str:
+    return "<$0.01" if 0 < amount < 0.01 else f"${amount:,.2f}"

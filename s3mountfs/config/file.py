@@ -55,7 +55,10 @@ class ConfigFile:
         folders: dict[str, Path] = {}
         for name, entries in self._mounts.items():
             node = entries["mountpoint"]
-            folder = values.path(self._beside_file(self._text(node)))
+            try:
+                folder = values.path(self._beside_file(self._text(node)))
+            except ValueError as error:
+                raise self._error(node, f"{error}.") from None
             for other, taken in folders.items():
                 if folder.is_relative_to(taken) or taken.is_relative_to(folder):
                     raise self._error(node, f"{name!r} and {other!r} overlap. Give each its own mountpoint.")

@@ -117,7 +117,10 @@ def group(value: object) -> int:
 
 def path(value: object) -> Path:
     """Absolute, because the daemon leaves the working directory."""
-    return Path(os.path.abspath(os.path.expanduser(text(value))))
+    try:
+        return Path(os.path.abspath(os.path.expanduser(text(value))))
+    except FileNotFoundError:
+        raise ValueError(f"the working directory is gone, so give {value!r} as an absolute path") from None
 
 
 def readable_file(value: object) -> str:
@@ -155,7 +158,7 @@ def manifest_location(value: object) -> str:
     location = text(value)
     if location.lower() in ("auto", "off"):
         return location.lower()
-    return str(path(location)) if os.path.exists(path(location)) else location
+    return str(path(location)) if os.path.exists(os.path.expanduser(location)) else location
 
 
 def _word(value: object) -> str:

@@ -49,6 +49,7 @@ def leases(mounts: Iterable[Settings], notify: Notify) -> Iterator[list[Lease]]:
 
 def acquire(settings: Settings, notify: Notify) -> Lease:
     """Return once the mount answers."""
+    _fill_standard_streams()
     settings = with_real_mountpoint(settings)
     with turn_on(settings.mountpoint):
         if mount := live_mount(settings.mountpoint, notify):
@@ -116,6 +117,13 @@ def occupied(mount: MountInfo, detail: str = "") -> MountError:
         f"{mount.source} is already mounted on {mount.mountpoint}{detail}. Choose another folder, "
         f"or run `s3mountfs unmount {shlex.quote(mount.mountpoint)}` first."
     )
+
+
+def _fill_standard_streams() -> None:
+    """If the caller has closed one, our socket would get its number, and the daemon would lose it."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
 
 
 def _join(mount: MountInfo, settings: Settings) -> Lease:

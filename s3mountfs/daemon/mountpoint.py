@@ -52,13 +52,19 @@ def digest(text: str) -> str:
 @contextlib.contextmanager
 def turn_on(mountpoint: Path) -> Iterator[Callable[[], None]]:
     """Be the only process that starts, joins or ends a mount here. Yields a way to finish early."""
-    lock = os.open(runtime_dir() / f"{digest(str(mountpoint))}.lock", os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield lambda: fcntl.flock(lock, fcntl.LOCK_UN)
-    finally:
-        fcntl.flock(lock, fcntl.LOCK_UN)  # Closing is not enough if another thread has forked meanwhile.
-        os.close(lock)
+    name = runtime_dir() / f"{digest(str(mountpoint))}.lock"
+    with contextlib.ExitStack() as turn:
+        while True:
+            lock = turn.enter_context(open(name, "ab"))
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            # Closing is not enough if another thread has forked meanwhile.
+            turn.callback(fcntl.flock, lock, fcntl.LOCK_UN)
+            with contextlib.suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(lock.fileno()), name.stat()):
+                    break
+            turn.close()  # Whoever came before us has removed that file.
+        turn.callback(name.unlink, missing_ok=True)
+        yield turn.close
 
 
 def live_mount(mountpoint: Path, notify: Callable[[str], None]) -> MountInfo | None:
