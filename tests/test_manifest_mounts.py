@@ -211,6 +211,19 @@ def test_files_are_fetched_ahead_in_row_order_by_one_get_each(s3, mount, tmp_pat
     assert s3.count("HEAD") < 150
 
 
+def test_a_shuffled_reader_stops_paying_for_heads_and_a_scan_stops_fetching(s3, mount):
+    names = [f"{number * 37 % 1000:03}.jpg" for number in range(120)]
+    put_named(s3, "", names)
+    s3.deny_list = True
+    mounted = mount(manifest="{000..999}.jpg", prefetch="off")
+    s3.clear_log()
+    assert [(mounted / name).read_text() for name in names[:60]] == names[:60]
+    assert s3.count("GET") == 60
+    assert s3.count("HEAD", names) <= 20
+    assert {(mounted / name).stat().st_size for name in names[60:]} == {7}
+    assert s3.count("GET") <= 68
+
+
 def test_concurrent_readers_of_one_file_share_its_requests(s3, mount):
     s3.put("a.bin", "data")
     s3.deny_list = True

@@ -19,6 +19,23 @@ _RENEWAL_PATIENCE = 3.0
 _MOST_LISTED_BUCKETS = 16
 
 
+class _Habit:
+    """Whether the files that readers stat are the ones that they open. It is a guess, so it needs no lock."""
+
+    _OPEN, _STAT, _CONVINCING, _HIGHEST = 4, 3, 16, 40
+
+    def __init__(self) -> None:
+        self._score = 0
+
+    def note_open(self) -> None:
+        self._score = min(self._score + self._OPEN, self._HIGHEST)
+
+    def expects_open(self) -> bool:
+        """Asked at each stat that takes a request. A few of those without an open, and it says no."""
+        self._score = max(self._score - self._STAT, 0)
+        return self._score >= self._CONVINCING
+
+
 class Versions:
     """`claim` is what a manifest says about an object. It may be stale, so it never serves a read."""
 
@@ -30,6 +47,7 @@ class Versions:
         self._known = KnownNames()
         self._requests: SharedCalls[Version] = SharedCalls(store.workers)
         self._trusts_claims = True
+        self._habit = _Habit()
         self._overdue: tuple[Future[Version], float] | None = None
 
     def peek(self, path: str, ref: ObjectRef) -> Version | None:
@@ -44,7 +62,7 @@ class Versions:
         return self._lister(ref)[0] is None and not self._is_credible(claim)
 
     def stat(self, path: str, ref: ObjectRef, claim: Version | None, errand: Errand) -> Version:
-        """Fetches no data, and may have no ETag."""
+        """The result may have no ETag."""
         old, is_fresh = self._recall(path)
         if old and is_fresh:
             return old
@@ -52,10 +70,14 @@ class Versions:
             return version
         if old is None and claim and self._is_credible(claim):
             return claim
-        return self._ask(self._store.head, path, ref, claim, old, errand)
+        # The kernel looks a path up before every open. A GET now saves that open its own round trip.
+        is_open = errand is DEMAND and old is None and self._habit.expects_open()
+        return self._ask(self._cache.discover if is_open else self._store.head, path, ref, claim, old, errand)
 
     def confirm(self, path: str, ref: ObjectRef, claim: Version | None, errand: Errand) -> Version:
         """The store's own word. If that takes a request, it is the first GET of the file."""
+        if errand is DEMAND:
+            self._habit.note_open()
         if version := self.peek(path, ref):
             return version
         old, _ = self._recall(path)
