@@ -10,7 +10,17 @@ import pytest
 
 from s3mountfs import control
 from tests.archive_samples import Link, flip, make_tar, make_zip, misdeclare
-from tests.support import KiB, MiB, fails_with, faults, random_bytes, read_tree, run_python, wait_until
+from tests.support import (
+    FaultyS3,
+    KiB,
+    MiB,
+    fails_with,
+    faults,
+    random_bytes,
+    read_tree,
+    run_python,
+    wait_until,
+)
 
 FILES = {"a.bin": random_bytes(300 * KiB), "empty": b"", "sub/b c.txt": b"text", "sub/deep/é": b"deep"}
 TAR, ZIP = make_tar(FILES), make_zip(FILES)
@@ -224,6 +234,17 @@ def test_an_index_is_kept_until_it_is_damaged_or_outdated(s3, mount, sandbox):
     assert [s3.count("GET", key) for key in ("kept.tar", "damaged.tar", "replaced.tar")] == [0, 1, 1]
     assert len(list(index.parent.iterdir())) == 3
     assert read_tree(second / "kept") == FILES
+
+
+def test_two_stores_share_no_index_even_if_their_etags_agree(s3, mount, sandbox):
+    with FaultyS3() as other:
+        for server, name in ((s3, "first"), (other, "second")):
+            server.put("t.tar", make_tar({name: b"data"}))
+            server.objects["t.tar"] = server.objects["t.tar"]._replace(etag='"1"')
+            assert read_tree(mount(server=server, archives=True) / "t") == {name: b"data"}
+    assert [index.stat().st_mode & 0o777 for index in (sandbox.cache_dir / "archives").iterdir()] == [
+        0o600
+    ] * 2
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from s3mountfs.errors import ArchiveError, printable
 from s3mountfs.model import KIB, MIB, Errand, File, ObjectRef, Priority
 from s3mountfs.store.failures import Cancelled
 from s3mountfs.store.shared_calls import SharedCalls
-from s3mountfs.store.workers import Workers
+from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +35,10 @@ Identity = tuple[ObjectRef, str, int]
 
 
 class Library:
-    def __init__(self, cache: ChunkCache, workers: Workers, directory: Path | None) -> None:
+    def __init__(self, cache: ChunkCache, store: Store, directory: Path | None) -> None:
         self._cache = cache
-        self._shelf = Shelf(directory) if directory else None
-        self._calls: SharedCalls[Index | str] = SharedCalls(workers)
+        self._shelf = Shelf(directory, store.endpoint) if directory else None
+        self._calls: SharedCalls[Index | str] = SharedCalls(store.workers)
         self._guesses = threading.Semaphore(PARALLEL_GUESSES)
         self._lock = threading.Lock()
         self._known: LRUCache[Identity, Index | str] = LRUCache(MEMORY_LIMIT, getsizeof=_weight)

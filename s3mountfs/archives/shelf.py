@@ -9,6 +9,7 @@ import os
 import sys
 import uuid
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import xxhash
@@ -24,8 +25,9 @@ PREAMBLE_SIZE = len(MAGIC) + 16
 class Shelf:
     """Never raises: without a usable directory, archives are indexed again on each mount."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, endpoint: str) -> None:
         self._directory = directory
+        self._endpoint = endpoint
         self._warned = False
 
     def load(self, archive: File) -> bytes | None:
@@ -35,15 +37,15 @@ class Shelf:
                 preamble, packed = file.read(PREAMBLE_SIZE), file.read()
         except OSError:
             return None
-        return packed if preamble == _preamble(archive, packed) else None
+        return packed if preamble == self._preamble(archive, packed) else None
 
     def save(self, archive: File, packed: bytes) -> None:
         path = self._path(archive)
         draft = path.with_suffix(f".{uuid.uuid4().hex}")
         try:
             self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with draft.open("xb") as file:
-                file.writelines((_preamble(archive, packed), packed))
+            with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
+                file.writelines((self._preamble(archive, packed), packed))
             draft.replace(path)
         except OSError as error:
             with suppress(OSError):
@@ -54,10 +56,12 @@ class Shelf:
 
     def _path(self, archive: File) -> Path:
         # The version is not part of the name, so a new index replaces the one that it outdates.
-        return self._directory / f"{xxhash.xxh3_128_hexdigest(ascii(tuple(archive.ref)).encode())}.index"
+        return self._directory / f"{self._digest(*archive.ref).hexdigest()}.index"
 
+    def _preamble(self, archive: File, packed: bytes) -> bytes:
+        digest = self._digest(*archive.ref, archive.version.etag, archive.version.size)
+        digest.update(packed)
+        return MAGIC + digest.digest()
 
-def _preamble(archive: File, packed: bytes) -> bytes:
-    digest = xxhash.xxh3_128(ascii((*archive.ref, archive.version.etag, archive.version.size)).encode())
-    digest.update(packed)
-    return MAGIC + digest.digest()
+    def _digest(self, *identity: str | int) -> xxhash.xxh3_128:
+        return xxhash.xxh3_128(ascii((self._endpoint, *identity)).encode())

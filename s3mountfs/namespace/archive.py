@@ -17,7 +17,7 @@ from s3mountfs.errors import AccessDenied, NotFound, ObjectChanged, S3MountError
 from s3mountfs.model import DEMAND, FOLDER, Entry, Errand, File, Folder, Listing, join
 from s3mountfs.namespace.archive_doors import MAX_LISTED_NAMES, Doors, Place
 from s3mountfs.namespace.base import Namespace
-from s3mountfs.store.workers import Workers
+from s3mountfs.store.store import Store
 
 T = TypeVar("T")
 
@@ -29,17 +29,17 @@ class ArchiveNamespace(Namespace):
         self,
         inner: Namespace,
         cache: ChunkCache,
-        workers: Workers,
+        store: Store,
         state_dir: Path | None,
         *,
         root: str | None = None,
     ) -> None:
         self._inner = inner
         self._cache = cache
-        self._workers = workers
+        self._workers = store.workers
         self._root = root
         self._doors = Doors(inner)
-        self._library = Library(cache, workers, state_dir)
+        self._library = Library(cache, store, state_dir)
         self._lock = threading.Lock()
         self._listings: LRUCache[tuple[File, str], Listing] = LRUCache(
             MAX_LISTED_NAMES, getsizeof=lambda listing: min(len(listing.names) + 10, MAX_LISTED_NAMES // 2)
