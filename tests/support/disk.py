@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -63,12 +64,11 @@ def damage(path: Path, harm: str, seed: int = 0) -> None:
 
 @contextmanager
 def small_disk(parent: Path, size: int) -> Iterator[Path]:
-    if os.geteuid() != 0:
-        pytest.skip("mounting a tmpfs takes root")
-    path = parent / "disk"
-    path.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", path], check=True, timeout=30)
-    try:
-        yield path
-    finally:
-        subprocess.run(["umount", "--lazy", path], check=True, timeout=30)
+    """A tmpfs in a mount namespace of its own, which takes no root and goes when its process does."""
+    (path := parent / "disk").mkdir()
+    script = f'mount -t tmpfs -o size={size} tmpfs "$0" && cd "$0" && echo mounted && exec cat'
+    unshare = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+    with subprocess.Popen([*unshare, "sh", "-c", script, path], stdin=PIPE, stdout=PIPE) as holder:
+        if not holder.stdout.readline():
+            pytest.fail("Cannot mount a tmpfs. Allow user namespaces, or run this test as root.")
+        yield Path(f"/proc/{holder.pid}/cwd")
