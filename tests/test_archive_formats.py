@@ -164,6 +164,30 @@ def test_sparse_files_and_large_records_from_gnu_tar(tmp_path, flags):
         assert b"".join(opened.open("holes")(start, start + 50_000)) == expected[start : start + 50_000]
 
 
+@pytest.mark.parametrize(
+    ("factor", "size"), [(1, 1), (32, 1), (126, 1), (64, 130 * KiB), (2048, 4 * MiB), (8192, 1)]
+)
+def test_padding_to_a_blocking_factor_is_not_damage(tmp_path, factor, size):
+    (tmp_path / "f").write_bytes(content := random_bytes(size))
+    data = subprocess.check_output(["tar", "-cf", "-", f"--blocking-factor={factor}", "f"], cwd=tmp_path)
+    assert Opened(data).files() == {"f": content}
+    with pytest.raises(ArchiveError):
+        Opened(flip(data, len(data) - 1))
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["tar --incremental -cf all.tar d e", "tar -cf all.tar d; tar -cf e.tar e; tar -Af all.tar e.tar"],
+)
+def test_incremental_and_concatenated_tars(tmp_path, script):
+    files = {"d/f": b"f", f"d/{'n' * 120}": b"long", "e/g": b"g"}
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    subprocess.run(script, shell=True, cwd=tmp_path, check=True)
+    assert Opened((tmp_path / "all.tar").read_bytes()).files() == files
+
+
 @pytest.mark.parametrize("tar_format", TAR_FORMATS)
 def test_a_cut_tar_is_never_a_shorter_one(tar_format):
     files = FILES | {"é" * 40: b"last"}

@@ -9,16 +9,20 @@ from s3mountfs.errors import ArchiveError
 from s3mountfs.model import KIB, MIB
 
 MAX_HEADER = 16 * MIB
-LARGE_RECORDS = [32 * KIB << shift for shift in range(6)]
-"""What `tar --blocking-factor` may have padded the archive to: 32 KiB to 1 MiB."""
+RECORDS = [63 * KIB, *(32 * KIB << shift for shift in range(10))]
+"""What `tar --blocking-factor` may have padded the archive to: 126 blocks, or 32 KiB to 16 MiB.
+
+Not just any divisor of the archive's size, or every run of zeros over the last members would pass.
+"""
+END_MARKER = 2 * tarfile.BLOCKSIZE
 COMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
 def tar_items(file: IO[bytes], size: int) -> Iterator[tuple[str, Item]]:
     """Yield every entry in order. Only an iteration that ends without an error is complete."""
-    end = 0
+    end, headers = 0, _Headers(file)
     try:
-        with tarfile.TarFile(fileobj=cast(IO[bytes], _Headers(file)), encoding="utf-8") as tar:
+        with tarfile.TarFile(fileobj=cast(IO[bytes], headers), encoding="utf-8") as tar:
             while info := tar.next():
                 if info.size < 0 or tar.offset <= end:
                     raise ArchiveError(f"the tar is corrupt at byte {end}")
@@ -26,7 +30,7 @@ def tar_items(file: IO[bytes], size: int) -> Iterator[tuple[str, Item]]:
                     raise ArchiveError(f"the tar is cut inside {info.name!r}")
                 end = tar.offset
                 tar.members.clear()  # type: ignore[attr-defined]  # or it keeps every header
-                yield info.name, _item(info, end)
+                yield info.name.removeprefix(_false_prefix(headers.latest)), _item(info, end)
     except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError) as error:
         _refuse_compressed(file)
         raise ArchiveError(f"the tar is cut or corrupt at byte {end}: {error}") from error
@@ -40,11 +44,20 @@ class _Headers:
         self._file = file
         self.seek = file.seek
         self.tell = file.tell
+        self.latest = b""
 
     def read(self, count: int) -> bytes:
         if not 0 <= count <= MAX_HEADER:
             raise tarfile.ReadError(f"a header of {count} bytes")
-        return self._file.read(count)
+        self.latest = self._file.read(count)
+        return self.latest
+
+
+def _false_prefix(header: bytes) -> str:
+    """GNU headers may hold times where ustar has the start of the name, and tarfile takes them for it."""
+    times = header[345:500].partition(b"\0")[0]
+    is_time = header[257:265] == tarfile.GNU_MAGIC and times.replace(b" ", b"").isdigit()
+    return f"{times.decode()}/" if is_time else ""
 
 
 def _item(info: tarfile.TarInfo, end: int) -> Item:
@@ -78,14 +91,16 @@ def _check_end(file: IO[bytes], end: int, size: int) -> None:
     """tarfile takes a cut, a bad header and a run of zeros alike for the end, so look for ourselves."""
     if size - end < tarfile.BLOCKSIZE:
         raise ArchiveError(f"the tar is cut: it has no end marker after byte {end}")
+    # `tar --concatenate` keeps the second archive's padding, and adds its own.
+    padding = max([2 * tarfile.RECORDSIZE, *(record for record in RECORDS if end and size % record == 0)])
     file.seek(end)
-    if file.read(2 * MIB).strip(b"\0"):
+    if file.read(padding + END_MARKER).strip(b"\0"):
         raise ArchiveError(f"the tar is corrupt: what follows byte {end} is neither a member nor padding")
-    records = [tarfile.RECORDSIZE]
-    if end and size % tarfile.RECORDSIZE:
-        records += [record for record in LARGE_RECORDS if size % record == 0]
-    if size - end >= max(records) + 2 * tarfile.BLOCKSIZE:
-        raise ArchiveError(f"the tar is corrupt: it has more zeros after byte {end} than padding explains")
+    if size - end >= padding + END_MARKER:
+        raise ArchiveError(
+            f"the tar goes on after byte {end} for longer than padding explains, so members may be lost; "
+            "if it was made with an unusual --blocking-factor, pack it again without"
+        )
 
 
 def _refuse_compressed(file: IO[bytes]) -> None:
