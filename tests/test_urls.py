@@ -154,6 +154,13 @@ def test_redirects_are_followed_and_a_password_stays_with_its_host(client, web, 
     assert not any("authorization" in request.headers for request in web.log)
 
 
+def test_a_redirect_may_hold_unescaped_bytes_and_a_login_may_lack_a_password(client, web):
+    web.put("café 1", b"data")
+    web.inject(redirect("café 1"), key="first")
+    assert client.read(url_of(web, "first").replace("://", "://token@")) == b"data"
+    assert {request.headers["authorization"] for request in web.log} == {"Basic dG9rZW46"}
+
+
 @pytest.mark.parametrize(
     ("fault", "error"),
     [

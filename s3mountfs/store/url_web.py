@@ -3,17 +3,19 @@
 import ssl
 import threading
 import time
+from base64 import b64encode
 from collections.abc import Generator
 from contextlib import suppress
 from functools import cached_property
-from urllib.parse import unquote, urljoin
+from string import punctuation
+from urllib.parse import quote, unquote_to_bytes, urljoin
 from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 from cachetools import LRUCache, TTLCache
 from urllib3 import BaseHTTPResponse
 from urllib3.exceptions import HTTPError
-from urllib3.util import Url, make_headers, parse_url
+from urllib3.util import Url, parse_url
 
 from s3mountfs._version import __version__
 from s3mountfs.errors import AccessDenied, NotFound, S3MountError, StoreError, Unavailable
@@ -67,7 +69,8 @@ class Web:
             location = response.get_redirect_location()
             if not location:
                 raise self._refusal(ref, response.status, host, opening)
-            url = _parse(ref, url.url, location)
+            # Headers arrive as Latin-1, and some servers leave the bytes of a name unescaped.
+            url = _parse(ref, url.url, quote(location, safe=punctuation, encoding="latin-1"))
         raise StoreError(f"{ref} redirects more than {MAX_REDIRECTS} times")
 
     def body(self, response: BaseHTTPResponse) -> Generator[Bytes, None, None]:
@@ -83,7 +86,7 @@ class Web:
         return self._pool(None if not proxy or proxy_bypass(url.netloc or "") else proxy).urlopen(
             "GET",
             url._replace(auth=None, fragment=None).url,
-            headers=headers | make_headers(basic_auth=_login(url), basic_auth_encoding="utf-8"),
+            headers=headers | _login("Authorization", url),
             timeout=urllib3.Timeout(connect=min(CONNECT_TIMEOUT, self._stall), read=self._stall),
             retries=False,
             redirect=False,
@@ -101,7 +104,7 @@ class Web:
                     url = parse_url(proxy if "://" in proxy else f"http://{proxy}")
                     self._pools[proxy] = urllib3.ProxyManager(
                         url._replace(auth=None).url,
-                        proxy_headers=make_headers(proxy_basic_auth=_login(url)),
+                        proxy_headers=_login("Proxy-Authorization", url),
                         maxsize=size,
                         ssl_context=tls,
                     )
@@ -150,5 +153,8 @@ def _parse(ref: ObjectRef, base: str, location: str) -> Url:
     raise StoreError(f"{ref} {'redirects to something that ' if base else ''}is not an http(s) URL")
 
 
-def _login(url: Url) -> str | None:
-    return url.auth and unquote(url.auth)
+def _login(header: str, url: Url) -> dict[str, str]:
+    if not url.auth:
+        return {}
+    user, _, password = url.auth.partition(":")
+    return {header: "Basic " + b64encode(unquote_to_bytes(f"{user}:{password}")).decode()}
