@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from botocore.exceptions import ClientError
 
-from s3mountfs.errors import ObjectChanged
+from s3mountfs.errors import AccessDenied, ObjectChanged
 from s3mountfs.model import KIB, Bytes, ObjectRef, Version
 from s3mountfs.store.client import Login, request_arguments
 from s3mountfs.store.connection import Connection
@@ -58,7 +58,10 @@ class BotoLane:
         try:
             reply = self._call(self.client.get_object, ref, arguments)
         except Exception as error:
-            raise classify(error, str(ref)) from None
+            failure = classify(error, str(ref))
+            if type(failure) is AccessDenied and "SSECustomerKey" in arguments:
+                failure = AccessDenied(f"{failure} A wrong key in --sse-c-key-file is denied like this too.")
+            raise failure from None
         try:
             status, size = reply["ResponseMetadata"]["HTTPStatusCode"], reply.get("ContentLength")
             if status == 206 or "ContentRange" in reply:

@@ -88,4 +88,4 @@ def test_customer_keys(minio_https, mount, tmp_path):
         without = mount(server=minio_https, sse_c_key_file=key_file, cache_size=0, **options)
         with fails_with(number):
             (without / "plain.bin").read_bytes()
-        assert ("denied" if key_file else "--sse-c-key-file") in without.log
+        assert "--sse-c-key-file" in without.log
