@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from s3mountfs.errors import printable
+from s3mountfs.errors import ConfigError, printable
 
 if TYPE_CHECKING:
     from s3mountfs.store.connection import Connection
@@ -36,6 +36,8 @@ def upload_with(connection: Connection, path: str, destination: str, progress: b
     from s3mountfs.config import parse_object_uri
     from s3mountfs.store.upload import LocalFile, upload_file
 
+    if path.lower().startswith(("s3://", "gs://")):
+        raise ConfigError(f"{path!r} is not a local file. To download, mount its folder and use cp.")
     file, name = LocalFile(path), os.path.basename(path)
     if "://" in destination and (destination.endswith("/") or destination.count("/") == 2):
         destination = f"{destination.removesuffix('/')}/{name}"
