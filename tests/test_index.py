@@ -84,7 +84,7 @@ def test_an_index_pins_the_dataset(s3, index, mount, cli, tmp_path):
     mounted = mount(prefix="d", manifest=tmp_path / "i")
     for _ in range(2):
         for name in ("top", "a/1.jpg"):
-            with fails_with(errno.ESTALE, errno.EIO):
+            with fails_with(errno.ESTALE):
                 (mounted / name).read_bytes()
             assert f"s3://bucket/d/{name}" in mounted.log
         cli("refresh", mounted.path, check=True)

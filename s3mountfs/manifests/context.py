@@ -7,7 +7,7 @@ from itertools import islice
 
 from s3mountfs.manifests.document import Document, Flaw
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.places import Named, Places, is_inside, parse_uri, resolve
+from s3mountfs.manifests.places import Named, Places, is_inside
 from s3mountfs.manifests.shelf import Shelf
 from s3mountfs.model import ObjectRef, Source, Version
 
@@ -51,13 +51,6 @@ class Context:
             return self.places.root
         bucket, key = document.stored.ref
         return ObjectRef(bucket, key[: key.rfind("/") + 1])
-
-    def base_given(self, document: Document, folder: str) -> ObjectRef:
-        """The folder that the user named, as an s3:// prefix or as a path from the manifest's folder."""
-        if ref := parse_uri(folder):
-            return ObjectRef(ref.bucket, f"{ref.key.rstrip('/')}/".removeprefix("/"))
-        bucket, start = self.folder_of(document)
-        return ObjectRef(bucket, resolve(f"{folder or '.'}/", start)[0])
 
     def base_found(self, document: Document, names: Iterable[str]) -> ObjectRef:
         """The folder that relative names start from. Where that is open, the store decides."""

@@ -67,7 +67,7 @@ def read_records(document: Document, context: Context, records: Callable[[], Ite
 
     folders = {key: folder for key, equals, folder in (key.partition("=") for key in options.keys) if equals}
     bases = {
-        key: context.base_given(document, folders[key])
+        key: places.of_folder(folders[key], context.folder_of(document))
         if key in folders
         else context.base_found(document, _names_for(key, map(slots_of, sample)))
         for key in keys or [_WELL_KNOWN]

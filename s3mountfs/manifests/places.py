@@ -70,6 +70,11 @@ def is_inside(source: Source, ref: ObjectRef) -> bool:
     return ref.bucket == source.bucket and ref.key.startswith(source.prefix)
 
 
+def check_length(key: str) -> None:
+    if len(key) > _SURELY_SHORT and len(key.encode(errors="replace")) > MAX_KEY_BYTES:
+        raise Flaw(f"{quoted(key)} is longer than a key's limit of {MAX_KEY_BYTES} bytes.")
+
+
 def why_unshowable(path: str) -> str | None:
     """Why Linux cannot show this path as it is, if it cannot. It may end in a slash."""
     if _is_plain(path):
@@ -81,7 +86,7 @@ def why_unshowable(path: str) -> str | None:
     return None
 
 
-def resolve(name: str, folder: str) -> tuple[str, bool]:
+def _resolve(name: str, folder: str) -> tuple[str, bool]:
     """The key that a relative name leads to from a folder, and whether it climbed out of that on its way."""
     cleaned = name.replace("\\", "/")
     if _ABSOLUTE.match(cleaned):
@@ -107,6 +112,12 @@ class Places:
         self.source = source
         self.root = ObjectRef(source.bucket, source.prefix)
 
+    def of_folder(self, folder: str, base: ObjectRef) -> ObjectRef:
+        """A folder that the user named, as an s3:// prefix or as a path from `base`."""
+        if ref := parse_uri(folder):
+            return ObjectRef(ref.bucket, f"{ref.key.rstrip('/')}/" if ref.key else "")
+        return ObjectRef(base.bucket, _resolve(f"{folder or '.'}/", base.key)[0])
+
     def of_name(self, name: str, base: ObjectRef) -> Named | None:
         """A name as somebody wrote it: a URI, or a path from the folder `base`."""
         if _is_plain(name):
@@ -117,7 +128,7 @@ class Places:
             )
         if ref := parse_uri(name):
             return self.of_key(*ref)
-        key, climbed = resolve(name, base.key)
+        key, climbed = _resolve(name, base.key)
         if climbed and not is_inside(self.source, ObjectRef(base.bucket, key)):
             raise _leaves(name)
         return self.of_key(base.bucket, key)
@@ -127,8 +138,7 @@ class Places:
     ) -> Named | None:
         """An exact key."""
         _, own_bucket, prefix = self.source
-        if len(key) > _SURELY_SHORT and len(key.encode(errors="replace")) > MAX_KEY_BYTES:
-            raise Flaw(f"{quoted(key)} is longer than a key's limit of {MAX_KEY_BYTES} bytes.")
+        check_length(key)
         if bucket == own_bucket and key.startswith(prefix):
             path, ref = key[len(prefix) :], None
             if not path:

@@ -2,50 +2,68 @@
 
 import posixpath
 from collections.abc import Iterator
+from dataclasses import replace
 from os import PathLike, fspath
 
 from s3mountfs.manifests.context import Context
+from s3mountfs.manifests.document import Flaw, quoted
 from s3mountfs.manifests.formats import BY_NAME, format_of
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.places import Named, Places, is_url, object_path, parse_uri, url_path
 from s3mountfs.manifests.shelf import Shelf
-from s3mountfs.model import ObjectRef, Source
+from s3mountfs.model import ObjectRef, Source, Version
 
 
 class _AsWritten(Places):
-    """Belongs to no mount, so it keeps the paths that a mount would refuse for leading out of it."""
+    """Makes each `Named.path` a URI or a path on this machine, which may be absolute or lead upwards."""
 
-    def __init__(self) -> None:
-        super().__init__(Source("s3", "", ""))
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self.root = ObjectRef("", "")
+
+    def of_folder(self, folder: str, base: ObjectRef) -> ObjectRef:
+        return (
+            super().of_folder(folder, base) if "://" in folder else ObjectRef("", posixpath.join(folder, ""))
+        )
 
     def of_name(self, name: str, base: ObjectRef) -> Named | None:
+        if "\0" in name:
+            raise Flaw(f"{quoted(name)} holds a NUL.")
         if is_url(name):
             return self.of_url(name)
-        if name.startswith("/") or (base == self.root and name.startswith("../")):
-            return Named(posixpath.normpath(name))
-        return super().of_name(name, base)
+        if ref := parse_uri(name):
+            return self.of_key(*ref)
+        return self.of_key(base.bucket, posixpath.normpath(posixpath.join(base.key, name.replace("\\", "/"))))
+
+    def of_key(
+        self, bucket: str, key: str, version: Version | None = None, *, checked: bool = False
+    ) -> Named | None:
+        if key == "." or key.endswith("/"):
+            return None
+        return Named(str(ObjectRef(bucket, key)) if bucket else key)
+
+    def of_url(self, url: str) -> Named:
+        return Named(url)
 
 
-def rows_of_local_file(path: str | PathLike[str], options: ManifestOptions) -> Iterator[list[str]]:
-    """For each row, in order, the paths, s3:// URIs and URLs that it holds. Raises ManifestError."""
+def rows_of_local_file(
+    path: str | PathLike[str], options: ManifestOptions, source: Source | None = None
+) -> Iterator[list[str]]:
+    """For each row, in order, the paths, s3:// URIs and URLs that it holds. Raises ManifestError.
+
+    `source` gives a bucket to the keys of `aws s3 ls`, and drops the keys of listings that lie outside it.
+    """
     shelf = Shelf()
+    options = replace(options, layout=options.layout or "folder")  # There is no store to probe.
+    context = Context(options, _AsWritten(source or Source("s3", "", "")), shelf)
     document = shelf.get(fspath(path))
     with document.blamed():
-        for row in BY_NAME[format_of(document, options)].read(
-            document, Context(options, _AsWritten(), shelf)
-        ):
-            yield [_as_text(named) for named in row]
+        for row in BY_NAME[format_of(document, options)].read(document, context):
+            yield [named.path for named in row]
 
 
 def path_in_mount(source: Source, uri: str) -> str | None:
     """Where the mount of `source` shows an object's URI or a URL. None for text that is neither."""
     if is_url(uri):
         return url_path(uri)
-    scheme = uri.partition("://")[0]
-    return object_path(source, ref) if scheme in ("s3", "gs") and (ref := parse_uri(uri)) else None
-
-
-def _as_text(named: Named) -> str:
-    if named.ref is None:
-        return named.path
-    return str(named.ref) if named.ref.bucket else named.ref.key
+    return object_path(source, ref) if uri.startswith("s3://") and (ref := parse_uri(uri)) else None

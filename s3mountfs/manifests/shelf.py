@@ -10,6 +10,7 @@ from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.cache.object_file import open_object
 from s3mountfs.errors import AccessDenied, ManifestError, NotFound, printable
 from s3mountfs.manifests.document import Document, Flaw
+from s3mountfs.manifests.limits import MAX_KEY_BYTES
 from s3mountfs.manifests.places import parse_uri
 from s3mountfs.model import DEMAND, File, ObjectRef, Version
 from s3mountfs.store.failures import BadCredentials
@@ -52,6 +53,8 @@ class StoreShelf(Shelf):
         return [ref for ref, answer in zip(refs, answers, strict=True) if answer.result()]
 
     def _exists(self, ref: ObjectRef) -> bool:
+        if "\0" in ref.key or len(ref.key.encode()) > MAX_KEY_BYTES:
+            return False  # The store would call the request itself invalid.
         try:
             self._store.head(ref)
         except BadCredentials:

@@ -16,7 +16,8 @@ _MAX_PATTERN = 64 * 1024
 
 
 def is_pattern(location: str) -> bool:
-    return bool(re.search(r"\{.*(\.\.|,)", location)) and not os.path.exists(location)
+    inside = location.partition("{")[2]
+    return (".." in inside or "," in inside) and not os.path.exists(location)
 
 
 def read(pattern: str, context: Context) -> Rows:

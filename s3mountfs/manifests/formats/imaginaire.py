@@ -14,7 +14,7 @@ from s3mountfs.manifests.document import Document, Flaw, quoted
 from s3mountfs.manifests.fields import may_name_files
 from s3mountfs.manifests.json_stream import Event, events, load_object
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.places import Named, why_unshowable
+from s3mountfs.manifests.places import Named, check_length, why_unshowable
 from s3mountfs.model import ObjectRef
 
 NAMES = "all_filenames.json"
@@ -60,10 +60,10 @@ class Layout(NamedTuple):
 
 def recognise(document: Document, options: ManifestOptions) -> bool:
     head = document.head
-    shape = re.match(r'\{\s*"((?:\\.|[^"\\])*+)"\s*:\s*(\[|\{\s*"(\\.|[^"\\])*+"\s*:\s*\[)', head)
+    shape = re.match(r'\{\s*"((?:\\.|[^"\\])*+)"\s*:\s*(\{\s*"(\\.|[^"\\])*+"\s*:\s*)?\[\s*["\]]', head)
     if document.name == NAMES:
         return head.startswith("{")
-    is_rows = re.search(r"\}\s*[\r\n]\s*\{", head) or document.name.lower().endswith(".jsonl")
+    is_rows = re.search(r"\}[ \t]*+[\r\n]\s*+\{", head) or document.name.lower().endswith(".jsonl")
     return shape is not None and not is_rows and not may_name_files(shape[1], options)
 
 
@@ -91,6 +91,7 @@ def read(document: Document, context: Context) -> Rows:
         row = []
         for data_type, (path, stored) in zip(sample.types, folders, strict=True):
             name = f"{sample.stem}.{extensions[data_type]}"
+            check_length(path + name)
             if reason := why_unshowable(path + name):
                 raise Flaw(f"{quoted(path + name)} {reason}.")
             row.append(Named(path + name, stored and ObjectRef(stored.bucket, stored.key + name)))
