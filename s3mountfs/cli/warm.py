@@ -103,10 +103,10 @@ def _paths_of_rows(
     from s3mountfs.manifests.rows import path_in_mount, rows_of_local_file
 
     chosen_rows(0, rows, shard)  # Refuses a typo before a long parse.
-    table = list(rows_of_local_file(manifest, options))
     folder = base or str(manifest.parent)
     mount = control.find_mount(folder)
-    source = mount and parse_source(mount.source)
+    source = parse_source(mount.source) if mount else None
+    table = list(rows_of_local_file(manifest, options, source))
     paths = []
     for row in chosen_rows(len(table), rows, shard):
         for name in table[row]:
