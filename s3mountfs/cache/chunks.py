@@ -143,7 +143,7 @@ class ChunkCache:
 
     def _read_chunk(self, key: ChunkKey, version: Version, start: int, stop: int, read_stop: int) -> Bytes:
         with self._lock:
-            data = self.tiers.read_memory(key)
+            data: Bytes | None = self.tiers.read_memory(key)
         if data is not None:
             self._metrics.memory_hits += 1
         elif key not in self._flights and (part := self.tiers.read_disk(key, start, stop)) is not None:

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from s3mountfs.archives import is_archive_name
 from s3mountfs.cache.chunks import ChunkCache
@@ -33,6 +34,13 @@ Notify = Callable[[str], None]
 _KERNEL_SHARE_OF_TTL = 0.2
 """The kernel may be told something just before it expires here, so the two lifetimes add up."""
 _LONGEST_KERNEL_TTL = 86_400.0
+
+
+class _Root(NamedTuple):
+    folder: Source
+    archive: str | None
+    """The name in that folder of the archive that is the source, if it is one."""
+    can_list: bool
 
 
 @dataclass
@@ -92,14 +100,14 @@ def assemble(settings: Settings, notify: Notify) -> Parts:
     state = _state_directory(settings)
     urls = UrlLane(connection, state) if settings.manifest_url_key else None
     store = Store(connection, metrics, settings.source.bucket, urls=urls)
-    can_list = _check(settings, store)
+    root = _examine_source(settings, store, notify)
     disk = (
         DiskCache(state, settings.cache_size, store.endpoint) if state and settings.cache_size != 0 else None
     )
     cache = ChunkCache(
         store, metrics, chunk_size=settings.chunk_size, memory_limit=settings.memory_limit, disk=disk
     )
-    namespace = _namespace(settings, store, cache, can_list, state, notify)
+    namespace = _namespace(settings, root, store, cache, state, notify)
     lookahead = Lookahead(namespace, cache, store.workers, settings.prefetch)
     gc.freeze()  # Spares the collector boto3's large and permanent models.
     return Parts(
@@ -113,11 +121,35 @@ def assemble(settings: Settings, notify: Notify) -> Parts:
     )
 
 
-def _check(settings: Settings, store: Store) -> bool:
-    if settings.manifest_options().explicit:
-        store.check_without_list(settings.source.prefix)
-        return True
-    return store.check(settings.source.prefix)
+def _examine_source(settings: Settings, store: Store, notify: Notify) -> _Root:
+    source, has_manifest = settings.source, settings.manifest_options().explicit
+    if has_manifest:
+        store.check_without_list(source.prefix)
+    page = None if has_manifest else store.check(source.prefix)
+    can_list = has_manifest or page is not None
+    looks_empty = page is not None and page.last and not page.highest
+
+    ref = ObjectRef(source.bucket, source.prefix.removesuffix("/"))
+    folder, slash, name = ref.key.rpartition("/")
+    if name and (looks_empty or is_archive_name(name)) and _exists(ref, store):
+        if not is_archive_name(name):
+            raise ConfigError(
+                f"{source} is a file, but not a plain .tar or .zip. Mount the folder that holds it."
+            )
+        if has_manifest:
+            raise ConfigError(f"{source} is an archive, which lists itself. Leave out --manifest.")
+        return _Root(source._replace(prefix=folder + slash), name, can_list)
+    if name and looks_empty:
+        notify(f"Warning: there is nothing below {source} yet. Check the prefix.")
+    return _Root(source, None, can_list)
+
+
+def _exists(ref: ObjectRef, store: Store) -> bool:
+    try:
+        store.head(ref)
+    except (NotFound, AccessDenied):
+        return False
+    return True
 
 
 def _state_directory(settings: Settings) -> Path | None:
@@ -132,9 +164,9 @@ def _state_directory(settings: Settings) -> Path | None:
 
 
 def _namespace(
-    settings: Settings, store: Store, cache: ChunkCache, can_list: bool, state: Path | None, notify: Notify
+    settings: Settings, root: _Root, store: Store, cache: ChunkCache, state: Path | None, notify: Notify
 ) -> Namespace:
-    source, archive = _split_off_archive(settings.source, store)
+    source, archive, can_list = root
     ttl = settings.metadata_ttl * (1 - _KERNEL_SHARE_OF_TTL)
     has_listed = can_list and not settings.manifest_options().explicit
     live = LiveNamespace(store, source.bucket, source.prefix, ttl, can_list=can_list, has_listed=has_listed)
@@ -162,19 +194,6 @@ def _namespace(
     if archive is not None:
         namespace.list("")  # A broken archive is refused before mounting.
     return namespace
-
-
-def _split_off_archive(source: Source, store: Store) -> tuple[Source, str | None]:
-    """Where the source names an archive, its folder and its name."""
-    key = source.prefix.removesuffix("/")
-    folder, slash, name = key.rpartition("/")
-    if not is_archive_name(name):
-        return source, None
-    try:
-        store.head(ObjectRef(source.bucket, key))
-    except (NotFound, AccessDenied):
-        return source, None
-    return source._replace(prefix=folder + slash), name
 
 
 def _tune_allocator() -> None:

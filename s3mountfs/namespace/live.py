@@ -2,11 +2,10 @@
 
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future
 from functools import partial
 from itertools import islice
 
-from s3mountfs.errors import AccessDenied, NotFound, Unavailable
+from s3mountfs.errors import AccessDenied, NotFound
 from s3mountfs.model import (
     DEMAND,
     FOLDER,
@@ -24,6 +23,7 @@ from s3mountfs.model import (
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.namespace.known import Fact, KnownNames, record_of
 from s3mountfs.namespace.names import FolderBuilder
+from s3mountfs.namespace.renewal import Renewals
 from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.listing import Page
 from s3mountfs.store.shared_calls import SharedCalls
@@ -32,7 +32,6 @@ from s3mountfs.store.store import Store
 ABSENCE_TTL = 4.0
 _PROBES_BEFORE_PAGING = 2
 _SHORTEST_TTL_FOR_PAGING = 0.5
-_RENEWAL_PATIENCE = 3.0
 _SWEEP_PAGES = 4
 
 
@@ -55,7 +54,7 @@ class LiveNamespace(Namespace):
         self._known = KnownNames()
         self._listings: SharedCalls[Listing] = SharedCalls(store.workers)
         self._pages: SharedCalls[None] = SharedCalls(store.workers)
-        self._overdue: tuple[Future[Fact], float] | None = None
+        self._renewals = Renewals(store)
 
     def lookup(self, path: str, errand: Errand = DEMAND) -> Entry:
         if not path:
@@ -66,7 +65,7 @@ class LiveNamespace(Namespace):
         elif time.monotonic() - known[1] < self._ttl:
             fact = known[0]
         elif errand.priority is Priority.DEMAND:
-            fact = self._renew(path, known[0])
+            fact = self._renewals.renew(partial(self._ask, path, errand), known[0])
         else:
             fact = self._ask(path, errand)
         return fact if isinstance(fact, Folder) else File(self._ref(path), fact)
@@ -109,19 +108,6 @@ class LiveNamespace(Namespace):
 
     def _not_found(self, path: str) -> NotFound:
         return NotFound(f"{self._ref(path)} does not exist")
-
-    def _renew(self, path: str, old: Fact) -> Fact:
-        """Ask again about an expired fact. While the store is down it serves on, so cached files open."""
-        if self._overdue and not self._overdue[0].done() and self._store.answered_at < self._overdue[1]:
-            return old
-        renewal = self._store.workers.submit(partial(self._ask, path, DEMAND), DEMAND)
-        try:
-            return renewal.result(_RENEWAL_PATIENCE)
-        except TimeoutError:
-            self._overdue = renewal, time.monotonic()
-        except Unavailable:
-            pass
-        return old
 
     def _ask(self, path: str, errand: Errand) -> Fact:
         parent, name = split(path)

@@ -2,20 +2,19 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 
 from s3mountfs.cache.chunks import ChunkCache
-from s3mountfs.errors import NotFound, Unavailable
+from s3mountfs.errors import NotFound
 from s3mountfs.manifests.places import why_unshowable
 from s3mountfs.model import DEMAND, Errand, File, ObjectRef, Priority, Source, Version, split
 from s3mountfs.namespace.known import KnownNames, record_of
 from s3mountfs.namespace.live import ABSENCE_TTL, LiveNamespace
+from s3mountfs.namespace.renewal import Renewals
 from s3mountfs.store.shared_calls import SharedCalls
 from s3mountfs.store.store import Store
 
 Request = Callable[[ObjectRef, Errand], Version]
-_RENEWAL_PATIENCE = 3.0
 _MOST_LISTED_BUCKETS = 16
 
 
@@ -48,7 +47,7 @@ class Versions:
         self._requests: SharedCalls[Version] = SharedCalls(store.workers)
         self._trusts_claims = True
         self._habit = _Habit()
-        self._overdue: tuple[Future[Version], float] | None = None
+        self._renewals = Renewals(store)
 
     def peek(self, path: str, ref: ObjectRef) -> Version | None:
         version, is_fresh = self._recall(path)
@@ -135,17 +134,7 @@ class Versions:
         ask = partial(self._requests.call, path, partial(self._learn, request, path, ref, claim), errand)
         if old is None or errand.priority is not Priority.DEMAND:
             return ask()
-        # While the store is down the expired version serves, so that cached files still open.
-        if self._overdue and not self._overdue[0].done() and self._store.answered_at < self._overdue[1]:
-            return old
-        renewal = self._store.workers.submit(ask, DEMAND)
-        try:
-            return renewal.result(_RENEWAL_PATIENCE)
-        except TimeoutError:
-            self._overdue = renewal, time.monotonic()
-        except Unavailable:
-            pass
-        return old
+        return self._renewals.renew(ask, old)
 
     def _learn(
         self, request: Request, path: str, ref: ObjectRef, claim: Version | None, errand: Errand

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from s3mountfs.errors import AccessDenied, NotFound, ObjectChanged, StoreError, Unavailable
 from s3mountfs.metrics import Metrics
@@ -17,6 +17,7 @@ from s3mountfs.store.retry import Retrier
 from s3mountfs.store.transfer import Sink, Transfer
 from s3mountfs.store.workers import Workers
 
+T = TypeVar("T")
 _STARTUP_SECONDS = 8.0
 
 
@@ -47,15 +48,14 @@ class Store:
     def answered_at(self) -> float:
         return self._retrier.answered_at
 
-    def check(self, prefix: str) -> bool:
-        """Find out within seconds whether the bucket can be used. Returns whether LIST is allowed."""
+    def check(self, prefix: str) -> Page | None:
+        """Fail within seconds if the bucket cannot be used. Gives a first page, or None if LIST is denied."""
         try:
-            self._at_startup(lambda: next(self.pages(self._bucket, prefix, page_size=1)))
+            return self._at_startup(lambda: next(self.pages(self._bucket, prefix, page_size=1)))
         except BadCredentials:
             raise
         except AccessDenied:
-            return False
-        return True
+            return None
 
     def check_without_list(self, prefix: str) -> None:
         """Like `check`, by one GET that is not expected to find anything."""
@@ -148,10 +148,10 @@ class Store:
         except TimeoutError:
             raise Transient(f"a page of the listing took over {patience:g} s") from None
 
-    def _at_startup(self, request: Callable[[], object]) -> None:
+    def _at_startup(self, request: Callable[[], T]) -> T:
         self._retrier.starting = True
         try:
-            self.workers.submit(request, DEMAND).result(_STARTUP_SECONDS)
+            return self.workers.submit(request, DEMAND).result(_STARTUP_SECONDS)
         except NoSuchBucket as error:
             raise NotFound(str(error)) from None
         except (Unavailable, TimeoutError) as error:
