@@ -19,6 +19,8 @@ from s3mountfs.namespace.base import Namespace
 log = logging.getLogger(__name__)
 _RELEASE_PATIENCE = 0.25
 """close() returns before we hear of it, so a handle that looks open may be about to go."""
+_RELEASE_PATIENCE_AGAIN = 0.02
+"""For a handle that has already outlived one such wait, and so is likely to stay."""
 
 
 @dataclass(slots=True)
@@ -83,8 +85,8 @@ class Operations:
             pieces = opened.read(start, stop)
         except ObjectChanged:
             if not opened.gone:
+                self._namespace.changed(opened.path)  # Before any parallel read reports the change.
                 opened.gone = opened.outdated = True
-                self._namespace.changed(opened.path)
             raise
         if sum(map(len, pieces)) != stop - start:
             raise StoreError(f"a read of bytes {start} to {stop} gave another length")
@@ -136,9 +138,9 @@ class Operations:
         held = self._by_path.get(path)
         if held is None or (_is_same(current, held.file) and not held.gone):
             return held
-        if held.gone or not held.outdated:
-            held.outdated = True
-            self._released.wait_for(lambda: not held.handles, _RELEASE_PATIENCE)
+        patience = _RELEASE_PATIENCE if held.gone or not held.outdated else _RELEASE_PATIENCE_AGAIN
+        held.outdated = True
+        self._released.wait_for(lambda: not held.handles, patience)
         if not held.handles:
             return self._by_path.get(path)
         if held.gone:
