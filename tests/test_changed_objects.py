@@ -3,10 +3,12 @@
 import errno
 import itertools
 import os
+import random
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -135,6 +137,46 @@ def test_after_the_ttl_cached_pages_of_the_old_version_are_not_served(s3, mount)
     time.sleep(0.7)
     for name, (_, new) in cases.items():
         assert digest((mounted / name).read_bytes()) == digest(new), name
+
+
+@pytest.mark.parametrize("ttl", [0, 0.1])
+def test_readers_who_race_with_a_writer_get_whole_versions(s3, mount, ttl):
+    """Each version is one byte repeated, and that byte tells its length. Neighbours often share a length."""
+
+    def content(number):
+        return bytes([number]) * (70_000 + number // 2 % 5 * 30_000)
+
+    def read_until(deadline):
+        seen = set()
+        while time.monotonic() < deadline:
+            try:
+                data = path.read_bytes()
+            except OSError as error:
+                assert error.errno == errno.ESTALE
+            else:
+                assert digest(data) == digest(content(data[0]))
+                seen.add(data[0])
+            time.sleep(random.random() / 20)  # Lets the last handle close now and then.
+        return seen
+
+    s3.put("file", content(0), mtime=MTIME)
+    path = mount(metadata_ttl=ttl, chunk_size="64KiB") / "file"
+    with ThreadPoolExecutor(4) as pool:
+        readers = [pool.submit(read_until, time.monotonic() + 3) for _ in range(4)]
+        for number in itertools.takewhile(lambda _: not readers[-1].done(), itertools.cycle(range(256))):
+            s3.put("file", content(number), mtime=MTIME)
+            time.sleep(0.04)
+        assert len(set.union(*(reader.result() for reader in readers))) > 1
+
+
+def test_an_old_handle_holds_the_path_on_its_version_until_it_closes(s3, mount):
+    s3.put("file", "old")
+    path = mount(metadata_ttl=0) / "file"
+    with path.open() as old_handle:
+        assert old_handle.read() == "old"
+        s3.put("file", "newer")
+        assert [(path.read_text(), path.stat().st_size) for _ in range(3)] == [("old", 3)] * 3
+    assert path.read_text() == "newer"
 
 
 def test_a_store_without_etags_is_checked_by_size_and_time(s3, mount):

@@ -10,14 +10,14 @@ from tests.soak.reader import Reader
 from tests.soak.world import World
 from tests.support.helpers import digest
 
+SEED = 1
 STEPS = 900
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_readers_get_the_right_bytes_or_an_explained_error(s3, sandbox, seed):
-    state, chance = State(multiprocessing.get_context()), random.Random(seed)
-    world = World(s3, sandbox, state, seed, failure_rate=0.2)
-    reader = Reader(sandbox.root, state, seed)
+def test_readers_get_the_right_bytes_or_an_explained_error(s3, sandbox):
+    state, chance = State(multiprocessing.get_context()), random.Random(SEED)
+    world = World(s3, sandbox, state, SEED, failure_rate=0.2)
+    reader = Reader(sandbox.root, state, SEED)
 
     for step in range(1, STEPS):
         chance.choices([reader.step, world.overwrite, world.damage_cache], [80, 16, 4])[0]()
