@@ -67,8 +67,11 @@ class Store:
         except (NotFound, AccessDenied):
             pass
 
-    def head(self, ref: ObjectRef, errand: Errand = DEMAND) -> Version:
-        return self._retrier.run("head", ref, lambda first: self._lanes.choose(ref, first).head(ref), errand)
+    def head(self, ref: ObjectRef, errand: Errand = DEMAND, *, with_class: bool = False) -> Version:
+        """`with_class` makes sure of `cold`, at the price of boto3's CPU: the fast lane cannot see it."""
+        return self._retrier.run(
+            "head", ref, lambda first: self._lanes.choose(ref, first and not with_class).head(ref), errand
+        )
 
     def get(
         self,
