@@ -86,7 +86,7 @@ def test_an_index_pins_the_dataset(s3, index, mount, cli, tmp_path):
         for name in ("top", "a/1.jpg"):
             with fails_with(errno.ESTALE):
                 (mounted / name).read_bytes()
-            assert f"s3://bucket/d/{name}" in mounted.log
+            assert f"{name} differs from the index" in mounted.log
         cli("refresh", mounted.path, check=True)
 
 

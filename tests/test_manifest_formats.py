@@ -375,10 +375,8 @@ def test_a_parquet_inventory():
         "fileSchema": "message s3.inventory { }",
         "files": [{"key": "part"}],
     }
-    time = pyarrow.scalar(86_400_000, pyarrow.timestamp("ms")).as_py()
-    part = parquet([{"key": "d/a+b", "size": 7, "last_modified_date": time, "storage_class": "GLACIER_IR"}])
-    parsed = Parsed({"manifest.json": json.dumps(report), "part": part})
-    assert parsed.catalog.find("a+b").version == Version(7, "", 86_400, cold=True)
+    part = parquet([{"key": "d/a+b", "size": 7, "is_latest": True}, {"key": "d/c", "is_latest": False}])
+    assert Parsed({"manifest.json": json.dumps(report), "part": part}).rows == ["a+b"]
 
 
 def test_the_rewritten_copy_has_every_row_with_its_urls_replaced():

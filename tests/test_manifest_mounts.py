@@ -138,21 +138,28 @@ def test_an_inventory_shows_the_current_objects_below_the_source(s3, mount):
     reports.put("manifest.json", json.dumps(report))
     s3.deny_list = True
     mounted = mount(prefix="d", manifest="s3://reports/manifest.json")
-    assert (mounted / "grey heron+1.jpg").stat().st_size == 16
-    assert s3.count("HEAD") == 0
     assert read_tree(mounted.path) == tree
     assert "outside the source: 1" in mounted.output
 
 
-@pytest.mark.parametrize("claimed", [0, 10, 9000])
-def test_a_stale_size_never_cuts_or_pads_a_file(s3, mount, tmp_path, claimed):
-    data = s3.put("a.bin", random_bytes(5000))
-    (tmp_path / "ls.txt").write_text(f"2025-06-01 12:00:00 {claimed:10} a.bin\n")
+def test_a_stale_size_never_cuts_or_pads_a_file(s3, mount, tmp_path):
+    tree = {f"said-{size}": s3.put(f"said-{size}", random_bytes(5000, size)) for size in (0, 10, 9000)}
+    (tmp_path / "ls.txt").write_text("".join(f"2025-06-01 12:00:00 {name[5:]:>10} {name}\n" for name in tree))
     s3.deny_list = True
     mounted = mount(manifest=tmp_path / "ls.txt")
-    assert (mounted / "a.bin").stat().st_size == (claimed or 5000)
-    assert (mounted / "a.bin").read_bytes() == data
-    assert (mounted / "a.bin").stat().st_size == 5000
+    assert {(mounted / name).stat().st_size for name in tree} == {5000}
+    assert read_tree(mounted.path) == tree
+
+
+def test_objects_with_a_retrieval_fee_are_not_fetched_ahead(s3, mount):
+    for number in range(100):
+        s3.put(f"{number:02}", "x", storage_class="GLACIER_IR")
+    s3.deny_list = True
+    mounted = mount(manifest="{00..99}")
+    s3.clear_log()
+    assert {(mounted / f"{number:02}").read_text() for number in range(30)} == {"x"}
+    s3.settle()
+    assert s3.count("GET") == 30
 
 
 @pytest.mark.parametrize(("deny_list", "number"), [(False, errno.ENOENT), (True, errno.EACCES)])

@@ -162,7 +162,7 @@ class Builder:
             yield keys, details
 
     def _merged(self, key: str, first: str, later: str) -> str:
-        """One entry for a path that was named twice, with its first rank and its most certain version."""
+        """One entry for a path that was named twice, with its first rank and its first version."""
         if IS_FOLDER in (first, later):
             if first != later and self.last_hidden != path_of(key):
                 self.hidden += 1
@@ -172,6 +172,4 @@ class Builder:
         if ref != later_ref:
             objects = " and ".join(quoted(str(each or path_of(key))) for each in (ref, later_ref))
             raise ManifestError(f"The objects {objects} would both show as {quoted(path_of(key))}.")
-        if version is None or (later_version and later_version.etag and not version.etag):
-            version = later_version
-        return details_of(Named("", ref, version), later_rank if rank == NO_RANK else rank)
+        return details_of(Named("", ref, version or later_version), later_rank if rank == NO_RANK else rank)

@@ -70,7 +70,9 @@ class Context:
         self.notes.append(f"The first files that it names were not found under any of {tried}.")
         return folder
 
-    def listed(self, document: Document, bucket: str, key: str, version: Version | None) -> Sequence[Named]:
+    def listed(
+        self, document: Document, bucket: str, key: str, version: Version | None = None
+    ) -> Sequence[Named]:
         """The row for a key from a listing of a bucket, which is treated as a live listing would be."""
         source = self.places.source
         if bucket == source.bucket and not key.startswith(source.prefix):

@@ -28,7 +28,7 @@ class Named(NamedTuple):
     ref: ObjectRef | None = None
     """None where the key is the source's prefix and then the path."""
     version: Version | None = None
-    """What the manifest claims. It has an ETag only in our own index, which pins the object to it."""
+    """What our own index pins the object to."""
 
 
 def is_url(text: str) -> bool:

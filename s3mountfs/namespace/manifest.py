@@ -93,7 +93,7 @@ class ManifestNamespace(Namespace):
         return self._entry(path, errand, self._stat)
 
     def resolve(self, path: str, errand: Errand = DEMAND) -> Entry:
-        return self._entry(path, errand, self._confirm)
+        return self._entry(path, errand, self._before_reading)
 
     def list(self, path: str, errand: Errand = DEMAND) -> Listing:
         return self._catalog.listing(path) if self._catalog.is_folder(path) else self._live.list(path, errand)
@@ -104,7 +104,7 @@ class ManifestNamespace(Namespace):
             return self._live.peek(path)
         if item.ref is None:
             return None
-        version = _pinned(item) or self._versions.peek(path, item.ref)
+        version = item.version or self._versions.peek(path, item.ref)
         return self._catalog.copy(path) or (version and File(item.ref, version))
 
     def peek_list(self, path: str) -> Listing | None:
@@ -116,6 +116,14 @@ class ManifestNamespace(Namespace):
     def forget(self, path: str) -> None:
         item = self._catalog.find(path)
         self._versions.forget(path, item.ref if item else None)
+
+    def changed(self, path: str) -> None:
+        if (item := self._catalog.find(path)) and item.version:
+            log.error(
+                "%s differs from the index. `s3mountfs index --check` shows what else does", printable(path)
+            )
+        else:
+            self.forget(path)
 
     def following(self, path: str, count: int) -> Sequence[str]:
         item = self._catalog.find(path)
@@ -148,13 +156,13 @@ class ManifestNamespace(Namespace):
             return self._neighbour(path, errand)
         if item.ref is None:
             return FOLDER
-        return self._catalog.copy(path) or File(item.ref, _pinned(item) or ask(path, item.ref, item, errand))
+        return self._catalog.copy(path) or File(item.ref, item.version or ask(path, item.ref, item, errand))
 
     def _stat(self, path: str, ref: ObjectRef, item: Item, errand: Errand) -> Version:
-        if errand is DEMAND and self._versions.takes_a_head_each(ref, item.version):
+        if errand is DEMAND and self._versions.takes_a_request_each(ref):
             self._ahead.note(item)
         try:
-            version = self._versions.stat(path, ref, item.version, errand)
+            version = self._versions.stat(path, ref, errand)
         except NotFound:
             if errand is DEMAND:  # Nobody else reports a failed stat, since most are routine.
                 log.error(
@@ -165,10 +173,10 @@ class ManifestNamespace(Namespace):
             self._compare_with_live(split(path)[0])
         return version
 
-    def _confirm(self, path: str, ref: ObjectRef, item: Item, errand: Errand) -> Version:
+    def _before_reading(self, path: str, ref: ObjectRef, item: Item, errand: Errand) -> Version:
         if errand is not DEMAND:
             self._ahead.stand_by()
-        return self._versions.confirm(path, ref, item.version, errand)
+        return self._versions.before_reading(path, ref, errand)
 
     def _neighbour(self, path: str, errand: Errand) -> Entry:
         try:
@@ -185,10 +193,6 @@ class ManifestNamespace(Namespace):
         self._compared.add(folder)
         if warning := self.omission_among(join(folder, name) for name in listing.names):
             log.warning("%s", warning)
-
-
-def _pinned(item: Item) -> Version | None:
-    return item.version if item.version and item.version.etag else None
 
 
 def _first_paths(store: Store, source: Source, live: LiveNamespace) -> list[str]:

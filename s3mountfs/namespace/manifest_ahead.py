@@ -79,5 +79,5 @@ class StatAhead:
             return
         with suppress(S3MountError):  # The reader will meet the failure itself, if it comes this far.
             item = self._catalog.find(path)
-            if item and item.ref and self._versions.takes_a_head_each(item.ref, item.version):
-                self._versions.stat(path, item.ref, item.version, errand)
+            if item and item.ref and not item.version and self._versions.takes_a_request_each(item.ref):
+                self._versions.stat(path, item.ref, errand)

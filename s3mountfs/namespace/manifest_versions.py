@@ -16,6 +16,7 @@ from s3mountfs.store.store import Store
 
 Request = Callable[[ObjectRef, Errand], Version]
 _MOST_LISTED_BUCKETS = 16
+_CLASS_SAMPLES = 16
 
 
 class _Habit:
@@ -36,7 +37,7 @@ class _Habit:
 
 
 class Versions:
-    """`claim` is what a manifest says about an object. It may be stale, so it never serves a read."""
+    """Sizes in other people's manifests are never used: a program may read just as much as stat told it."""
 
     def __init__(
         self, source: Source, live: LiveNamespace, store: Store, cache: ChunkCache, ttl: float
@@ -45,7 +46,8 @@ class Versions:
         self._elsewhere: dict[str, LiveNamespace] = {}
         self._known = KnownNames()
         self._requests: SharedCalls[Version] = SharedCalls(store.workers)
-        self._trusts_claims = True
+        self._heads = 0
+        self._has_met_cold = False
         self._habit = _Habit()
         self._renewals = Renewals(store)
 
@@ -57,48 +59,44 @@ class Versions:
         file = lister and lister.peek(listed_path)
         return file.version if file else None
 
-    def takes_a_head_each(self, ref: ObjectRef, claim: Version | None) -> bool:
-        return self._lister(ref)[0] is None and not self._is_credible(claim)
+    def takes_a_request_each(self, ref: ObjectRef) -> bool:
+        return self._lister(ref)[0] is None
 
-    def stat(self, path: str, ref: ObjectRef, claim: Version | None, errand: Errand) -> Version:
-        """The result may have no ETag."""
+    def stat(self, path: str, ref: ObjectRef, errand: Errand) -> Version:
         old, is_fresh = self._recall(path)
-        if old and is_fresh:
-            return old
-        if version := self._in_bulk(ref, errand):
+        if version := old if is_fresh else self._in_bulk(ref, errand):
             return version
-        if old is None and claim and self._is_credible(claim):
-            return claim
         # The kernel looks a path up before every open. A GET now saves that open its own round trip.
         is_open = errand is DEMAND and old is None and self._habit.expects_open()
-        return self._ask(self._cache.discover if is_open else self._store.head, path, ref, claim, old, errand)
+        return self._ask(self._cache.discover if is_open else self._head, path, ref, old, errand)
 
-    def confirm(self, path: str, ref: ObjectRef, claim: Version | None, errand: Errand) -> Version:
-        """The store's own word. If that takes a request, it is the first GET of the file."""
+    def before_reading(self, path: str, ref: ObjectRef, errand: Errand) -> Version:
+        """Like `stat`, but a request for this file alone is its first GET."""
         if errand is DEMAND:
             self._habit.note_open()
-        if version := self.peek(path, ref):
+        old, is_fresh = self._recall(path)
+        if version := old if is_fresh else self._in_bulk(ref, errand):
             return version
-        old, _ = self._recall(path)
-        # LIST also tells the storage class, which keeps a guess from costing a retrieval fee.
-        if version := self._in_bulk(ref, errand):
-            return version
-        is_costly = claim is not None and claim.cold and errand.priority is not Priority.DEMAND
-        request = self._store.head if old or is_costly else self._cache.discover
-        return self._ask(request, path, ref, claim, old, errand)
+        # A guess must not cost a retrieval fee, and only HEAD tells of one beforehand.
+        is_risky = self._has_met_cold and errand.priority is not Priority.DEMAND
+        return self._ask(self._head if old or is_risky else self._cache.discover, path, ref, old, errand)
 
     def forget(self, path: str, ref: ObjectRef | None) -> None:
         """`ref` is the object, if the path is a file."""
-        self._trusts_claims = False
         self._known.forget(path)
         self._live.forget(path)
         for bucket, lister in list(self._elsewhere.items()):
             if ref is None or ref.bucket == bucket:
                 lister.forget(ref.key if ref else "")
 
-    def _is_credible(self, claim: Version | None) -> bool:
-        # The kernel never reads a file of size 0, so it would not find out.
-        return self._trusts_claims and claim is not None and claim.size > 0
+    def _head(self, ref: ObjectRef, errand: Errand) -> Version:
+        """Asking for the storage class is slow, so that stops if the first files have no retrieval fee."""
+        self._heads += 1
+        version = self._store.head(
+            ref, errand, with_class=self._has_met_cold or self._heads <= _CLASS_SAMPLES
+        )
+        self._has_met_cold |= version.cold
+        return version
 
     def _recall(self, path: str) -> tuple[Version | None, bool]:
         """What was last learned, and whether it is still fresh."""
@@ -123,22 +121,14 @@ class Versions:
         return entry.version if isinstance(entry, File) else None
 
     def _ask(
-        self,
-        request: Request,
-        path: str,
-        ref: ObjectRef,
-        claim: Version | None,
-        old: Version | None,
-        errand: Errand,
+        self, request: Request, path: str, ref: ObjectRef, old: Version | None, errand: Errand
     ) -> Version:
-        ask = partial(self._requests.call, path, partial(self._learn, request, path, ref, claim), errand)
+        ask = partial(self._requests.call, path, partial(self._learn, request, path, ref), errand)
         if old is None or errand.priority is not Priority.DEMAND:
             return ask()
         return self._renewals.renew(ask, old)
 
-    def _learn(
-        self, request: Request, path: str, ref: ObjectRef, claim: Version | None, errand: Errand
-    ) -> Version:
+    def _learn(self, request: Request, path: str, ref: ObjectRef, errand: Errand) -> Version:
         since = time.monotonic()
         known, is_fresh = self._recall(path)
         if known and is_fresh:
@@ -150,8 +140,6 @@ class Versions:
         except NotFound:
             self._known.learn_absence(path, since)
             raise
-        if claim and claim.size != version.size:
-            self._trusts_claims = False
         folder, name = split(path)
         self._known.learn_some(folder, {name: record_of(version, since)}, since)
         return version

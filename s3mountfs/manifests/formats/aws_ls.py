@@ -1,15 +1,13 @@
 """The output of `aws s3 ls --recursive`."""
 
 import re
-from datetime import datetime
 
 from s3mountfs.manifests.context import Context, Rows
 from s3mountfs.manifests.document import Document, Flaw, quoted
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.model import Version
 
 _TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
-_ROW = re.compile(rf"\s*({_TIME})[ \t]+(\d{{1,18}})[ \t](.+)")
+_ROW = re.compile(rf"\s*{_TIME}[ \t]+\d+[ \t](.+)")
 _ROUNDED = re.compile(rf"\s*{_TIME} +(\d+ Bytes?|[\d.]+ [KMGTPE]iB) ")
 _FOOTER = re.compile(r"\s*(Total (Objects|Size): .*)?")
 
@@ -23,19 +21,10 @@ def read(document: Document, context: Context) -> Rows:
     for line in document.lines():
         line = line.rstrip("\r\n")  # Spaces at either end of a key are part of it.
         if _ROUNDED.match(line):
-            raise Flaw("the sizes are rounded. List again without --human-readable.")
+            raise Flaw("the sizes have units. List again without --human-readable.")
         if row := _ROW.fullmatch(line):
-            version = Version(int(row[2]), "", _seconds(row[1]))
-            yield context.listed(document, bucket, row[3], version)
+            yield context.listed(document, bucket, row[1])
         elif line.lstrip().startswith("PRE "):
             raise Flaw("this lists only one folder. List again with --recursive.")
         elif not _FOOTER.fullmatch(line):
             raise Flaw(f"expected a time, a size and a key, and found {quoted(line)}.")
-
-
-def _seconds(text: str) -> int:
-    """The time is in the zone of whoever listed, and ours is the best guess at that."""
-    try:
-        return int(datetime.fromisoformat(text).timestamp())
-    except (ValueError, OverflowError):
-        raise Flaw(f"{quoted(text)} is not a time.") from None

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from urllib.parse import unquote_plus
 
 from s3mountfs.manifests.context import Context, Rows
@@ -12,10 +11,8 @@ from s3mountfs.manifests.formats import csv_rows, parquet
 from s3mountfs.manifests.json_stream import load_object
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.places import checked_bucket
-from s3mountfs.model import Version
-from s3mountfs.store.lane import version_of
 
-_COLUMNS = ("key", "size", "lastmodifieddate", "islatest", "isdeletemarker", "storageclass")
+_COLUMNS = ("key", "islatest", "isdeletemarker")
 
 
 def recognise(document: Document, options: ManifestOptions) -> bool:
@@ -45,7 +42,7 @@ def read(document: Document, context: Context) -> Rows:
                 if _says(record, "islatest", "false") or _says(record, "isdeletemarker", "true"):
                     context.tally("Old versions and delete markers left out", part)
                 else:
-                    yield context.listed(part, bucket, record["key"], _version(record))
+                    yield context.listed(part, bucket, record["key"])
 
 
 def _csv_records(part: Document, schema: list[str]) -> Iterator[Record]:
@@ -64,24 +61,9 @@ def _parquet_records(part: Document) -> Iterator[Record]:
 
 
 def _plain(column: str) -> str:
-    """CSV has LastModifiedDate where Parquet has last_modified_date."""
+    """CSV has IsLatest where Parquet has is_latest."""
     return column.strip().replace("_", "").lower()
 
 
 def _says(record: Record, column: str, word: str) -> bool:
     return str(record.get(column)).lower() == word
-
-
-def _version(record: Record) -> Version | None:
-    """The ETag is left out, because a report is days old and only the store's word is used to read."""
-    size, modified = record.get("size"), record.get("lastmodifieddate")
-    if size in (None, "") or not modified:
-        return None
-    try:
-        time = modified if isinstance(modified, datetime) else datetime.fromisoformat(modified)
-        mtime = int(time.replace(tzinfo=time.tzinfo or UTC).timestamp())
-    except (ValueError, TypeError):
-        raise Flaw(f"{quoted(modified)} is not a time.") from None
-    if not re.fullmatch(r"[0-9]{1,18}", str(size)):
-        raise Flaw(f"{quoted(size)} is not a size.")
-    return version_of(int(str(size)), None, mtime, str(record.get("storageclass")))._replace(etag="")
