@@ -75,7 +75,7 @@ class World:
     def restart(self) -> None:
         self.check_daemon()
         self._state.mount_number.value += 1
-        if self._chance.random() < 0.5:
+        if self._state.mount_number.value % 2:
             self.mount.kill()
             self.counts["restarts after SIGKILL"] += 1
         else:
