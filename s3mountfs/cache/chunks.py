@@ -1,8 +1,7 @@
 """Bytes of an object version by range, with one fetch for a chunk however many readers want it."""
 
-import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
@@ -18,6 +17,8 @@ from s3mountfs.store.store import Store
 
 REQUEST_SIZE = 4 * MIB
 """Adjacent chunks share a GET up to this size, and an object no larger is fetched whole."""
+_BULK_FILES = 320
+_BULK_BYTES = 128 * MIB
 
 
 class ChunkCache:
@@ -32,7 +33,7 @@ class ChunkCache:
         self._metrics = metrics
         self._lock = self.tiers.lock
         self._memory = self.tiers.memory
-        self._memory_freed = threading.Condition(self._lock)
+        self._memory_freed = self._lock.condition()
         self._flights: dict[ChunkKey, Flight] = {}
 
     def read(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[Bytes]:
@@ -56,24 +57,47 @@ class ChunkCache:
         insist: bool = False,
     ) -> int:
         """Start fetching what the range lacks. Returns the offset at which memory ran out, or `stop`."""
-        for keys in self._missing_runs(ref, version, start, stop, request_size):
-            with self._lock:
-                flights = self._board(keys, Fetch(version, errand.child(), insist))
-            if flights is None:
-                return max(start, keys[0].start)
-            self._launch(flights)
-            if len(flights) < len(keys):  # Somebody else took one of them in the meantime.
-                resume = keys[len(flights)].stop
-                return self.prefetch(
-                    ref, version, resume, stop, errand, request_size=request_size, insist=insist
-                )
-        return stop
+        missing = list(self.missing(ref, version, start, stop))
+        started = self.fetch_ahead(missing, version, errand, request_size=request_size, insist=insist)
+        return stop if started == len(missing) else max(start, missing[started].start)
+
+    def fetch_ahead(
+        self,
+        missing: list[ChunkKey],
+        version: Version,
+        errand: Errand,
+        *,
+        request_size: int = REQUEST_SIZE,
+        insist: bool = False,
+    ) -> int:
+        """Start fetching chunks that `missing` has named. Returns how many there was memory for."""
+        done = 0
+        for keys in _runs(missing, request_size):
+            while keys:
+                with self._lock:
+                    flights = self._board(keys, Fetch(version, errand.child(), insist))
+                if flights is None:
+                    return done
+                self._launch(flights)
+                # Boarding stops at a chunk that somebody else has taken in the meantime.
+                passed = min(len(flights) + 1, len(keys))
+                done, keys = done + passed, keys[passed:]
+        return done
 
     def missing(self, ref: ObjectRef, version: Version, start: int, stop: int) -> Iterator[ChunkKey]:
         """The chunks of the range that are neither cached nor on their way."""
         for key in self._keys(ref, version, start, stop):
             if not (key in self._flights or key in self._memory or self.tiers.on_disk(key)):
                 yield key
+
+    def is_arriving(self, ref: ObjectRef, version: Version, offset: int) -> bool:
+        """Whether a read here would wait for a fetch that is under way."""
+        return any(key in self._flights for key in self._keys(ref, version, offset, offset + 1))
+
+    def bulk_headroom(self, file_size: int) -> int:
+        """Bytes that a fill may add to what is between the store and the disk. More would only queue up."""
+        depth = min(max(_BULK_FILES * file_size, 8 * MIB), _BULK_BYTES)
+        return depth - self.bulk_in_flight - self.tiers.unwritten
 
     def on_disk(self, ref: ObjectRef, version: Version, start: int, stop: int) -> bool:
         return all(map(self.tiers.on_disk, self._keys(ref, version, start, stop)))
@@ -129,18 +153,6 @@ class ChunkCache:
             for offset in range(start - start % step, min(stop, size), step)
         ]
 
-    def _missing_runs(
-        self, ref: ObjectRef, version: Version, start: int, stop: int, request_size: int
-    ) -> Iterator[list[ChunkKey]]:
-        run: list[ChunkKey] = []
-        for key in self.missing(ref, version, start, stop):
-            if run and (key.start != run[-1].stop or key.stop - run[0].start > request_size):
-                yield run
-                run = []
-            run.append(key)
-        if run:
-            yield run
-
     def _read_chunk(self, key: ChunkKey, version: Version, start: int, stop: int, read_stop: int) -> Bytes:
         with self._lock:
             data: Bytes | None = self.tiers.read_memory(key)
@@ -152,6 +164,9 @@ class ChunkCache:
         else:
             self._metrics.misses += 1
             data = self._await_chunk(key, version, read_stop)
+        if stop == len(data):
+            with self._lock:
+                self._memory.spend(key)
         return data if stop - start == len(data) else memoryview(data)[start:stop]
 
     def _await_chunk(self, key: ChunkKey, version: Version, read_stop: int) -> Bytes:
@@ -186,7 +201,7 @@ class ChunkCache:
         if version.size <= self.chunk_size:
             return [key]
         start, stop = (0, version.size) if version.size <= REQUEST_SIZE else (key.start, read_stop)
-        runs = self._missing_runs(key.ref, version, start, min(stop, start + REQUEST_SIZE), REQUEST_SIZE)
+        runs = _runs(self.missing(key.ref, version, start, min(stop, start + REQUEST_SIZE)), REQUEST_SIZE)
         return next((run for run in runs if key in run), [key])
 
     def _wait_for(self, flight: Flight) -> None:
@@ -275,3 +290,15 @@ class ChunkCache:
             flight.land(data, None)
             if priority is Priority.DEMAND:
                 self._memory_freed.notify_all()
+
+
+def _runs(keys: Iterable[ChunkKey], request_size: int) -> Iterator[list[ChunkKey]]:
+    """Groups of adjacent chunks, each for one request."""
+    run: list[ChunkKey] = []
+    for key in keys:
+        if run and (key.start != run[-1].stop or key.stop - run[0].start > request_size):
+            yield run
+            run = []
+        run.append(key)
+    if run:
+        yield run

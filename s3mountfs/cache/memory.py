@@ -29,13 +29,15 @@ def cost_of(key: ChunkKey) -> int:
 
 
 class MemoryTier:
-    def __init__(self, limit: int, keep_read: int) -> None:
-        """`keep_read` caps the chunks that have been read, below what the budget would allow."""
+    def __init__(self, limit: int, keep_spent: int) -> None:
+        """`keep_spent` caps the chunks that have been read to their end."""
         self._limit = limit
-        self._keep_read = keep_read
+        self._keep_spent = keep_spent
         self.guess_limit = limit // 2
         self._read: OrderedDict[ChunkKey, bytes] = OrderedDict()
         self._guesses: OrderedDict[ChunkKey, Guess] = OrderedDict()
+        self._spent: OrderedDict[ChunkKey, None] = OrderedDict()
+        self._spent_bytes = 0
         self._read_bytes = 0
         self._guessed_bytes = 0
         """Held or reserved."""
@@ -63,8 +65,15 @@ class MemoryTier:
         if key not in self._read:
             self._read[key] = data
             self._read_bytes += cost_of(key)
-        while self._read and (self._read_bytes > self._keep_read or self.used > self._limit):
-            self._evict_read()
+        self._trim()
+
+    def spend(self, key: ChunkKey) -> None:
+        """Note that a chunk has been read to its end."""
+        if key in self._read and key not in self._spent:
+            self._spent[key] = None
+            self._spent_bytes += cost_of(key)
+            while self._spent_bytes > self._keep_spent:
+                self._evict(next(iter(self._spent)))
 
     def add_guess(self, key: ChunkKey, data: bytes) -> None:
         self.drop_guess(key)
@@ -94,8 +103,7 @@ class MemoryTier:
                 if not self._evict_abandoned():
                     return False
             self._guessed_bytes += size
-        while self._read and self.used > self._limit:
-            self._evict_read()
+        self._trim()
         return True
 
     def release(self, size: int, priority: Priority) -> None:
@@ -104,8 +112,16 @@ class MemoryTier:
         else:
             self._guessed_bytes -= size
 
-    def _evict_read(self) -> None:
-        self._read_bytes -= cost_of(self._read.popitem(last=False)[0])
+    def _trim(self) -> None:
+        while self._read and self.used > self._limit:
+            self._evict(next(iter(self._read)))
+
+    def _evict(self, key: ChunkKey) -> None:
+        del self._read[key]
+        self._read_bytes -= cost_of(key)
+        if key in self._spent:
+            del self._spent[key]
+            self._spent_bytes -= cost_of(key)
 
     def _evict_abandoned(self) -> bool:
         for key, guess in self._guesses.items():

@@ -1,15 +1,14 @@
 """Where finished chunks live: in memory, on their way to the disk, or on it."""
 
-import threading
-
 from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
 from s3mountfs.cache.disk import DiskCache
 from s3mountfs.cache.memory import MemoryTier
 from s3mountfs.cache.writer import Writer
+from s3mountfs.locks import BriefLock
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import MIB, Bytes, Priority
 
-_KEEP_READ_BESIDE_DISK = 64 * MIB
+_KEEP_SPENT_BESIDE_DISK = 16 * MIB
 """The kernel and the disk both hold what was read, and reused memory is far cheaper than fresh pages."""
 _WRITE_PATIENCE = 0.25
 _FLUSH_PATIENCE = 30.0
@@ -20,9 +19,9 @@ class Tiers:
     def __init__(self, memory_limit: int, disk: DiskCache | None, metrics: Metrics) -> None:
         write_limit = memory_limit // 8 if disk else 0
         budget = memory_limit - write_limit
-        self.lock = threading.Lock()
+        self.lock = BriefLock()
         """Guards the memory tier, and the chunk cache's flights with it. Never held during I/O."""
-        self.memory = MemoryTier(budget, min(budget, _KEEP_READ_BESIDE_DISK) if disk else budget)
+        self.memory = MemoryTier(budget, _KEEP_SPENT_BESIDE_DISK if disk else budget)
         self.disk = disk
         self._writer = Writer(self._write, write_limit)
         self._metrics = metrics
@@ -31,12 +30,16 @@ class Tiers:
 
     @property
     def memory_used(self) -> int:
-        return self.memory.used + self._writer.pending_bytes
+        return self.memory.used + self.unwritten
+
+    @property
+    def unwritten(self) -> int:
+        return self._writer.pending_bytes
 
     def room_for_bulk(self) -> int:
         if self.disk is None:
             return self.memory.room_for(Priority.BULK)
-        return self.disk.room() - self._writer.pending_bytes
+        return self.disk.room() - self.unwritten
 
     def has_memory_for(self, size: int, priority: Priority) -> bool:
         with self.lock:

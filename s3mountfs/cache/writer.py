@@ -8,10 +8,13 @@ from itertools import islice
 
 from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
 from s3mountfs.cache.memory import cost_of
+from s3mountfs.locks import BriefLock
+from s3mountfs.model import MIB
 
 log = logging.getLogger(__name__)
-_BATCH = 128
-_GATHER_SECONDS = 0.005
+_BATCH = 256
+_BATCH_BYTES = 15 * MIB
+_GATHER_SECONDS = 0.025
 
 
 class Writer:
@@ -21,9 +24,9 @@ class Writer:
         self.pending_bytes = 0
         self._write = write
         self._limit = limit
-        lock = threading.Lock()
-        self._has_work = threading.Condition(lock)
-        self._has_written = threading.Condition(lock)
+        lock = BriefLock()
+        self._has_work = lock.condition()
+        self._has_written = lock.condition()
         threading.Thread(target=self._run, name="cache-writer", daemon=True).start()
 
     def put(self, chunk: ChunkWrite, patience: float | None) -> bool:
@@ -50,13 +53,17 @@ class Writer:
         while True:
             with self._has_work:
                 self._has_work.wait_for(lambda: self.pending)
-            if len(self.pending) < _BATCH and self.pending_bytes < self._limit // 4:
+            if len(self.pending) < _BATCH and self.pending_bytes < min(self._limit, _BATCH_BYTES) // 2:
                 time.sleep(_GATHER_SECONDS)
             self._write_batch()
 
     def _write_batch(self) -> None:
         with self._has_work:
-            batch = list(islice(self.pending.values(), _BATCH))
+            batch, size = [], 0
+            for chunk in islice(self.pending.values(), _BATCH):
+                batch.append(chunk)
+                if (size := size + len(chunk.data)) >= _BATCH_BYTES:  # Memory is freed a batch at a time.
+                    break
         try:
             self._write(batch)
         except Exception:

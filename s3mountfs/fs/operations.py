@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from s3mountfs.errors import ObjectChanged, S3MountError, StoreError
 from s3mountfs.fs.failures import LookAgain
 from s3mountfs.fs.kernel_view import KernelView
 from s3mountfs.fs.open_file import OpenFile
+from s3mountfs.locks import BriefLock
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import Bytes, Entry, File, Listing
@@ -42,8 +42,8 @@ class Operations:
         self._lookahead = lookahead
         self._metrics = metrics
         self._handle_numbers = itertools.count(1)
-        self._lock = threading.Lock()
-        self._released = threading.Condition(self._lock)
+        self._lock = BriefLock()
+        self._released = self._lock.condition()
         self._by_path: dict[str, OpenFile] = {}
         self._kernel = KernelView()
 

@@ -24,7 +24,7 @@ from s3mountfs.namespace.base import Namespace
 from s3mountfs.store.workers import Workers
 
 log = logging.getLogger(__name__)
-_TICK = 0.004
+_TICK = 0.008
 _MOST_FILLS = 16
 _MOST_PLANS = 64
 _FORGET_AFTER = 600.0
@@ -148,19 +148,21 @@ class Lookahead:
     def _note_read(self, path: str, file: File, size: int) -> None:
         if any(path in plan for plan in self._plans.values()):
             return
+        now = time.monotonic()
+        fills = (fill for fill in self._fills if now - fill.read_at < _FORGET_AFTER)
+        fill = next((fill for fill in fills if fill.dataset.holds(path)), None)
+        if fill is not None:
+            fill.note_read(size)
+            if fill.is_done:  # All of it is cached, so there is no order worth looking for.
+                return
         predicted = self._runs.was_predicted(path)
         if file.size <= REQUEST_SIZE:
             self._run_feed.depth = REQUEST_SIZE
         if upcoming := self._runs.observe(path, min(file.size, self._run_feed.depth or file.size)):
             self._run_feed.paths.extend(upcoming)
         if upcoming or predicted:
-            self._run_read_at = time.monotonic()
-            return
-        for fill in self._fills:
-            if fill.dataset.holds(path) and time.monotonic() - fill.read_at < _FORGET_AFTER:
-                fill.note_read(size)
-                return
-        if dataset := self._shuffle.observe(path, size):
+            self._run_read_at = now
+        elif fill is None and (dataset := self._shuffle.observe(path, size)):
             log.info("fetching ahead in %s", ", ".join(f"/{subtree.folder}" for subtree in dataset.subtrees))
             fill = Fill(dataset, self._namespace, self._cache, self._workers)
             self._fills = [*self._fills[-_MOST_FILLS:], fill]

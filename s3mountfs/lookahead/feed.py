@@ -77,14 +77,12 @@ class Feed:
         last = min(last, first + self.depth) if self.depth else last
         stop = min(last, start + _STEP)
         missing = list(self._cache.missing(file.ref, file.version, start, stop))
-        reached = stop
-        if missing:
-            if self.spent + sum(key.stop - key.start for key in missing) > allowance:
-                return False
-            reached = self._cache.prefetch(file.ref, file.version, start, stop, self.errand)
-            self.spent += sum(
-                key.stop - key.start for key in missing if key.stop <= reached or reached == stop
-            )
+        sizes = [key.stop - key.start for key in missing]
+        if missing and self.spent + sum(sizes) > allowance:
+            return False
+        started = self._cache.fetch_ahead(missing, file.version, self.errand)
+        self.spent += sum(sizes[:started])
+        reached = stop if started == len(missing) else max(start, missing[started].start)
         self._files.popleft()
         if reached < last:
             self._files.appendleft((file, reached))

@@ -40,6 +40,10 @@ class Fill:
         self._listings: deque[tuple[Subtree, Future[Listing]]] = deque()
         self._files: Iterator[str] | None = None
 
+    @property
+    def is_done(self) -> bool:
+        return self._feed.idle and not (self._files or self._listings or self._folders)
+
     def note_read(self, size: int) -> None:
         self._bytes_read += size
         self.read_at = time.monotonic()
@@ -54,9 +58,9 @@ class Fill:
             return self._cache.bulk_in_flight > 0
         if len(feed.paths) < _QUEUE:
             self._find_files()
-        allowance = feed.spent + room
+        allowance = feed.spent + min(room, self._cache.bulk_headroom(feed.mean_size))
         feed.advance(allowance if self._eager else min(allowance, self._bytes_read * AMPLIFICATION))
-        return bool(not feed.idle or self._files or self._listings or self._folders)
+        return not self.is_done
 
     def cancel(self) -> None:
         self._feed.errand.cancelled = True

@@ -6,7 +6,6 @@ from s3mountfs.cache.chunks import REQUEST_SIZE, ChunkCache
 from s3mountfs.lookahead.streams import Stream, Streams
 from s3mountfs.model import MIB, Errand, File, Priority
 
-_LARGEST_WINDOW = 96 * MIB
 _DENSE_IN_FLIGHT = 96 * MIB
 
 
@@ -33,8 +32,10 @@ class ReadAhead:
 
     def _follow(self, stream: Stream, start: int) -> None:
         cache = self._cache
+        if cache.is_arriving(self._file.ref, self._file.version, stream.end - 1):
+            stream.widen()
         share = cache.tiers.memory.guess_limit // max(1, len(self._peers) * self.streams.sequential)
-        wanted_to = min(stream.wanted_to(min(_LARGEST_WINDOW, share)), self._stop)
+        wanted_to = min(stream.wanted_to(share), self._stop)
         if wanted_to <= stream.end:
             return
         # A short window takes small requests, so that several run side by side.

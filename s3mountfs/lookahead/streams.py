@@ -7,7 +7,8 @@ from s3mountfs.model import KIB, MIB
 _MOST_STREAMS = 32
 _HEADER = 3 * MIB
 """A reader that has taken less may only want the header, which the kernel's own read-ahead inflates."""
-_GROWTH = 6
+_FIRST_WINDOW = 16 * MIB
+_LARGEST_WINDOW = 128 * MIB
 _DENSE_BYTES = 32 * MIB
 _DENSE_SHARE = 1 / 12
 
@@ -19,13 +20,21 @@ class Stream:
     fetched_to: int
     taken: int = 0
     """Bytes read at its front."""
+    window: int = _FIRST_WINDOW
+    widened_at: int = 0
+
+    def widen(self) -> None:
+        """The reader has caught up with the fetches. Growing only then keeps a slow reader's memory small."""
+        if self.taken - self.widened_at >= self.window // 2:  # The last step has had time to show.
+            self.widened_at = self.taken
+            self.window = min(self.window * 3 // 2, _LARGEST_WINDOW)
 
     def wanted_to(self, largest_window: int) -> int:
         if self.taken <= MIB:
             return self.end
         if self.taken <= _HEADER - MIB // 4:
             return min(self.start + _HEADER, self.end + largest_window)
-        return self.end + min(self.taken * _GROWTH, largest_window)
+        return self.end + min(self.window, largest_window)
 
 
 class Streams:

@@ -1,7 +1,6 @@
 """What the store has said about names, and when. Bounded in size; does no I/O."""
 
 import struct
-import threading
 import time
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
+from s3mountfs.locks import BriefLock
 from s3mountfs.model import FOLDER, Folder, Listing, Version, is_below, split
 
 Fact = Version | Folder
@@ -35,7 +35,7 @@ class KnownNames:
     """Every `since` is the time at which the request began, as the answer may be that old."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = BriefLock()
         self._folders: OrderedDict[str, KnownFolder] = OrderedDict()
         self._weight = 0
         self._absent: LRUCache[str, float] = LRUCache(65_536)

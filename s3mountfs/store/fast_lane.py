@@ -68,7 +68,7 @@ class FastLane:
             result = obstore.get(self._store(ref.bucket, keys), ref.key, options=options)
             meta = result.meta
             mtime = meta["last_modified"].timestamp()
-            version = version_of(meta["size"], meta["e_tag"], mtime, result.attributes.get("Storage-Class"))
+            version = version_of(meta["size"], meta["e_tag"], mtime)  # obstore shows no storage class.
         except Exception as error:
             raise self._failure(error, ref) from None
         self._failures_in_a_row = 0
@@ -79,7 +79,9 @@ class FastLane:
         pieces: deque[Bytes] = deque()
         received, failure = 0, None
         try:
-            for piece in result.stream(min_chunk_size=_PIECE):
+            # Each piece costs a turn at the GIL, and a break loses the piece that is under way.
+            small = length <= 2 * _PIECE
+            for piece in (memoryview(result.bytes()),) if small else result.stream(max(length // 4, _PIECE)):
                 pieces.append(piece)
                 received += len(piece)
                 if received > length:

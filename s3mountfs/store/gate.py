@@ -3,6 +3,7 @@
 import threading
 import time
 
+from s3mountfs.locks import BriefLock
 from s3mountfs.model import Errand, Priority
 
 _SHARES = {Priority.DEMAND: 1.0, Priority.AHEAD: 0.875, Priority.BULK: 0.75}
@@ -20,7 +21,7 @@ class Gate:
     def __init__(self, limit: int) -> None:
         self._ceiling = limit
         self._limit = float(limit)
-        self._lock = threading.Lock()
+        self._lock = BriefLock()
         self._active = 0
         self._waiting: list[tuple[Errand, threading.Event]] = []
         self._cut_at = 0.0

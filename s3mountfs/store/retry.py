@@ -2,7 +2,6 @@
 
 import logging
 import random
-import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -10,6 +9,7 @@ from typing import TypeVar
 from cachetools import TTLCache
 
 from s3mountfs.errors import AccessDenied, Unavailable
+from s3mountfs.locks import BriefLock
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import Errand, ObjectRef, Priority
 from s3mountfs.store.failures import BadCredentials, Cancelled, Progress, Transient, Unclear
@@ -37,7 +37,7 @@ class Retrier:
         self._gate = gate
         self._metrics = metrics
         self._deadline = deadline
-        self._lock = threading.Lock()
+        self._lock = BriefLock()
         self._exhausted: TTLCache[tuple[str, ObjectRef], str] = TTLCache(4096, _REMEMBERED_SECONDS)
 
     def run(self, kind: str, ref: ObjectRef, attempt: Callable[[bool], T], errand: Errand) -> T:

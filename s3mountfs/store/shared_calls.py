@@ -1,10 +1,10 @@
 """Lets concurrent callers with the same question share one answer."""
 
-import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
+from s3mountfs.locks import BriefLock
 from s3mountfs.model import Errand, Priority
 from s3mountfs.store.workers import Workers
 
@@ -14,7 +14,7 @@ T = TypeVar("T")
 class SharedCalls(Generic[T]):
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
-        self._lock = threading.Lock()
+        self._lock = BriefLock()
         self._running: dict[Hashable, tuple[Errand, Future[T]]] = {}
 
     def call(self, key: Hashable, function: Callable[[Errand], T], errand: Errand) -> T:

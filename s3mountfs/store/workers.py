@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
+from s3mountfs.locks import BriefLock
 from s3mountfs.model import Errand, Priority
 from s3mountfs.store.gate import Gate, share_of
 
@@ -22,7 +23,7 @@ _IDLE_SECONDS = 60
 class Workers:
     def __init__(self, gate: Gate, connections: int) -> None:
         self._gate = gate
-        self._lock = threading.Lock()
+        self._lock = BriefLock()
         self._queues: dict[Priority, OrderedDict[Errand, deque[Job]]] = {
             Priority.AHEAD: OrderedDict(),
             Priority.BULK: OrderedDict(),

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from s3mountfs.cache.chunk import ChunkWrite
 from s3mountfs.cache.disk import eviction
+from s3mountfs.cache.disk.direct import DirectWriter
 from s3mountfs.cache.disk.directory import CHUNKS, DISK_FULL, prepare, prune_side_files
 from s3mountfs.cache.disk.files import PAGE, OpenFile, discard, footprint, whole_pages
 from s3mountfs.cache.disk.index import SLOTS_PER_BUCKET, Index, IndexGone, Slot
@@ -35,6 +36,7 @@ class Keeper:
         self._folder = OpenFile(directory / CHUNKS, os.O_DIRECTORY)
         self._reads = reads
         self._judge = eviction.Judge()
+        self._writer = DirectWriter()
         self._side_size = 0
         self._next_pruning, self._next_audit = 0.0, time.monotonic() + _AUDIT_INTERVAL
         self._serves_a_reader = False
@@ -173,7 +175,7 @@ class Keeper:
         pieces, slots = self._pieces, self._waiting
         self._pieces, self._waiting = [], {}
         if self._tail is not None and pieces:
-            self._tail.write(pieces, self._tail_end - sum(map(len, pieces)))
+            self._writer.write(self._tail, pieces, self._tail_end - sum(map(len, pieces)))
             for slot in slots.values():
                 self._enter(slot)
 

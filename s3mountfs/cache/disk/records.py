@@ -1,6 +1,5 @@
 """How a chunk is named and stored: a checksum for each block, then the bytes."""
 
-import os
 import struct
 from hashlib import blake2b
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_digest
 
 from s3mountfs.cache.chunk import ChunkKey
+from s3mountfs.cache.disk.direct import DirectReader
 from s3mountfs.model import KIB, Bytes, ObjectRef
 
 BLOCK = 64 * KIB
@@ -56,17 +56,19 @@ def checksums(data: Bytes, seed: int) -> bytes:
     )
 
 
-def read_record(fd: int, offset: int, size: int, seed: int, start: int, stop: int) -> memoryview | None:
+def read_record(
+    file: DirectReader, offset: int, size: int, seed: int, start: int, stop: int
+) -> memoryview | None:
     """Read part of the chunk of `size` bytes whose record is at `offset`. None if it is damaged."""
     first, end = start // BLOCK, -(-stop // BLOCK)
     length = min(end * BLOCK, size) - first * BLOCK
     table = record_size(size) - size
     if first == 0:
-        record = os.pread(fd, table + length, offset)
-        expected, blocks = record[: end * _SUM], memoryview(record)[table:]
+        record = file.read(table + length, offset)
+        expected, blocks = record[: end * _SUM], record[table:]
     else:
-        expected = os.pread(fd, (end - first) * _SUM, offset + first * _SUM)
-        blocks = memoryview(os.pread(fd, length, offset + table + first * BLOCK))
+        expected = file.read((end - first) * _SUM, offset + first * _SUM)
+        blocks = file.read(length, offset + table + first * BLOCK)
     if len(blocks) != length or checksums(blocks, seed + first) != expected:
         return None
     return blocks[start - first * BLOCK : stop - first * BLOCK]

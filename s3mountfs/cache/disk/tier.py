@@ -1,7 +1,6 @@
 """Reads chunks without a lock, hands changes to the keeper, and turns every failure into a miss."""
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -11,7 +10,7 @@ from typing import TypeVar
 
 from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
 from s3mountfs.cache.disk import directory as layout
-from s3mountfs.cache.disk.files import OpenFile
+from s3mountfs.cache.disk.direct import DirectReader
 from s3mountfs.cache.disk.index import Index, IndexGone, Slot
 from s3mountfs.cache.disk.keeper import Keeper
 from s3mountfs.cache.disk.ledger import segment_path
@@ -44,7 +43,7 @@ class DiskCache:
         self._endpoint = endpoint
         self._keeper: Keeper | None = None
         self._lock = threading.Lock()
-        self._segments: dict[int, OpenFile] = {}
+        self._segments: dict[int, DirectReader] = {}
         self._reads: dict[int, float] = {}
         self._room = self._used = 0
         self._resting_until = 0.0
@@ -62,7 +61,7 @@ class DiskCache:
         size = key.stop - key.start
         try:
             file = self._segments.get(slot.segment) or self._open_segment(slot.segment)
-            data = read_record(file.fd, slot.offset, size, identity.seed, start, min(stop, size))
+            data = read_record(file, slot.offset, size, identity.seed, start, min(stop, size))
         except OSError:
             data = None
         if data is None:
@@ -119,10 +118,10 @@ class DiskCache:
                 return question(keeper.index)
             return None
 
-    def _open_segment(self, number: int) -> OpenFile:
+    def _open_segment(self, number: int) -> DirectReader:
         if len(self._segments) >= _MOST_OPEN_SEGMENTS:
             self._segments.clear()
-        file = self._segments[number] = OpenFile(segment_path(self._folder, number), os.O_RDONLY)
+        file = self._segments[number] = DirectReader(segment_path(self._folder, number))
         return file
 
     def _forget(self, slot: Slot) -> None:
