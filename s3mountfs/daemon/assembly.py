@@ -1,10 +1,10 @@
 """Builds a mount's parts from its settings."""
 
-import ctypes
 import gc
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,9 @@ from s3mountfs.archives import is_archive_name
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.cache.disk import DiskCache, directory
 from s3mountfs.config import Settings
-from s3mountfs.control import Handler, Message
+from s3mountfs.control import Handler, Message, mount_table
+from s3mountfs.daemon.mountpoint import unmount
+from s3mountfs.daemon.tuning import tune_process
 from s3mountfs.daemon.warming import Warming
 from s3mountfs.errors import AccessDenied, ConfigError, NotFound
 from s3mountfs.fs import session
@@ -20,7 +22,7 @@ from s3mountfs.fs.callbacks import Ownership
 from s3mountfs.fs.operations import Operations
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import MIB, ObjectRef, Source
+from s3mountfs.model import ObjectRef, Source
 from s3mountfs.namespace.archive import ArchiveNamespace
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.namespace.live import LiveNamespace
@@ -62,6 +64,7 @@ class Parts:
             Ownership(settings.uid, settings.gid, settings.file_mode, settings.dir_mode),
             settings.allow_other,
             min(settings.metadata_ttl * _KERNEL_SHARE_OF_TTL, _LONGEST_KERNEL_TTL),
+            lambda: partial(unmount, mount_table()[str(settings.mountpoint)], lazy=True),
         )
         session.serve(self.operations, options, self.metrics, on_ready)
 
@@ -95,7 +98,7 @@ class Parts:
 
 def assemble(settings: Settings, notify: Notify) -> Parts:
     """Check the bucket and load the manifests. This starts threads, so call it after the last fork."""
-    _tune_allocator()
+    tune_process()
     metrics, connection = Metrics(), settings.connection()
     state = _state_directory(settings)
     urls = UrlLane(connection, state) if settings.manifest_url_key else None
@@ -194,13 +197,3 @@ def _namespace(
     if archive is not None:
         namespace.list("")  # A broken archive is refused before mounting.
     return namespace
-
-
-def _tune_allocator() -> None:
-    """Make glibc reuse freed chunks. By default it gives each back to the kernel, and faults a new one in."""
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
-    if mallopt is not None:
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-        mallopt(trim_threshold, 128 * MIB)
-        mallopt(mmap_threshold, 8 * MIB)
-        mallopt(arena_max, 1)

@@ -6,7 +6,6 @@ They run for every file that a loader opens, so they are written for speed.
 
 import ctypes
 import stat
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -51,14 +50,6 @@ def encode(path: str) -> bytes:
     return ("/" + path).encode("utf-8", "surrogateescape")
 
 
-class _ThreadState(threading.local):
-    """Keeps Python's state for a libfuse thread, which ctypes would otherwise rebuild on every call."""
-
-    def __init__(self) -> None:
-        ctypes.pythonapi.PyGILState_Ensure()
-        self.kept = True
-
-
 class Callbacks:
     """Each returns what libfuse expects: a count or 0, or a negative errno."""
 
@@ -74,10 +65,8 @@ class Callbacks:
         self._errno_for = reporter.errno_for
         self._stat_type = stat_type
         self._mounted_at = int(time.time())
-        self._thread = _ThreadState()
 
     def getattr(self, raw_path: bytes | None, buffer: Any, info: Any = None) -> int:
-        self._thread.kept  # noqa: B018
         path = ""
         try:
             if raw_path is None:
@@ -91,7 +80,6 @@ class Callbacks:
         return 0
 
     def open(self, raw_path: bytes, info: Any) -> int:
-        self._thread.kept  # noqa: B018
         path, details = _decode(raw_path), info.contents
         try:
             details.fh, details.keep_cache = self._operations.open(path)
@@ -100,7 +88,6 @@ class Callbacks:
         return 0
 
     def read(self, _path: bytes | None, buffer: Any, size: int, offset: int, info: Any) -> int:
-        self._thread.kept  # noqa: B018
         handle, filled = info.contents.fh, 0
         try:
             target = _view_of(buffer, size, _WRITABLE_VIEW)

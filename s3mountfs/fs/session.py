@@ -3,25 +3,23 @@
 import contextlib
 import ctypes
 import errno
-import logging
 import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from s3mountfs.errors import MountError, printable
 from s3mountfs.fs.callbacks import Callbacks, Ownership, encode
+from s3mountfs.fs.crew import Crew
 from s3mountfs.fs.failures import FailureReporter
 from s3mountfs.fs.libfuse import load_libfuse
+from s3mountfs.fs.loop import Remover, run_loop
 from s3mountfs.fs.operations import Operations
 from s3mountfs.metrics import Metrics
 
-log = logging.getLogger(__name__)
-
-_THREADS = 1024
-"""Each slow request holds one, and there must always be one more for a cached read."""
 _BACKGROUND_REQUESTS = 512
 _READ_AHEAD_KB = 1024
 _READDIRPLUS = 1 << 13 | 1 << 14
@@ -37,6 +35,7 @@ class MountOptions:
     allow_other: bool
     attribute_seconds: float
     """How long the kernel may trust a lookup."""
+    remover: Remover
 
 
 def serve(
@@ -44,7 +43,9 @@ def serve(
 ) -> None:
     """Mount, and answer the kernel until the filesystem is unmounted."""
     fuse = load_libfuse()
-    version = fuse.fuse_version_major, fuse.fuse_version_minor
+    crew = Crew()
+    if fuse.fuse_version_major == 3:
+        fuse.fuse_main_real = partial(run_loop, fuse._libfuse, crew, options.remover)
     callbacks = Callbacks(operations, options.ownership, FailureReporter(metrics), fuse.c_stat)
 
     mounted = threading.Event()
@@ -68,36 +69,25 @@ def serve(
         _CALLBACK_NAMES, True
     )
     methods: dict[str, Any] = {
-        "_wrapper": staticmethod(_guarded),
+        "_wrapper": staticmethod(crew.run),
         "fgetattr": staticmethod(callbacks.getattr),
     }
     for name in _CALLBACK_NAMES:
-        suffix = "" if hasattr(fuse.FUSE, name) else f"_fuse_{version[0]}"
+        suffix = "" if hasattr(fuse.FUSE, name) else f"_fuse_{fuse.fuse_version_major}"
         methods[name + suffix] = staticmethod(getattr(callbacks, name))
     session = type("Session", (fuse.FUSE,), methods)
     try:
-        session(
-            type("Interface", (), interface)(), str(options.mountpoint), **_fuse_options(options, version)
-        )
+        session(type("Interface", (), interface)(), str(options.mountpoint), **_fuse_options(options))
     except RuntimeError as error:
-        # libfuse ends with a status after a signal too, and has then unmounted in good order.
+        # libfuse 2 ends with a status after a signal too, and has then unmounted in good order.
         if not mounted.is_set():
             raise MountError(
                 f"libfuse could not mount {options.mountpoint} (status {error}). Run `s3mountfs doctor`."
             ) from None
 
 
-def _guarded(callback: Callable[..., int | None], *arguments: Any) -> int:
-    # An exception that escaped into ctypes would come back as 0, which a read takes for the end of the file.
-    try:
-        return callback(*arguments) or 0
-    except BaseException:
-        log.exception("this is a bug in s3mountfs")
-        return -errno.EIO
-
-
-def _fuse_options(options: MountOptions, version: tuple[int, int]) -> dict[str, Any]:
-    chosen: dict[str, Any] = {
+def _fuse_options(options: MountOptions) -> dict[str, Any]:
+    return {
         "foreground": True,
         "ro": True,
         "use_ino": True,
@@ -108,11 +98,6 @@ def _fuse_options(options: MountOptions, version: tuple[int, int]) -> dict[str, 
         "entry_timeout": options.attribute_seconds,
         "attr_timeout": options.attribute_seconds,
     }
-    if version >= (3, 2):
-        chosen["max_idle_threads"] = _THREADS
-    if version >= (3, 12):
-        chosen["max_threads"] = _THREADS
-    return chosen
 
 
 def _invalidator(library: Any) -> Callable[[str], bool]:
