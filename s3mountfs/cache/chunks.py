@@ -17,6 +17,8 @@ from s3mountfs.store.store import Store
 
 REQUEST_SIZE = 4 * MIB
 """Adjacent chunks share a GET up to this size, and an object no larger is fetched whole."""
+_MEMORY_POLL = 0.5
+"""Freed memory wakes only a few waiters, who may no longer need it."""
 _BULK_FILES = 320
 _BULK_BYTES = 128 * MIB
 
@@ -183,7 +185,7 @@ class ChunkCache:
                 if key not in self._flights:
                     flights = self._board(keys, Fetch(version, Errand(Priority.DEMAND)))
                     if flights is None:
-                        self._memory_freed.wait()
+                        self._memory_freed.wait(_MEMORY_POLL)
                         continue
                 if (flight := self._flights.get(key)) is not None:
                     flight.wanted = True
@@ -269,27 +271,27 @@ class ChunkCache:
                 for flight in flights:
                     if not flight.landed:
                         del self._flights[flight.key]
-                        self._memory.release(cost_of(flight.key), fetch.priority)
                         flight.land(None, error)
-                self._memory_freed.notify_all()
-        for flight in flights:
-            if flight.data is not None:
-                self.tiers.persist(ChunkWrite(flight.key, flight.data, fetch.priority, fetch.insist))
-        if fetch.priority is Priority.BULK:
-            with self._lock:
-                self.bulk_in_flight -= sum(cost_of(flight.key) for flight in flights)
+        arrived = [
+            ChunkWrite(each.key, each.data, fetch.priority, fetch.insist) for each in flights if each.data
+        ]
+        self.tiers.persist(*arrived)
+        # Only now, because this thread has kept the data alive while it waited for the writer.
+        size = sum(cost_of(flight.key) for flight in flights)
+        with self._lock:
+            self._memory.release(size, fetch.priority)
+            if fetch.priority is Priority.BULK:
+                self.bulk_in_flight -= size
+            elif fetch.priority is Priority.DEMAND:
+                self._memory_freed.notify(len(flights))
 
     def _deliver(self, flight: Flight, data: bytes) -> None:
-        priority = flight.fetch.priority
+        guessed = flight.fetch.priority is not Priority.DEMAND
         with self._lock:
-            if flight.landed:
-                return
-            del self._flights[flight.key]
-            self._memory.release(cost_of(flight.key), priority)
-            self.tiers.keep(flight.key, data, guessed=priority is not Priority.DEMAND, wanted=flight.wanted)
-            flight.land(data, None)
-            if priority is Priority.DEMAND:
-                self._memory_freed.notify_all()
+            if not flight.landed:
+                del self._flights[flight.key]
+                self.tiers.keep(flight.key, data, guessed=guessed, wanted=flight.wanted)
+                flight.land(data, None)
 
 
 def _runs(keys: Iterable[ChunkKey], request_size: int) -> Iterator[list[ChunkKey]]:

@@ -82,12 +82,16 @@ class Tiers:
         self._unread.add(hash(key))
         self.memory.add_guess(key, data)
 
-    def persist(self, chunk: ChunkWrite) -> None:
-        """Bulk waits for a slow disk, while readers go on without it."""
-        patience = None if chunk.priority is Priority.BULK else _WRITE_PATIENCE
-        if self.disk is not None and not self._writer.put(chunk, patience):
-            with self.lock:
-                self._settle(chunk, admitted=False)
+    def persist(self, *chunks: ChunkWrite) -> None:
+        """Bulk waits for a slow disk. Readers wait briefly, once, and then go on without it."""
+        if self.disk is None:
+            return
+        patience = _WRITE_PATIENCE
+        for chunk in chunks:
+            if not self._writer.put(chunk, None if chunk.priority is Priority.BULK else patience):
+                patience = 0
+                with self.lock:
+                    self._settle(chunk, admitted=False)
 
     def flush(self) -> None:
         self._writer.flush(_FLUSH_PATIENCE)

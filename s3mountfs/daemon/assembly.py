@@ -22,7 +22,7 @@ from s3mountfs.fs.callbacks import Ownership
 from s3mountfs.fs.operations import Operations
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import ObjectRef, Source
+from s3mountfs.model import MIB, ObjectRef, Source
 from s3mountfs.namespace.archive import ArchiveNamespace
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.namespace.live import LiveNamespace
@@ -36,6 +36,8 @@ Notify = Callable[[str], None]
 _KERNEL_SHARE_OF_TTL = 0.2
 """The kernel may be told something just before it expires here, so the two lifetimes add up."""
 _LONGEST_KERNEL_TTL = 86_400.0
+_BUFFERS = 256 * MIB
+"""The part of the memory limit, up to half, that is left to the buffers of connections and of libfuse."""
 
 
 class _Root(NamedTuple):
@@ -64,6 +66,7 @@ class Parts:
             Ownership(settings.uid, settings.gid, settings.file_mode, settings.dir_mode),
             settings.allow_other,
             min(settings.metadata_ttl * _KERNEL_SHARE_OF_TTL, _LONGEST_KERNEL_TTL),
+            settings.memory_limit,
             lambda: partial(unmount, mount_table()[str(settings.mountpoint)], lazy=True),
         )
         session.serve(self.operations, options, self.metrics, on_ready)
@@ -107,9 +110,8 @@ def assemble(settings: Settings, notify: Notify) -> Parts:
     disk = (
         DiskCache(state, settings.cache_size, store.endpoint) if state and settings.cache_size != 0 else None
     )
-    cache = ChunkCache(
-        store, metrics, chunk_size=settings.chunk_size, memory_limit=settings.memory_limit, disk=disk
-    )
+    chunk_memory = settings.memory_limit - min(settings.memory_limit // 2, _BUFFERS)
+    cache = ChunkCache(store, metrics, chunk_size=settings.chunk_size, memory_limit=chunk_memory, disk=disk)
     namespace = _namespace(settings, root, store, cache, state, notify)
     lookahead = Lookahead(namespace, cache, store.workers, settings.prefetch)
     gc.freeze()  # Spares the collector boto3's large and permanent models.

@@ -19,9 +19,9 @@ from s3mountfs.fs.libfuse import load_libfuse
 from s3mountfs.fs.loop import Remover, run_loop
 from s3mountfs.fs.operations import Operations
 from s3mountfs.metrics import Metrics
+from s3mountfs.model import KIB, MIB
 
-_BACKGROUND_REQUESTS = 512
-_READ_AHEAD_KB = 1024
+_BACKGROUND_REQUESTS = 256
 _READDIRPLUS = 1 << 13 | 1 << 14
 _PARALLEL_DIROPS = 1 << 18
 _CALLBACK_NAMES = ("getattr", "open", "read", "release", "opendir", "readdir", "releasedir", "statfs")
@@ -35,7 +35,14 @@ class MountOptions:
     allow_other: bool
     attribute_seconds: float
     """How long the kernel may trust a lookup."""
+    memory_limit: int
     remover: Remover
+
+    @property
+    def largest_read(self) -> int:
+        """libfuse holds a buffer of this size for every waiting read, so it has to suit the memory limit."""
+        fitting = self.memory_limit // 8 // _BACKGROUND_REQUESTS
+        return min(max(1 << fitting.bit_length() - 1, 128 * KIB), MIB)
 
 
 def serve(
@@ -53,6 +60,7 @@ def serve(
     def connected(connection: Any, config: Any) -> None:
         mounted.set()
         connection.max_background = connection.congestion_threshold = _BACKGROUND_REQUESTS
+        connection.max_write = options.largest_read  # libfuse derives the size of reads from this too.
         if config is not None:
             config.nullpath_ok = True
             # A manifest may know names without sizes, so a listing carries no attributes.
@@ -61,7 +69,7 @@ def serve(
         threading.Thread(target=announce, name="announce", daemon=True).start()
 
     def announce() -> None:
-        _raise_read_ahead(options.mountpoint)
+        _raise_read_ahead(options.mountpoint, options.largest_read)
         on_ready()
 
     # mfusepy registers a callback for each name that its operations have, and takes it from the session.
@@ -108,10 +116,10 @@ def _invalidator(library: Any) -> Callable[[str], bool]:
     return lambda path: library.fuse_invalidate_path(session, encode(path)) in (0, -errno.ENOENT)
 
 
-def _raise_read_ahead(mountpoint: Path) -> None:
+def _raise_read_ahead(mountpoint: Path, size: int) -> None:
     """Larger reads mean fewer calls into Python. Only root can ask for them, and only after the handshake."""
     with contextlib.suppress(OSError):
         device = os.stat(mountpoint).st_dev
         Path(f"/sys/class/bdi/{os.major(device)}:{os.minor(device)}/read_ahead_kb").write_text(
-            str(_READ_AHEAD_KB)
+            str(size // KIB)
         )

@@ -4,9 +4,7 @@ import threading
 
 from s3mountfs.cache.chunks import REQUEST_SIZE, ChunkCache
 from s3mountfs.lookahead.streams import Stream, Streams
-from s3mountfs.model import MIB, Errand, File, Priority
-
-_DENSE_IN_FLIGHT = 96 * MIB
+from s3mountfs.model import Errand, File, Priority
 
 
 class ReadAhead:
@@ -51,9 +49,7 @@ class ReadAhead:
     def _fill(self) -> None:
         """Each read tops the fill up, so it ends when the reader does."""
         cache, cursor = self._cache, self._dense_cursor
-        step = min(
-            _DENSE_IN_FLIGHT - cache.bulk_in_flight, cache.tiers.room_for_bulk() - cache.bulk_in_flight
-        )
+        step = min(cache.bulk_headroom(REQUEST_SIZE), cache.tiers.room_for_bulk() - cache.bulk_in_flight)
         if step >= REQUEST_SIZE:
             stop = min(cursor + step - step % REQUEST_SIZE, self._stop)
             self._dense_cursor = cache.prefetch(self._file.ref, self._file.version, cursor, stop, self._bulk)
