@@ -101,7 +101,7 @@ class Parts:
 
 def assemble(settings: Settings, notify: Notify) -> Parts:
     """Check the bucket and load the manifests. This starts threads, so call it after the last fork."""
-    tune_process()
+    tune_process(settings.memory_limit)
     metrics, connection = Metrics(), settings.connection()
     state = _state_directory(settings)
     urls = UrlLane(connection, state) if settings.manifest_url_key else None

@@ -14,7 +14,7 @@ from threading import get_ident
 
 log = logging.getLogger(__name__)
 
-MOST_THREADS = 1024
+_MOST_THREADS = 1024
 _REGULARS = 2 if (os.cpu_count() or 1) < 8 else 4
 _TICK = 0.002
 _TICKS_BEFORE_PARKING = 16
@@ -59,7 +59,8 @@ class Crew:
             stuck = sum(tick < self._tick for tick in running)
             self._tick += 1
             # With every thread stuck, more requests may be waiting than we can see.
-            wanted = min(2 * stuck if stuck >= _REGULARS + self._wanted else stuck, MOST_THREADS)
+            extra = min(stuck, 16) if stuck >= _REGULARS + self._wanted else 0
+            wanted = min(stuck + extra, _MOST_THREADS)
             if wanted > self._wanted:
                 self._call_in(wanted, answerer)
             elif self._tick % _TICKS_BEFORE_PARKING == 0:
