@@ -26,7 +26,8 @@ def mount(source: str, mountpoint: str | os.PathLike[str] | None = None, **optio
     from s3mountfs.config.settings import Settings, from_keywords
     from s3mountfs.daemon import launch
 
-    settings = Settings.resolve(source, "/" if mountpoint is None else mountpoint, from_keywords(options))
+    folder = "/" if mountpoint is None else mountpoint
+    settings = Settings.resolve(str(source), folder, from_keywords(options))
     if mountpoint is None:
         settings = dataclasses.replace(settings, mountpoint=launch.temporary_mountpoint(settings))
     with launch.leases([settings], logging.getLogger("s3mountfs").warning) as (lease,):

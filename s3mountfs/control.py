@@ -13,6 +13,7 @@ import os
 import re
 import socket
 import struct
+import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from s3mountfs.errors import MountError, S3MountError
 FILESYSTEM_TYPE = "fuse.s3mountfs"
 PROTOCOL = 1
 GREETING_TIMEOUT = 10.0
+PROBE_TIMEOUT = 2.0
 _MAX_SYMLINKS = 40
 
 Message = dict[str, Any]
@@ -104,11 +106,19 @@ def real_path(path: str | os.PathLike[str], table: dict[str, MountInfo] | None =
 
 
 def is_dead(mount: MountInfo) -> bool:
-    try:
-        os.statvfs(mount.mountpoint)  # Unlike stat, this is never answered from the kernel's cache.
-    except OSError as error:
-        return error.errno in (errno.ENOTCONN, errno.ECONNABORTED)
-    return False
+    """A dead mount fails at once. One whose daemon is stopped would keep the caller waiting for ever."""
+    failures = []
+
+    def probe() -> None:
+        try:
+            os.statvfs(mount.mountpoint)  # Unlike stat, this is never answered from the kernel's cache.
+        except OSError as error:
+            failures.append(error.errno)
+
+    thread = threading.Thread(target=probe, name="probe", daemon=True)
+    thread.start()
+    thread.join(PROBE_TIMEOUT)
+    return errno.ENOTCONN in failures or errno.ECONNABORTED in failures
 
 
 def _parse_mount(line: bytes) -> MountInfo:

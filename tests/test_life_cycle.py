@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import faults, wait_until
+from tests.support import faults, run_python, wait_until
 from tests.support.processes import has_ended, hear, is_mounted, python, report_of, running
 from tests.support.sandbox import COMMAND, mountpoints_below
 
@@ -54,6 +54,8 @@ def test_a_live_mount_is_joined_or_refused_and_a_dead_one_cleared(cli, s3, folde
     for different, named in [([s3.source("x")], s3.source()), ([s3.source(), "--archives"], "--archives")]:
         refused = cli("mount", different[0], folder, *different[1:])
         assert refused.returncode == 1 and named in refused.stderr
+    elsewhere = cli("mount", s3.source(), folder, env={"AWS_CONFIG_FILE": "another-store"})
+    assert elsewhere.returncode == 1 and "AWS_CONFIG_FILE" in elsewhere.stderr
     assert report_of(folder)["pid"] == first
 
     os.kill(first, signal.SIGKILL)
@@ -65,6 +67,24 @@ def test_a_live_mount_is_joined_or_refused_and_a_dead_one_cleared(cli, s3, folde
     os.kill(report_of(folder)["pid"], signal.SIGKILL)
     cli("unmount", folder, check=True)
     assert not is_mounted(folder)
+
+
+def test_a_stopped_daemon_is_not_waited_for(mount):
+    mounted = mount()
+    code = """
+        import sys
+        from s3mountfs import control
+        print(control.is_dead(control.find_mount(sys.argv[1])))
+    """
+    mounted.process.send_signal(signal.SIGSTOP)
+    os.waitpid(mounted.pid, os.WUNTRACED)
+    assert run_python(code, mounted.path) == "False"
+
+
+def test_mounting_on_the_working_directory_and_joining_with_relative_variables(cli, s3, folder):
+    relative = {"AWS_CONFIG_FILE": "../config"}
+    assert "Enter it again" in cli("mount", s3.source(), ".", cwd=folder, env=relative, check=True).stderr
+    assert "already mounted" in cli("mount", s3.source(), ".", cwd=folder, env=relative, check=True).stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

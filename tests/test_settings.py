@@ -2,6 +2,7 @@
 
 import base64
 import math
+import pwd
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,9 @@ from hypothesis import strategies as st
 from s3mountfs import ConfigError
 from s3mountfs.config import OPTIONS, Settings, machine, parse_object_uri, parse_source
 from s3mountfs.config.fstab import parse_mount_options
-from s3mountfs.config.settings import from_keywords
+from s3mountfs.config.settings import from_keywords, resolve_connection
+from s3mountfs.daemon import logs
+from s3mountfs.daemon.mountpoint import runtime_dir
 from s3mountfs.model import GIB, MIB, Source
 
 
@@ -111,11 +114,27 @@ def test_bad_sources(source):
 def test_a_password_in_a_url_is_refused_without_being_repeated():
     for attempt in (
         lambda: parse_source("s3://key:hunter2@bucket"),
+        lambda: parse_source("s3://key:hunter2/and/more@bucket"),
         lambda: settings(endpoint_url="https://key:hunter2@127.0.0.1"),
     ):
         with pytest.raises(ConfigError, match="--credentials-file") as raised:
             attempt()
         assert "hunter2" not in str(raised.value)
+
+
+def test_a_stores_address_in_the_source():
+    for source in ("http://127.0.0.1:9000/bucket", "s3://127.0.0.1:9000/bucket"):
+        with pytest.raises(ConfigError, match="--endpoint-url"):
+            parse_source(source)
+
+
+def test_a_user_without_a_home_folder(monkeypatch):
+    monkeypatch.delenv("HOME")
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    with pytest.raises(ConfigError, match="--cache-dir"):
+        settings()
+    assert resolve_connection({}).scheme == "s3"
+    assert logs.default_log_file(Path("/mnt/data")).parent == runtime_dir()
 
 
 def test_given_options_beat_variables_which_beat_the_file(monkeypatch):

@@ -21,6 +21,7 @@ from s3mountfs.daemon.lease import unmount_and_wait
 from s3mountfs.errors import S3MountError
 
 BUCKET = "demo"
+_WAY_IN = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 
 
 @click.command("demo")
@@ -135,7 +136,11 @@ def _fill_bucket(url: str) -> dict[str, bytes]:
 def _say_what_next(folder: Path, kept: bool) -> None:
     if kept:
         _heading("Still mounted")
-        click.echo(f"Look around in {folder}. The server stops and the folder goes after these:")
+        click.echo(
+            f"Look around in {folder}. To try other commands on s3://{BUCKET}, use another shell with:"
+        )
+        click.echo("  export " + " ".join(f"{name}={os.environ[name]}" for name in _WAY_IN))
+        click.echo("The server stops and the folder goes after these:")
         for mount in demo_server.mounts_in(folder):
             click.echo(f"  {shlex.join([_program(), 'unmount', mount.mountpoint])}")
     else:

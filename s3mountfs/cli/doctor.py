@@ -36,6 +36,8 @@ def command(source: str | None, key: str | None, connection: Connection, cache_d
     """
     from s3mountfs.cli.doctor_store import check_store
 
+    if key and not source:
+        raise click.UsageError("--object names a file below SOURCE. Give a SOURCE too.")
     bucket = parse_source(source) if source else None
     output = console()
     verdicts: Counter[str] = Counter()

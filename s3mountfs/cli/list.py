@@ -21,7 +21,7 @@ _STYLES = {"live": "green", "dead": "red", "unreachable": "yellow"}
 def command(folder: str, as_json: bool) -> None:
     """Show the s3mountfs mounts of this machine, or those at and below FOLDER.
 
-    A mount is unreachable if its daemon runs as another user or in another container.
+    A mount is unreachable if its daemon is stopped, or runs as another user or in another container.
     """
     top = control.real_path(folder)
     mounts = [_describe(m) for m in sorted(control.our_mounts()) if Path(m.mountpoint).is_relative_to(top)]

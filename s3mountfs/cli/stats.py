@@ -56,12 +56,13 @@ def _reports(mount: MountInfo, watch: bool) -> Iterator[Message]:
     yield from control.call(mount, "stats")
     while watch:
         time.sleep(WATCH_SECONDS)
+        if mount not in control.our_mounts():  # Its device number may lead to another daemon by now.
+            return
         try:
             yield from control.call(mount, "stats")
         except MountError:
             if mount in control.our_mounts():
                 raise
-            return
 
 
 def _show(reports: Iterator[Message], watch: bool) -> None:

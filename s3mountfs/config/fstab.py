@@ -11,7 +11,7 @@ from s3mountfs.errors import ConfigError
 _IGNORED = {
     "ro", "rw", "defaults", "auto", "noauto", "nofail", "_netdev", "user", "users", "nouser", "owner",
     "group", "dev", "nodev", "suid", "nosuid", "exec", "noexec", "atime", "noatime", "relatime", "nodiratime",
-    "async", "sync", "comment",
+    "async", "sync", "comment", "default_permissions", "nonempty",
 }  # fmt: skip
 
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from s3mountfs.errors import ConfigError
 from s3mountfs.model import GIB, MIB
 
 MIN_MEMORY_LIMIT = 32 * MIB
@@ -14,7 +15,10 @@ MAX_DEFAULT_MEMORY_LIMIT = 4 * GIB
 def default_cache_dir() -> Path:
     import platformdirs
 
-    return platformdirs.user_cache_path("s3mountfs").absolute()
+    with contextlib.suppress(RuntimeError):  # A container's user may have no home folder.
+        if (folder := platformdirs.user_cache_path("s3mountfs")).is_absolute():
+            return folder
+    raise ConfigError("There is no home folder to hold the cache. Set HOME, or give a --cache-dir.")
 
 
 def default_memory_limit() -> int:

@@ -96,7 +96,7 @@ class Settings:
     cache_dir: Path = option(CACHING, values.path, "DIR", machine.default_cache_dir,
         "Where the disk cache lives. Default: ~/.cache/s3mountfs.")
     cache_size: int | None = option(CACHING, values.size(), "SIZE", None,
-        "Limit of the disk cache; 0 turns it off. Default: a share of the free space.")
+        "Limit of the disk cache; 0 turns it off. Default: half of the free space.")
     memory_limit: int = option(CACHING, values.size(machine.MIN_MEMORY_LIMIT), "SIZE",
         machine.default_memory_limit,
         "Memory for chunks, read-ahead and cache writes. Default: a quarter of RAM, up to 4GiB.")
@@ -210,7 +210,8 @@ def from_keywords(keywords: Mapping[str, object], known: Mapping[str, Option] = 
 def resolve_connection(given: Mapping[str, Any], scheme: str = "s3") -> Connection:
     """The connection for work that needs no mount, from parsed options and the variables."""
     chosen = {**from_environment(CONNECTION_OPTIONS.keys() - given.keys()), **given}
-    return Settings(source=Source(scheme, "", ""), mountpoint=Path("/"), **chosen).connection()
+    unused = Path("/")
+    return Settings(source=Source(scheme, "", ""), mountpoint=unused, cache_dir=unused, **chosen).connection()
 
 
 def _read_sse_c_key(name: str) -> bytes:

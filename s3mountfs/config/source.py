@@ -9,6 +9,7 @@ SCHEMES = ("s3", "gs")
 MAX_KEY_BYTES = 1024
 # Wider than AWS's rule of today, because old buckets and other stores allow more.
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
+_HOST_AND_PORT = re.compile(r"[\w.-]+:\d{1,5}")
 
 
 def parse_source(text: str) -> Source:
@@ -33,9 +34,9 @@ def _split(text: str) -> tuple[str, str, str]:
     scheme, separator, rest = text.partition("://")
     scheme = scheme.lower()
     bucket, _, key = rest.partition("/")
-    if separator and scheme in ("http", "https"):
+    if separator and (scheme in ("http", "https") or _HOST_AND_PORT.fullmatch(bucket)):
         raise ConfigError("A source is s3://BUCKET/PREFIX. Give the store's address with --endpoint-url.")
-    if "@" in bucket:
+    if "@" in bucket or (":" in bucket and "@" in key):  # A secret key may hold slashes.
         raise ConfigError("Credentials don't belong in the source. Use --profile or --credentials-file.")
     if not separator or scheme not in SCHEMES:
         raise ConfigError(f"{text!r} is not a source. Write s3://BUCKET/PREFIX or gs://BUCKET/PREFIX.")

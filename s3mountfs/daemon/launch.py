@@ -33,7 +33,10 @@ Notify = Callable[[str], None]
 
 _PACKAGE = Path(__file__).parents[1]
 # With these, the same options may lead to another store, or to other permissions.
-_STORE_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE")
+_STORE_VARIABLES = (
+    "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_DEFAULT_PROFILE",
+    "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE",
+)  # fmt: skip
 
 
 @contextlib.contextmanager

@@ -50,14 +50,19 @@ def _printable_lines(text: str) -> str:
 
 def default_log_file(mountpoint: Path) -> Path:
     """One file per host and mountpoint, since a cluster's nodes tend to share a home folder."""
+    label = re.sub(r"[^\w.-]+", "-", f"{socket.gethostname()}-{mountpoint.name}", flags=re.ASCII)[:120]
+    return _default_log_folder() / f"{label}-{digest(str(mountpoint))}.log"
+
+
+def _default_log_folder() -> Path:
     import platformdirs
 
-    folder = platformdirs.user_state_path("s3mountfs").absolute()
-    nearest = next(level for level in (folder, *folder.parents) if os.path.exists(level))
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        folder = runtime_dir()
-    label = re.sub(r"[^\w.-]+", "-", f"{socket.gethostname()}-{mountpoint.name}", flags=re.ASCII)[:120]
-    return folder / f"{label}-{digest(str(mountpoint))}.log"
+    with contextlib.suppress(RuntimeError):  # A container's user may have no home folder.
+        folder = platformdirs.user_state_path("s3mountfs")
+        nearest = next(level for level in (folder, *folder.parents) if os.path.exists(level))
+        if folder.is_absolute() and os.access(nearest, os.W_OK | os.X_OK):
+            return folder
+    return runtime_dir()
 
 
 def remove_old_logs(folder: Path) -> None:

@@ -24,7 +24,10 @@ _UMOUNT_NOFOLLOW = 8
 
 def runtime_dir() -> Path:
     """This user's private folder for locks and temporary mountpoints."""
-    folder = Path(tempfile.gettempdir()).resolve() / f"s3mountfs-{os.geteuid()}"
+    try:
+        folder = Path(tempfile.gettempdir()).resolve() / f"s3mountfs-{os.geteuid()}"
+    except FileNotFoundError:
+        raise MountError("There is no temporary folder to write to. Set TMPDIR to one.") from None
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
         status = folder.lstat()
@@ -99,6 +102,9 @@ def check_folder(mountpoint: Path, notify: Callable[[str], None]) -> None:
         raise MountError(f"Mounting on {mountpoint} needs write permission. Choose a folder of yours.")
     if not empty:
         notify(f"{mountpoint} is not empty. Its files are hidden until you unmount.")
+    with contextlib.suppress(FileNotFoundError):
+        if Path.cwd() == mountpoint:
+            notify(f"{mountpoint} is the working directory. Enter it again to see the mount.")
 
 
 def unmount(mount: MountInfo, *, lazy: bool) -> None:

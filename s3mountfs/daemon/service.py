@@ -29,6 +29,7 @@ _FILE_VARIABLES = (
 def serve(settings: Settings, lifetime: Lifetime, notify: Notify, on_ready: Callable[[], None]) -> None:
     """Mount, and return once unmounted. Threads may remain, so leave with `os._exit` afterwards."""
     log.info("s3mountfs %s, pid %d, is mounting %s", __version__, os.getpid(), settings.source)
+    asked_for = identity(settings)  # Before the variables in it are made absolute.
     _prepare_process()
     parts = assemble(settings, notify)
     with contextlib.ExitStack() as cleanup:
@@ -46,7 +47,7 @@ def serve(settings: Settings, lifetime: Lifetime, notify: Notify, on_ready: Call
 
         server = ControlServer(
             {
-                "identity": lambda _: iter([identity(settings)]),
+                "identity": lambda _: iter([asked_for]),
                 "stats": lambda _: iter([reporter.report()]),
                 "refresh": refresh,
                 **parts.handlers(),
