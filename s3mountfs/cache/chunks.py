@@ -1,16 +1,12 @@
 """Bytes of an object version by range, with one fetch for a chunk however many readers want it."""
 
-import time
 from collections.abc import Iterable, Iterator
-from functools import partial
 
 from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
 from s3mountfs.cache.disk import DiskCache
-from s3mountfs.cache.fetch import Cutter, Fetch, Flight
-from s3mountfs.cache.hedging import SHORTEST_WAIT, should_hedge
-from s3mountfs.cache.memory import cost_of
+from s3mountfs.cache.fetch import Fetch, Flight
+from s3mountfs.cache.fetcher import Fetcher
 from s3mountfs.cache.tiers import Tiers
-from s3mountfs.errors import StoreError
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import DEMAND, MIB, Bytes, Errand, ObjectRef, Priority, Version
 from s3mountfs.store.store import Store
@@ -29,14 +25,17 @@ class ChunkCache:
     ) -> None:
         self.chunk_size = chunk_size
         self.tiers = Tiers(memory_limit, disk, metrics)
-        self.bulk_in_flight = 0
-        """Bytes that bulk fetches have yet to hand to the tiers."""
         self._store = store
         self._metrics = metrics
         self._lock = self.tiers.lock
         self._memory = self.tiers.memory
-        self._memory_freed = self._lock.condition()
-        self._flights: dict[ChunkKey, Flight] = {}
+        self._fetcher = Fetcher(store, self.tiers, metrics)
+        self._flights = self._fetcher.flights
+
+    @property
+    def bulk_in_flight(self) -> int:
+        """Bytes that bulk fetches have yet to hand to the tiers."""
+        return self._fetcher.bulk_in_flight
 
     def read(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[Bytes]:
         """Every byte of the range that lies within the object, or an error."""
@@ -77,10 +76,10 @@ class ChunkCache:
         for keys in _runs(missing, request_size):
             while keys:
                 with self._lock:
-                    flights = self._board(keys, Fetch(version, errand.child(), insist))
+                    flights = self._fetcher.board(keys, Fetch(version, errand.child(), insist))
                 if flights is None:
                     return done
-                self._launch(flights)
+                self._fetcher.launch(flights)
                 # Boarding stops at a chunk that somebody else has taken in the meantime.
                 passed = min(len(flights) + 1, len(keys))
                 done, keys = done + passed, keys[passed:]
@@ -144,7 +143,7 @@ class ChunkCache:
         finally:
             with self._lock:
                 self._memory.release(self.chunk_size, priority)
-                self._memory_freed.notify_all()
+                self._fetcher.memory_freed.notify_all()
 
     def _keys(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[ChunkKey]:
         size, step = version.size, self.chunk_size
@@ -183,16 +182,16 @@ class ChunkCache:
                     return data
                 flights: list[Flight] | None = []
                 if key not in self._flights:
-                    flights = self._board(keys, Fetch(version, Errand(Priority.DEMAND)))
+                    flights = self._fetcher.board(keys, Fetch(version, Errand(Priority.DEMAND)))
                     if flights is None:
-                        self._memory_freed.wait(_MEMORY_POLL)
+                        self._fetcher.memory_freed.wait(_MEMORY_POLL)
                         continue
                 if (flight := self._flights.get(key)) is not None:
                     flight.wanted = True
-            self._launch(flights or [])
+            self._fetcher.launch(flights or [])
             if flight is None:  # Somebody took a chunk before ours in the meantime, which ended the run.
                 continue
-            self._wait_for(flight)
+            self._fetcher.wait_for(flight)
             if flight.data is not None:
                 return flight.data
             # The failure of a guess is no answer. If it used up the deadline, the store remembers that.
@@ -205,93 +204,6 @@ class ChunkCache:
         start, stop = (0, version.size) if version.size <= REQUEST_SIZE else (key.start, read_stop)
         runs = _runs(self.missing(key.ref, version, start, min(stop, start + REQUEST_SIZE)), REQUEST_SIZE)
         return next((run for run in runs if key in run), [key])
-
-    def _wait_for(self, flight: Flight) -> None:
-        fetch = flight.fetch
-        self._store.workers.promote(fetch.errand)
-        while not flight.wait(SHORTEST_WAIT):
-            if flight.hedged or fetch.progressed_at is None or self._store.throttled:
-                continue
-            if should_hedge(time.monotonic() - fetch.progressed_at, self._metrics):
-                self._hedge(flight)
-
-    def _hedge(self, flight: Flight) -> None:
-        with self._lock:
-            if (
-                flight.hedged
-                or flight.landed
-                or not self._memory.reserve(cost_of(flight.key), Priority.DEMAND)
-            ):
-                return
-            flight.hedged = True
-            self._metrics.hedges += 1
-        self._store.workers.start(partial(self._run_hedge, flight), DEMAND)
-
-    def _run_hedge(self, flight: Flight) -> None:
-        key, errand = flight.key, Errand(Priority.AHEAD)
-        try:
-            cutter = Cutter([flight], self._deliver)
-            self._store.get(key.ref, key.start, key.stop, flight.fetch.version, cutter.feed, errand)
-            if flight.data is not None:
-                self.tiers.persist(ChunkWrite(key, flight.data, Priority.DEMAND))
-        except StoreError:
-            pass  # The first request is still trying, and its outcome counts.
-        finally:
-            with self._lock:
-                self._memory.release(cost_of(key), Priority.DEMAND)
-                self._memory_freed.notify_all()
-
-    def _board(self, keys: list[ChunkKey], fetch: Fetch) -> list[Flight] | None:
-        """Claim the leading keys that are still missing. None if memory is short. Call with the lock held."""
-        flights = []
-        for key in keys:
-            if key in self._flights or key in self._memory:
-                break
-            flights.append(Flight(key, fetch))
-        size = sum(cost_of(flight.key) for flight in flights)
-        if not self._memory.reserve(size, fetch.priority):
-            return None
-        self.bulk_in_flight += size * (fetch.priority is Priority.BULK)
-        for flight in flights:
-            self._flights[flight.key] = flight
-        return flights
-
-    def _launch(self, flights: list[Flight]) -> None:
-        if flights:
-            self._store.workers.start(partial(self._run, flights), flights[0].fetch.errand)
-
-    def _run(self, flights: list[Flight]) -> None:
-        fetch, first, last = flights[0].fetch, flights[0].key, flights[-1].key
-        fetch.progressed_at = time.monotonic()
-        try:
-            cutter = Cutter(flights, self._deliver)
-            self._store.get(first.ref, first.start, last.stop, fetch.version, cutter.feed, fetch.errand)
-        except Exception as error:
-            with self._lock:
-                for flight in flights:
-                    if not flight.landed:
-                        del self._flights[flight.key]
-                        flight.land(None, error)
-        arrived = [
-            ChunkWrite(each.key, each.data, fetch.priority, fetch.insist) for each in flights if each.data
-        ]
-        self.tiers.persist(*arrived)
-        # Only now, because this thread has kept the data alive while it waited for the writer.
-        size = sum(cost_of(flight.key) for flight in flights)
-        with self._lock:
-            self._memory.release(size, fetch.priority)
-            if fetch.priority is Priority.BULK:
-                self.bulk_in_flight -= size
-            elif fetch.priority is Priority.DEMAND:
-                self._memory_freed.notify(len(flights))
-
-    def _deliver(self, flight: Flight, data: bytes) -> None:
-        guessed = flight.fetch.priority is not Priority.DEMAND
-        with self._lock:
-            if not flight.landed:
-                del self._flights[flight.key]
-                self.tiers.keep(flight.key, data, guessed=guessed, wanted=flight.wanted)
-                flight.land(data, None)
 
 
 def _runs(keys: Iterable[ChunkKey], request_size: int) -> Iterator[list[ChunkKey]]:
