@@ -301,7 +301,7 @@ def test_patterns_expand_as_in_webdataset():
 
 def test_rows_without_a_file_and_misspelt_keys_are_reported():
     rows = '{"image": "a"}\n{"image": null}\n{"image": ""}\n'
-    parsed = Parsed({"d/m": rows}, keys=("image",))
+    parsed = Parsed({"d/m": rows, "d/a": ""}, keys=("image",))
     assert parsed.remarks == "Rows that name no file: 2 (the first is s3://bucket/d/m, line 2)."
     with pytest.raises(ManifestError, match="no row has a field 'msak'"):
         Parsed({"d/m": rows}, keys=("image", "msak"))
@@ -315,9 +315,26 @@ def test_the_store_decides_where_relative_names_start(name, key, path):
     assert Parsed({"d/lists/m": name, key: ""}).keys() == {path: key}
 
 
-def test_a_guess_is_announced_and_not_kept(tmp_path):
+def test_a_guess_is_announced_and_kept_only_until_the_files_appear(tmp_path):
     assert "were not found" in Parsed({"d/lists/m": "a"}, tmp_path).remarks
-    assert list(tmp_path.iterdir()) == []
+    parsed = Parsed({"d/lists/m": "a", "d/a": ""}, tmp_path)
+    assert (parsed.rows, parsed.remarks) == (["a"], "")
+
+
+@pytest.mark.parametrize(
+    ("content", "stored", "expected"),
+    [
+        ("# made by make.py\npath\nd/x/a\nd/b.jpg\n", ["x/a"], ["x/a", "b.jpg"]),
+        ("uri\ns3://bucket/d/a\n", ["a"], ["a"]),
+        ("file_name,n\na.jpg,1\nNA,2\nb.jpg,3\nSumme,6\n", ["a.jpg"], ["a.jpg", "b.jpg"]),
+        ("LICENSE\na.jpg\n", ["a.jpg", "LICENSE"], ["LICENSE", "a.jpg"]),
+        ("LICENSE\na.jpg\n", [], ["LICENSE", "a.jpg"]),
+        ("0a1\n0b2\na.jpg\n", ["a.jpg"], ["0a1", "0b2", "a.jpg"]),
+        ('["LICENSE", "a.jpg"]', ["a.jpg"], ["LICENSE", "a.jpg"]),
+    ],
+)
+def test_a_word_is_left_out_only_if_it_stands_out_and_is_no_object(content, stored, expected):
+    assert Parsed({"d/m": content} | {f"d/{name}": "" for name in stored}).rows == expected
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,39 @@ def test_several_manifests_merge_and_may_reach_other_buckets(s3, mount, tmp_path
     assert read_tree(mounted.path) == tree
 
 
+@pytest.mark.parametrize("deny_list", [False, True])
+@pytest.mark.parametrize(
+    ("content", "word", "line"),
+    [
+        ("path\nd/a.jpg\nd/LICENSE\nd/b.jpg\n", "path", 1),
+        ("file_name,count\na.jpg,1\nLICENSE,1\nb.jpg,2\nTotal,4\n", "d/Total", 5),
+    ],
+)
+def test_a_header_or_a_total_is_no_file_until_it_exists(s3, mount, tmp_path, content, word, line, deny_list):
+    tree = put_named(s3, "d/", ["a.jpg", "b.jpg", "LICENSE"])
+    (tmp_path / "names").write_text(content)
+    s3.deny_list = deny_list
+    mounted = mount(prefix="d", manifest=tmp_path / "names")
+    assert read_tree(mounted.path) == tree
+    assert f"a header or a total: 1 (the first is {tmp_path}/names, line {line})" in mounted.output
+    s3.put(word, "now a file")
+    assert "a header or a total" not in mount(prefix="d", manifest=tmp_path / "names").output
+
+
+@pytest.mark.parametrize(
+    ("content", "key", "message"),
+    [
+        ("img/a.jpg 0\n", None, "such as 'img/a.jpg 0', were not found under s3://bucket/."),
+        ('{"image": "a.jpg"}', "image=images", "such as 'a.jpg', were not found under s3://bucket/images/."),
+    ],
+)
+def test_names_that_lead_nowhere_are_warned_about(s3, mount, tmp_path, content, key, message):
+    s3.put("img/a.jpg", "a")
+    (tmp_path / "names").write_text(content)
+    s3.deny_list = True
+    assert message in mount(manifest=tmp_path / "names", manifest_key=key).output
+
+
 def test_an_inventory_shows_the_current_objects_below_the_source(s3, mount):
     tree = put_named(s3, "d/", ["grey heron+1.jpg"])
     reports = s3.add_bucket("reports")

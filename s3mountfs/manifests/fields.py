@@ -8,6 +8,7 @@ from typing import Any
 
 from s3mountfs.manifests.context import Context, Rows
 from s3mountfs.manifests.document import Document, Flaw, quoted
+from s3mountfs.manifests.names import SAMPLED_ROWS, Names
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.places import Named, is_url, object_path
 from s3mountfs.model import join, split
@@ -16,7 +17,6 @@ Record = dict[str, Any]
 Slot = tuple[str, Record, str]
 """A selected field, as: the key that selected it, the object that holds it, its name there."""
 
-_SAMPLED_ROWS = 200
 _WELL_KNOWN = ""
 """Stands for the key of fields that need none."""
 
@@ -47,10 +47,12 @@ def may_name_files(column: str, options: ManifestOptions) -> bool:
     return given or _is_hugging_face(column) or name.endswith("-ref")
 
 
-def read_records(document: Document, context: Context, records: Callable[[], Iterable[Record]]) -> Rows:
-    """`records` is called twice: for a look at the first rows, and then for all of them."""
+def read_records(
+    document: Document, context: Context, records: Callable[[], Iterable[Record]], *, typed: bool = False
+) -> Rows:
+    """`records` is called twice: for a look at the first rows, and then for all. `typed` is as in `Names`."""
     options, places = context.options, context.places
-    sample = list(islice(records(), _SAMPLED_ROWS))
+    sample = list(islice(records(), SAMPLED_ROWS))
     if not sample:
         return
     document.line = 0
@@ -65,11 +67,13 @@ def read_records(document: Document, context: Context, records: Callable[[], Ite
     def slots_of(record: Record) -> list[Slot]:
         return _given_slots(record, keys) if keys else _well_known_slots(record)
 
-    folders = {key: folder for key, equals, folder in (key.partition("=") for key in options.keys) if equals}
-    bases = {
-        key: places.of_folder(folders[key], context.folder_of(document))
-        if key in folders
-        else context.base_found(document, _names_for(key, map(slots_of, sample)))
+    folders = {
+        key: places.of_folder(folder, context.folder_of(document))
+        for key, equals, folder in (key.partition("=") for key in options.keys)
+        if equals and key in keys
+    }
+    names = {
+        key: Names(document, context, _names_for(key, map(slots_of, sample)), folders.get(key), typed=typed)
         for key in keys or [_WELL_KNOWN]
     }
     url_keys = set(options.url_keys).intersection(keys)
@@ -87,7 +91,7 @@ def read_records(document: Document, context: Context, records: Callable[[], Ite
             first = len(row)
             for text in _texts(name, value):
                 is_link = key in url_keys and is_url(text.lstrip())
-                if named := places.of_url(text.strip()) if is_link else places.of_name(text, bases[key]):
+                if named := places.of_url(text.strip()) if is_link else names[key].place(text):
                     row.append(named)
             if key in url_keys and len(row) > first:
                 paths = [f"{context.mountpoint}/{named.path}" for named in row[first:]]

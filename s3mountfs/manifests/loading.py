@@ -12,9 +12,11 @@ from pathlib import Path
 
 from s3mountfs._version import __version__
 from s3mountfs.errors import ManifestError
-from s3mountfs.manifests.blocks import BlockReader, Damaged
+from s3mountfs.manifests.blocks import VERSION, BlockReader, Damaged
 from s3mountfs.manifests.catalog import Catalog
 from s3mountfs.manifests.parsing import Job, Summary
+from s3mountfs.manifests.shelf import Shelf
+from s3mountfs.model import ObjectRef
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,7 @@ def _file_name(job: Job, endpoint: str) -> str:
     options = job.options
     # Rewritten copies hold absolute paths.
     mountpoint = job.mountpoint if options.url_keys else None
-    identity = [__version__, endpoint, job.source, manifests, vars(options), mountpoint]
+    identity = [__version__, VERSION, endpoint, job.source, manifests, vars(options), mountpoint]
     return f"{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]}.sqlite"
 
 
@@ -46,14 +48,20 @@ def _kept(job: Job, path: Path) -> BlockReader | None:
         if os.path.exists(path):
             log.warning("the parsed manifest in the cache cannot be used (%s), and is being rebuilt", damage)
         return None
-    for location, identity in _summary(blocks).consulted:
-        document = job.shelf.find(location)
-        if document is None or document.identity != identity:
-            blocks.close()
-            return None
+    if not _still_holds(_summary(blocks), job.shelf):
+        blocks.close()
+        return None
     with suppress(OSError):
         os.utime(path)  # The cache prunes the files that were used longest ago.
     return blocks
+
+
+def _still_holds(summary: Summary, shelf: Shelf) -> bool:
+    for location, identity in summary.consulted:
+        document = shelf.find(location)
+        if document is None or document.identity != identity:
+            return False
+    return not shelf.existing([ObjectRef(*ref) for ref in summary.missing])
 
 
 def _build(job: Job, state_dir: Path | None, name: str) -> BlockReader:
@@ -78,7 +86,7 @@ def _build_in(job: Job, folder: Path | None, name: str) -> BlockReader:
     try:
         job.write_catalog(Path(temporary))
         blocks = BlockReader(Path(temporary))
-        if folder is not None and not _summary(blocks).guessed:
+        if folder is not None:
             os.replace(temporary, folder / name)
         return blocks
     finally:

@@ -34,7 +34,8 @@ class Summary:
     remarks: list[str]
     consulted: list[tuple[str, str]]
     """The location and identity of each further file that shaped the catalog."""
-    guessed: bool
+    missing: Sequence[tuple[str, str]]
+    """The bucket and key of each object whose absence shaped it."""
     prefers_live: bool
 
 
@@ -68,7 +69,7 @@ class Job:
                     f"{self.names()}: no row has a field {quoted(unused[0])}. Check its spelling."
                 )
             consulted = [(document.location, document.identity) for document in context.consulted]
-            summary = Summary(formats, remarks, consulted, context.guessed, context.prefers_live)
+            summary = Summary(formats, remarks, consulted, context.missing, context.prefers_live)
             blocks.finish({"contents": vars(contents), "summary": dataclasses.asdict(summary)})
 
     def names(self) -> str:

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 from s3mountfs.manifests import limits
@@ -39,7 +40,8 @@ def read(document: Document, context: Context) -> Rows:
     )
     if any(line.strip(f"{_DELIMITERS} \r\n") and not line.startswith("sep=") for line in lines[:skipped]):
         context.notes.append(f"Its header is on line {skipped + 1}. The lines above are taken as a title.")
-    return read_records(document, context, lambda: _records(document, context.options, skipped, delimiter))
+    records = partial(_records, document, context.options, skipped, delimiter)
+    return read_records(document, context, records, typed=True)
 
 
 def parse_cells(lines: Iterable[str], delimiter: str = ",") -> Iterator[list[str]]:

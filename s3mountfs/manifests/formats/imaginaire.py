@@ -13,6 +13,7 @@ from s3mountfs.manifests.context import Context, Rows
 from s3mountfs.manifests.document import Document, Flaw, quoted
 from s3mountfs.manifests.fields import may_name_files
 from s3mountfs.manifests.json_stream import Event, events, load_object
+from s3mountfs.manifests.names import spread
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.places import Named, check_length, why_unshowable
 from s3mountfs.model import ObjectRef
@@ -171,8 +172,8 @@ def _databases(document: Document, context: Context, extensions: dict[str, str])
 def _choose_layout(document: Document, context: Context, extensions: dict[str, str]) -> Layout:
     folder, wanted = context.folder_of(document), context.options.layout
     layouts = [layout for layout in _layouts(folder, context.places.root) if wanted in (None, layout.name)]
-    samples = [sample for sample in islice(_samples(document, extensions), 2000) if sample.stem]
-    samples = samples[:: max(1, len(samples) // _PROBED_SAMPLES)][:_PROBED_SAMPLES]
+    first = [sample for sample in islice(_samples(document, extensions), 2000) if sample.stem]
+    samples = spread(first, _PROBED_SAMPLES)
     document.line = 0
     if len(layouts) == 1 or not samples:
         chosen: Layout | None = layouts[0]
@@ -189,7 +190,8 @@ def _choose_layout(document: Document, context: Context, extensions: dict[str, s
                 f"its first files are in none of the usual places, such as {', '.join(keys)}. "
                 "Choose one with --manifest-layout, or show the live bucket with --manifest off."
             )
-        chosen, context.guessed = layouts[0], True
+        chosen = layouts[0]
+        context.missing += [ref for layout in layouts for ref in _probes(layout, samples, extensions)]
     context.notes.append(f"Layout {chosen.name}: {chosen}. --manifest-layout overrides it.")
     return chosen._replace(literal_dot=False)
 
@@ -206,7 +208,7 @@ def _layouts(folder: ObjectRef, source: ObjectRef) -> list[Layout]:
     ]
 
 
-def _with_dot(layouts: list[Layout], literal: bool, samples: list[Sample]) -> list[Layout]:
+def _with_dot(layouts: list[Layout], literal: bool, samples: Sequence[Sample]) -> list[Layout]:
     if literal and not any("." in sample.sequence.split("/") for sample in samples):
         return []
     return [layout._replace(literal_dot=literal) for layout in layouts]
@@ -219,6 +221,10 @@ def _with_dot_as_stored(
     return next((each for each in variants if _holds(each, [sample], extensions, context)), layout)
 
 
-def _holds(layout: Layout, samples: list[Sample], extensions: dict[str, str], context: Context) -> bool:
+def _holds(layout: Layout, samples: Sequence[Sample], extensions: dict[str, str], context: Context) -> bool:
+    return bool(context.shelf.existing(_probes(layout, samples, extensions)))
+
+
+def _probes(layout: Layout, samples: Sequence[Sample], extensions: dict[str, str]) -> list[ObjectRef]:
     refs = [layout.ref(sample, kind, extensions[kind]) for sample in samples for kind in sample.types[:4]]
-    return bool(context.shelf.existing([ref for ref in refs if ".." not in ref.key.split("/")]))
+    return [ref for ref in refs if ".." not in ref.key.split("/")]

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
 from typing import TypeVar
 
 from s3mountfs.manifests.context import Context, Rows
 from s3mountfs.manifests.document import Document, Flaw, quoted
 from s3mountfs.manifests.fields import read_records
 from s3mountfs.manifests.json_stream import array_items
+from s3mountfs.manifests.names import Names
 from s3mountfs.manifests.options import ManifestOptions
 
 T = TypeVar("T")
@@ -24,11 +24,11 @@ def read(document: Document, context: Context) -> Rows:
     if isinstance(next(array_items(document), None), dict):
         yield from read_records(document, context, lambda: _items(document, dict, "an object"))
         return
-    base = context.base_found(document, filter(None, list(islice(_items(document, str, "a name"), 200))))
+    names = Names(document, context, filter(None, _items(document, str, "a name")))
     for name in _items(document, str, "a name"):
         if not name:
             context.tally("Rows that name no file", document)
-        named = context.places.of_name(name, base) if name else None
+        named = names.place(name) if name else None
         yield (named,) if named else ()
 
 

@@ -1,10 +1,10 @@
 """One name or URI on each line."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 from s3mountfs.manifests.context import Context, Rows
 from s3mountfs.manifests.document import Document, Flaw
+from s3mountfs.manifests.names import Names
 from s3mountfs.manifests.options import ManifestOptions
 
 
@@ -15,10 +15,9 @@ def recognise(document: Document, options: ManifestOptions) -> bool:
 
 
 def read(document: Document, context: Context) -> Rows:
-    base = context.base_found(document, list(islice(_names(document), 200)))
-    of_name = context.places.of_name
+    place = Names(document, context, _names(document), typed=True).place
     for name in _names(document):
-        if named := of_name(name, base):
+        if named := place(name):
             yield (named,)
 
 
