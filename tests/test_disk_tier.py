@@ -106,7 +106,8 @@ def test_the_limit_holds_as_du_counts_it(open_cache: Opener, folder: Path, limit
     data = [each._replace(insist=True) for each in chunks(min(3 * limit // size + 2, 8000), size)]
     for start in range(0, len(data), 128):
         admitted = cache.write(data[start : start + 128])
-        assert du(folder) <= cache.used() <= limit
+        # The file system adds blocks of its own when it likes, and the reserve is there for those.
+        assert du(folder) <= cache.used() + 4 * files.PAGE <= limit
         assert hits(cache, data[start : start + 128]) == sum(admitted)
     assert (hits(cache, data) > 0) == (size < limit)
 

@@ -81,7 +81,8 @@ class DirectWriter:
                 if begin < end:
                     target.write([stage[begin:end]], base + begin)
 
-        for piece in map(memoryview, pieces):
+        for whole in pieces:
+            piece = memoryview(whole)
             while piece:
                 count = min(len(piece), _STAGE - filled)
                 stage[filled : filled + count] = piece[:count]

@@ -4,7 +4,7 @@ import os
 import random
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from s3mountfs.cache.chunk import ChunkWrite
@@ -160,7 +160,7 @@ class Keeper:
         if self._tail is None or self._tail_end >= self._segment_size():
             self._flush()
             if self._tail is not None:
-                os.ftruncate(self._tail.fd, self._tail_end)  # Gives back preallocated blocks.
+                self._seal(self._tail)
             self._tail, self._tail_end = self.ledger.add(now), 0
             self._tail_number = self.ledger.segments[-1].number
         self._waiting[identity.tag] = Slot(identity.tag, self._tail_number, self._tail_end)
@@ -169,6 +169,15 @@ class Keeper:
         tail = self.ledger.segments[-1]
         tail.size = max(tail.size, whole_pages(self._tail_end))
         tail.used = self._reads[tail.number] = now
+
+    def _seal(self, tail: OpenFile) -> None:
+        """Settle what a full segment takes on the disk."""
+        os.ftruncate(tail.fd, self._tail_end)  # Gives back preallocated blocks.
+        # On a fragmented disk, ext4 adds a block as it places the data. That can outgrow a small reserve.
+        if self._segment_size() < _SEGMENTS * PAGE:
+            with suppress(OSError):
+                os.posix_fallocate(tail.fd, 0, self._tail_end)
+        self.ledger.segments[-1].size = footprint(os.fstat(tail.fd))
 
     def _flush(self) -> None:
         """Write the waiting records with one call, and only then the slots that point to them."""
