@@ -31,6 +31,12 @@ class Source(NamedTuple):
         return f"{self.scheme}://{self.bucket}/{self.prefix}".removesuffix("/")
 
 
+class Wording:
+    """How messages name objects. A process talks to one store, so no reference needs to carry this."""
+
+    scheme = "s3"
+
+
 class ObjectRef(NamedTuple):
     """An object in the mount's store or, with an empty bucket, the http(s) URL in `key`."""
 
@@ -40,7 +46,7 @@ class ObjectRef(NamedTuple):
     def __str__(self) -> str:
         # A URL's query and user part may hold a secret.
         if self.bucket:
-            return f"s3://{self.bucket}/{self.key}"
+            return f"{Wording.scheme}://{self.bucket}/{self.key}"
         scheme, _, rest = self.key.partition("?")[0].partition("://")
         host, slash, path = rest.partition("/")
         return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"

@@ -111,3 +111,14 @@ def test_the_region_is_found_once(s3, mount, redirect):
     s3.clear_log()
     assert read_tree(mounted.path) == OBJECTS
     assert {request.signing_region for request in s3.log} == {"eu-north-1"}
+
+
+def test_expired_keys_do_not_make_a_manifests_neighbour_look_absent(s3, mount, tmp_path):
+    s3.put_many({"named": b"x", "neighbour": b"y"})
+    (tmp_path / "files.txt").write_text("named")
+    s3.deny_list = True
+    mounted = mount(manifest=tmp_path / "files.txt", retry_deadline=1)
+    assert (mounted / "named").read_bytes() == b"x"
+    s3.inject(faults.accept_keys((), "ExpiredToken"))
+    with fails_with(errno.EACCES, errno.EIO):
+        (mounted / "neighbour").stat()

@@ -8,7 +8,7 @@ import pytest
 import s3mountfs
 from s3mountfs.store.client import make_client
 from s3mountfs.store.connection import Connection
-from tests.support import MiB, random_bytes, read_tree
+from tests.support import MiB, faults, random_bytes, read_tree
 from tests.support.messages import Reply, error_reply
 
 PACKED = gzip.compress(random_bytes(5 * MiB), compresslevel=1)
@@ -56,6 +56,16 @@ def test_a_manifest_may_be_and_hold_gs_uris(google, mount):
     google.put_many({"set/list.txt": "gs://bucket/set/d/named\n", "set/d/named": b"x", "set/d/other": b"y"})
     mounted = mount(source="gs://bucket/set", manifest="gs://bucket/set/list.txt")
     assert read_tree(mounted / "d") == {"named": b"x"}
+
+
+def test_messages_name_objects_as_the_source_does(google, mount):
+    google.put("set/secret", b"x")
+    google.inject(faults.status(403), kind="GET", key="set/secret")
+    mounted = mount(source="gs://bucket/set")
+    with pytest.raises(OSError, match="Errno"):
+        (mounted / "secret").read_bytes()
+    assert "gs://bucket/set/secret" in mounted.log
+    assert "s3://" not in mounted.log
 
 
 def test_upload(google, tmp_path):

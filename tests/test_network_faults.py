@@ -384,3 +384,34 @@ def test_tls_failures_are_retried(mount, tmp_path):
             assert action()
             assert not alerts
         assert cut.hits == 2
+
+
+def weak_etags(request, answer):
+    if "if-match" in request.headers:
+        return faults.status(412, "PreconditionFailed")(request, answer)
+    reply = answer(request)
+    if "ETag" in reply.headers:
+        reply.headers["ETag"] = "W/" + reply.headers["ETag"]
+    return reply
+
+
+def test_weak_etags_give_the_right_bytes_and_still_show_a_change(s3, mount):
+    s3.put_many({"small": SMALL, "large": LARGE, "replaced": SMALL})
+    s3.inject(weak_etags)
+    mounted = mount()
+    assert digest((mounted / "small").read_bytes()) == digest(SMALL)
+    assert digest((mounted / "large").read_bytes()) == digest(LARGE)
+    assert sum(request.status == 412 for request in s3.log) == 1
+    with (mounted / "replaced").open("rb") as file:
+        s3.put("replaced", bytes(len(SMALL)))
+        with fails_with(errno.ESTALE, errno.EIO):
+            file.read()
+
+
+def test_a_denial_counts_as_no_retry(module_s3, shared, folder):
+    (shared / folder / "small").stat()
+    retries = shared.stats()["retries"]
+    module_s3.inject(faults.status(403), kind="GET")
+    with fails_with(errno.EACCES, errno.EIO):
+        (shared / folder / "small").read_bytes()
+    assert shared.stats()["retries"] == retries

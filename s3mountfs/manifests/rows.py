@@ -40,7 +40,7 @@ class _AsWritten(Places):
     ) -> Named | None:
         if key == "." or key.endswith("/"):
             return None
-        return Named(str(ObjectRef(bucket, key)) if bucket else key)
+        return Named(f"s3://{bucket}/{key}" if bucket else key)
 
     def of_url(self, url: str) -> Named:
         return Named(url)

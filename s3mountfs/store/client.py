@@ -16,7 +16,7 @@ from botocore.exceptions import BotoCoreError, ProfileNotFound
 
 from s3mountfs._version import __version__
 from s3mountfs.errors import ConfigError
-from s3mountfs.model import KIB
+from s3mountfs.model import KIB, Wording
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import classify
 from s3mountfs.store.lane import stall_seconds
@@ -39,6 +39,7 @@ class Login:
     """The credentials and settings that boto3's chain and the credentials file give right now."""
 
     def __init__(self, connection: Connection) -> None:
+        Wording.scheme = connection.scheme
         self._connection = connection
         self._arguments = _read_credentials_file(connection.credentials_file)
         core = botocore.session.Session(profile=connection.profile)

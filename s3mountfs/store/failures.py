@@ -30,6 +30,10 @@ class Unclear(Transient):
     """Only boto3 can tell what went wrong, so it should try at once."""
 
 
+class Refused(Unclear):
+    """The store said no. Asking in another way finds out why, and does not count as a retry."""
+
+
 class Cancelled(StoreError):
     """Nobody wants the answer any more."""
 

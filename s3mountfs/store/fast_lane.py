@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import obstore
-from obstore.exceptions import PreconditionError
+from obstore.exceptions import PermissionDeniedError, PreconditionError, UnauthenticatedError
 from obstore.store import S3Store
 
 from s3mountfs.errors import NotFound, StoreError
@@ -21,7 +21,7 @@ from s3mountfs.model import KIB, Bytes, ObjectRef, Version
 from s3mountfs.store.boto_lane import BotoLane, Route
 from s3mountfs.store.client import USER_AGENT
 from s3mountfs.store.connection import Connection
-from s3mountfs.store.failures import Transient, Unclear, changed, classify
+from s3mountfs.store.failures import Refused, Transient, Unclear, changed, classify
 from s3mountfs.store.lane import Reply, is_real_etag, stall_seconds, version_of
 
 _PIECE = 128 * KIB
@@ -105,6 +105,8 @@ class FastLane:
             return Transient(f"the store answered {match[1]}", throttled=match[1] in ("429", "503"))
         self._failures_in_a_row += 1
         self._rest_until = time.monotonic() + _REST_SECONDS
+        if isinstance(error, PermissionDeniedError | UnauthenticatedError):
+            return Refused("access is denied")
         return Unclear(f"the request failed or timed out ({type(error).__name__})")
 
     def _store(self, bucket: str, keys: Any) -> S3Store:

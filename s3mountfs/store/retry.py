@@ -12,7 +12,7 @@ from s3mountfs.errors import AccessDenied, Unavailable
 from s3mountfs.locks import BriefLock
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import Errand, ObjectRef, Priority
-from s3mountfs.store.failures import BadCredentials, Cancelled, Progress, Transient, Unclear
+from s3mountfs.store.failures import BadCredentials, Cancelled, Progress, Refused, Transient, Unclear
 from s3mountfs.store.gate import Gate
 from s3mountfs.store.lanes import Lanes
 
@@ -54,8 +54,8 @@ class Retrier:
             signed_by = self._lanes.boto
             try:
                 return self._attempt(kind, attempt, attempts == 1, errand)
-            except Unclear:
-                self._metrics.retries += 1
+            except Unclear as error:
+                self._metrics.retries += not isinstance(error, Refused)
                 continue
             except Transient as error:
                 failure: Transient | BadCredentials = error
@@ -107,4 +107,4 @@ class Retrier:
         if remember:
             with self._lock:
                 self._exhausted[kind, ref] = message
-        return AccessDenied(message) if isinstance(failure, AccessDenied) else Unavailable(message)
+        return BadCredentials(message) if isinstance(failure, BadCredentials) else Unavailable(message)

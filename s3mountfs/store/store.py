@@ -32,6 +32,7 @@ class Store:
         self._retrier = Retrier(self._lanes, self._gate, metrics, connection.retry_deadline)
         self._patience = stall_seconds(connection.retry_deadline)
         self._list_api = 2
+        self._takes_if_match = True
         self.workers = Workers(self._gate, connection.max_connections)
         self.endpoint: str = self._lanes.boto.client.meta.endpoint_url
 
@@ -83,9 +84,10 @@ class Store:
         errand: Errand = DEMAND,
     ) -> Version:
         """Feed `sink` the range in order, from one version. Without `version`, the first reply sets it."""
-        transfer = Transfer(ref, start, stop, version, sink, errand, self._metrics)
+        conditional = self._takes_if_match or not ref.bucket
+        transfer = Transfer(ref, start, stop, version, sink, errand, self._metrics, conditional)
         try:
-            return self._retrier.run(
+            found = self._retrier.run(
                 "get", ref, lambda first: transfer.attempt(self._lanes.choose(ref, first)), errand
             )
         except NotFound:
@@ -97,6 +99,9 @@ class Store:
             if transfer.version is None and (found := self.head(ref, errand)).size <= start:
                 return found
             raise
+        if not transfer.conditional:
+            self._takes_if_match = False
+        return found
 
     def pages(
         self,

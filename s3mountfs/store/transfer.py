@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from contextlib import closing
 
+from s3mountfs.errors import ObjectChanged
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import Bytes, Errand, ObjectRef, Version
-from s3mountfs.store.failures import Cancelled, Progress, Transient, changed
+from s3mountfs.store.failures import Cancelled, Progress, Refused, Transient, changed
 from s3mountfs.store.lane import Lane, Reply, is_real_etag
 
 Sink = Callable[[Version, Bytes], None]
 
 
 class Transfer:
-    __slots__ = ("_errand", "_metrics", "_position", "_ref", "_sink", "_stop", "version")
+    __slots__ = ("_errand", "_metrics", "_position", "_ref", "_sink", "_stop", "conditional", "version")
 
     def __init__(
         self,
@@ -23,14 +24,25 @@ class Transfer:
         sink: Sink,
         errand: Errand,
         metrics: Metrics,
+        conditional: bool,
     ) -> None:
         self.version = version
+        self.conditional = conditional
+        """Whether to send If-Match. The ETag of every reply is compared in any case."""
         self._ref, self._position, self._stop = ref, start, stop
         self._sink, self._errand, self._metrics = sink, errand, metrics
 
     def attempt(self, lane: Lane) -> Version:
         began_at = self._position
-        reply = lane.get(self._ref, began_at, self._stop, self.version and self.version.etag)
+        etag = self.version.etag if self.version and self.conditional else None
+        try:
+            reply = lane.get(self._ref, began_at, self._stop, etag)
+        except ObjectChanged:
+            if etag is None or not self._ref.bucket:
+                raise
+            # A weak ETag never satisfies If-Match, so only a reply can prove a change.
+            self.conditional = False
+            raise Refused("the store refused If-Match") from None
         with closing(reply.pieces):
             version = self.version = self._agreed_version(reply.version)
             self._stop = min(self._stop, version.size)

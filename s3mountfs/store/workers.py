@@ -46,12 +46,17 @@ class Workers:
                 return
             self._speculating += speculative
             inbox = self._idle.pop() if self._idle else None
-        if inbox is None:
+        if inbox is not None:
+            inbox.put((job, speculative))
+            return
+        try:
             threading.Thread(
                 target=self._work, args=((job, speculative),), name="worker", daemon=True
             ).start()
-        else:
-            inbox.put((job, speculative))
+        except RuntimeError:  # A container's limit on threads. A dropped job would leave its readers waiting.
+            with self._lock:
+                self._speculating -= speculative
+            job()
 
     def submit(self, job: Callable[[], T], errand: Errand) -> Future[T]:
         future: Future[T] = Future()
