@@ -96,6 +96,17 @@ def test_numbered_shards_are_fetched_ahead_without_a_listing(s3, mount):
     assert mounted.stats()["errors"] == 0
 
 
+def test_numbered_shards_with_a_retrieval_fee_are_left_alone_without_a_listing(s3, mount):
+    keys = [f"train-{i:04}.tar" for i in range(6)]
+    for key in keys:
+        s3.put(key, random_bytes(MiB, key), storage_class="GLACIER_IR")
+    s3.deny_list = True
+    read_all(mount(), keys[:3], MiB)
+    wait_until(lambda: s3.count("HEAD", keys[4]))
+    s3.settle()
+    assert fetched(s3) & set(keys) == set(keys[:3])
+
+
 def test_a_shuffled_reader_gets_its_subtree_filled_and_no_other(s3, mount):
     train = put_classes(s3, "data/train")
     put_classes(s3, "data/val")
@@ -166,6 +177,16 @@ def test_prefetch_all_fills_from_the_start(s3, mount):
     wait_until(lambda: fetched(s3) == set(keys))
     read_all(mounted, keys)
     assert s3.count("GET") == len(keys)
+
+
+def test_a_fill_from_a_manifest_shares_the_pages_of_a_large_folder(s3, mount, tmp_path):
+    keys = [f"images/{i:05}.jpg" for i in range(2500)]
+    s3.put_many(dict.fromkeys(keys, b"x"))
+    (tmp_path / "files.txt").write_text("\n".join(keys))
+    s3.inject(faults.delay(0.1), kind="LIST")
+    mount(manifest=tmp_path / "files.txt", prefetch="all")
+    wait_until(lambda: fetched(s3) >= set(keys))
+    assert s3.count("LIST") < 40
 
 
 def test_a_fill_never_evicts_what_was_read(s3, mount):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from s3mountfs.lookahead.order import numbered
+from s3mountfs.lookahead.order import Runs, numbered
 from s3mountfs.lookahead.shuffle import EVIDENCE, Shuffle, Subtree
 from s3mountfs.lookahead.walk import Walk
 from s3mountfs.model import Listing
@@ -24,6 +24,13 @@ from s3mountfs.model import Listing
 )
 def test_the_next_shard(path, following):
     assert numbered(path, 1) == [following]
+
+
+def test_shards_are_named_ahead_once_in_every_epoch():
+    runs, shards = Runs([numbered]), [f"{number:02}.tar" for number in range(20)]
+    for now in (0.0, 3600.0):
+        named = [later for shard in shards for later in runs.observe(shard, 16 << 20, now)]
+        assert [later for later in named if later in shards] == shards[3:]
 
 
 def located(paths, seed):

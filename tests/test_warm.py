@@ -40,6 +40,18 @@ def test_warm_fills_the_disk_and_resumes(s3, mount, cli, files):
     assert fetched(s3) == []
 
 
+def test_warm_gets_the_new_version_on_the_run_after_it_met_a_change(s3, mount, cli):
+    s3.put("file", b"old")
+    mounted = mount(metadata_ttl="indefinite")
+    (mounted / "file").stat()
+    s3.put("file", b"newer")
+    assert "replaced" in cli("warm", mounted / "file").stderr
+    cli("warm", mounted / "file", check=True)
+    s3.clear_log()
+    assert (mounted / "file").read_bytes() == b"newer"
+    assert fetched(s3) == []
+
+
 def test_warm_displaces_old_data(s3, mount, cli):
     for name in ("old", "new"):
         s3.put_many({f"{name}/{i}": random_bytes(100 * KiB, name + str(i)) for i in range(110)})

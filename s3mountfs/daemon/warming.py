@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from s3mountfs.cache.chunks import REQUEST_SIZE, ChunkCache
 from s3mountfs.control import Message
-from s3mountfs.errors import ConfigError, S3MountError
+from s3mountfs.errors import ConfigError, ObjectChanged, S3MountError
 from s3mountfs.model import DEMAND, MIB, Errand, File, ObjectRef, Priority, Version, join
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.store.workers import Workers
@@ -109,6 +109,8 @@ class Warming:
                 self._fail(path, error)
 
     def _fail(self, path: str, error: S3MountError) -> None:
+        if isinstance(error, ObjectChanged):  # Or every further run would ask for the old version too.
+            self._namespace.changed(path)
         self._files.pop(path, None)
         self._failures[path] = str(error)
 

@@ -158,7 +158,7 @@ class Lookahead:
         predicted = self._runs.was_predicted(path)
         if file.size <= REQUEST_SIZE:
             self._run_feed.depth = REQUEST_SIZE
-        if upcoming := self._runs.observe(path, min(file.size, self._run_feed.depth or file.size)):
+        if upcoming := self._runs.observe(path, min(file.size, self._run_feed.depth or file.size), now):
             self._run_feed.paths.extend(upcoming)
         if upcoming or predicted:
             self._run_read_at = now

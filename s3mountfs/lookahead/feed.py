@@ -49,6 +49,10 @@ class Feed:
     def idle(self) -> bool:
         return not (self.paths or self._files or self._resolving)
 
+    @property
+    def is_resolving(self) -> bool:
+        return self._resolving > 0
+
     def advance(self, allowance: float = float("inf")) -> None:
         """Start what can be started without `spent` passing `allowance`."""
         self._collect()

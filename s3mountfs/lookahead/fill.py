@@ -16,6 +16,8 @@ from s3mountfs.store.workers import Workers
 
 AMPLIFICATION = 100
 _PAUSE_AFTER = 1.0
+_GIVE_UP_AFTER = 6.0
+"""Longer than unread guesses can hold on to their memory."""
 _QUEUE = 256
 _LISTINGS_AHEAD = 4
 
@@ -39,6 +41,7 @@ class Fill:
         self._folders = deque(dataset.subtrees)
         self._listings: deque[tuple[Subtree, Future[Listing]]] = deque()
         self._files: Iterator[str] | None = None
+        self._stuck_since: float | None = None
 
     @property
     def is_done(self) -> bool:
@@ -50,17 +53,24 @@ class Fill:
 
     def advance(self) -> bool:
         """Returns whether there is more to do without another read."""
-        feed = self._feed
-        if not self._eager and time.monotonic() - self.read_at > _PAUSE_AFTER:
+        feed, cache, now = self._feed, self._cache, time.monotonic()
+        if not self._eager and now - self.read_at > _PAUSE_AFTER:
             return False
-        room = self._cache.tiers.room_for_bulk() - self._cache.bulk_in_flight
-        if room < min(feed.mean_size, self._cache.chunk_size):
-            return self._cache.bulk_in_flight > 0
+        draining = cache.bulk_in_flight + cache.tiers.unwritten > 0
+        room = cache.tiers.room_for_bulk() - cache.bulk_in_flight
+        if room < min(feed.mean_size, cache.chunk_size):
+            return draining
         if len(feed.paths) < _QUEUE:
             self._find_files()
-        allowance = feed.spent + min(room, self._cache.bulk_headroom(feed.mean_size))
+        if draining or self._stuck_since is None:  # Otherwise the next file may be larger than the headroom.
+            room = min(room, cache.bulk_headroom(feed.mean_size))
+        spent, allowance = feed.spent, feed.spent + room
         feed.advance(allowance if self._eager else min(allowance, self._bytes_read * AMPLIFICATION))
-        return not self.is_done
+        if draining or feed.spent != spent or feed.idle or feed.is_resolving:
+            self._stuck_since = None
+            return not self.is_done
+        self._stuck_since = self._stuck_since or now
+        return now - self._stuck_since < _GIVE_UP_AFTER
 
     def cancel(self) -> None:
         self._feed.errand.cancelled = True

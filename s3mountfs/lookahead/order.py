@@ -15,6 +15,8 @@ Order = Callable[[str, int], Sequence[str]]
 _WIDEST = 256
 _WINDOW_BYTES = 64 * MIB
 _REMEMBERED = 4096
+_NAME_AGAIN_AFTER = 30.0
+"""By the next epoch, a file may have left the cache."""
 _LAST_NUMBER = re.compile(r"(\d{1,18})(?=\D*(?:\.\w+)?$)")
 
 
@@ -27,12 +29,13 @@ class Runs:
     def __init__(self, orders: Sequence[Order]) -> None:
         self._orders = orders
         self._expected: dict[str, _Run] = {}
-        self._predicted: dict[str, None] = {}
+        self._predicted: dict[str, float] = {}
+        """When each may be named again."""
 
     def was_predicted(self, path: str) -> bool:
         return path in self._predicted
 
-    def observe(self, path: str, cost: int) -> list[str]:
+    def observe(self, path: str, cost: int, now: float) -> list[str]:
         """Note a file's first read. `cost` is what fetching one like it takes. Returns the files to fetch."""
         run = self._expected.pop(path, None)
         length = run.length + 1 if run else 1
@@ -46,9 +49,9 @@ class Runs:
         window = min(4 << min(beyond, 8), _WIDEST, max(2, _WINDOW_BYTES // max(cost, 1)))
         if beyond > 8 and length % max(1, window // 16):
             return []
-        upcoming = [later for later in run.order(path, window) if later not in self._predicted]
+        upcoming = [later for later in run.order(path, window) if self._predicted.get(later, now) <= now]
         for later in upcoming:
-            _remember(self._predicted, later, None)
+            _remember(self._predicted, later, now + _NAME_AGAIN_AFTER)
         return upcoming
 
 

@@ -66,7 +66,9 @@ class KnownNames:
 
     def folder(self, path: str) -> KnownFolder:
         with self._lock:
-            return self._touch(path)
+            folder = self._touch(path)
+            self._trim()
+            return folder
 
     def learn_listing(self, path: str, records: dict[str, bytes], listing: Listing, since: float) -> None:
         with self._lock:

@@ -121,11 +121,21 @@ class LiveNamespace(Namespace):
                     self._pages.call(parent, partial(self._learn_page, parent, ""), errand)
                     fact = self._recall(path)
                 if fact is None and folder.large and self._sorted:
-                    self._learn_page(parent, self._prefix_of(parent) + name[:-1], errand)
-                    fact = self._recall(path)
+                    fact = self._page_from(path, errand)
             except AccessDenied as denial:
                 self._note_denial(denial)
         return fact or self._probe(path, errand)
+
+    def _page_from(self, path: str, errand: Errand) -> Fact | None:
+        parent, name = split(path)
+        learn = partial(self._learn_page, parent, self._prefix_of(parent) + name[:-1])
+        # Guesses come by the hundred and are mostly neighbours, so one page tends to answer them all.
+        if errand.priority is not Priority.DEMAND:
+            self._pages.call(parent, learn, errand)
+            if fact := self._recall(path):
+                return fact
+        learn(errand)
+        return self._recall(path)
 
     def _worth_paging(self, parent: str, name: str) -> bool:
         """Whether this miss is one of many, so that a page of its neighbours will save requests."""
@@ -143,7 +153,11 @@ class LiveNamespace(Namespace):
     def _probe(self, path: str, errand: Errand) -> Fact:
         """Ask about one name, as a file and as a folder at once."""
         since = time.monotonic()
-        head = self._store.workers.submit(partial(self._store.head, self._ref(path), errand), DEMAND)
+        # A guess goes on to fetch the file, unless it learns of a retrieval fee here.
+        ask = partial(
+            self._store.head, self._ref(path), errand, with_class=errand.priority is not Priority.DEMAND
+        )
+        head = self._store.workers.submit(ask, DEMAND)
         denial = None
         try:
             # S3 admits that a key is missing only to those who may list, so LIST is then worth another try.
