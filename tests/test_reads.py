@@ -197,7 +197,7 @@ class TestReadAhead:
         assert module_s3.bytes_sent() <= 20 * 2 * MiB
 
     def test_it_grows_runs_in_parallel_and_stops_when_the_reader_leaves(self, module_s3, large, data):
-        module_s3.inject(faults.delay(0.05), kind="GET")
+        module_s3.inject(faults.delay(0.3), kind="GET")  # It grows only for a reader that has to wait.
         with large.open("rb") as file:
             leads = []
             for length in (2 * MiB, 40 * MiB):
