@@ -195,6 +195,8 @@ def test_a_folder_too_large_for_memory_behaves_like_a_list(monkeypatch):
             ["a", "b", "c"],
         ),
         ('{"source-ref": "s3://bucket/d/a", "m-ref": "s3://o/b", "x-ref": 4}', [], ["a", "_buckets/o/b"]),
+        ('{"source-ref": "s3://bucket/d/a"}\n{"source-ref": null}', [], ["a"]),
+        ('{"views": [{"left": "a"}]}\n{"views": []}', ["views.left"], ["a"]),
         ('[{"image": "a"}, {"image": "b"}]', ["image"], ["a", "b"]),
         ('[{"prefix": "s3://bucket/d/img-"}, "1", "2"]', [], ["img-1", "img-2"]),
         ("sep=;\nid; Image \n1; x\\a \n;\n", ["image"], ["x/a"]),

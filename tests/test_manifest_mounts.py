@@ -63,6 +63,14 @@ def test_imaginaire_keys_from_the_bucket_root_show_under_the_base_folder(s3, mou
     )
 
 
+@pytest.mark.parametrize("layout", [None, "base-folder"])
+def test_imaginaire_base_folder_may_have_become_the_bucket(s3, mount, layout):
+    s3.put("rgb/day/f.jpg", "day")
+    s3.put("all_filenames.json", '{"harbour/day": ["f"]}')
+    s3.put("metadata.json", '{"rgb": "jpg"}')
+    assert read_tree(mount(manifest_layout=layout) / "rgb") == {"day/f.jpg": b"day"}
+
+
 @pytest.mark.parametrize("deny_list", [False, True])
 def test_a_manifest_of_lmdb_records_shows_the_real_objects(s3, mount, deny_list):
     tree = put_named(s3, "", ["rgb/data.mdb", "rgb/lock.mdb"])
@@ -173,6 +181,29 @@ def test_an_inventory_shows_the_current_objects_below_the_source(s3, mount):
     mounted = mount(prefix="d", manifest="s3://reports/manifest.json")
     assert read_tree(mounted.path) == tree
     assert "outside the source: 1" in mounted.output
+
+
+def test_a_downloaded_inventory_serves_mount_and_warm(s3, mount, cli, tmp_path):
+    tree = put_named(s3, "d/", ["a.jpg", "b.jpg"])
+    report = {
+        "sourceBucket": "bucket",
+        "destinationBucket": "arn:aws:s3:::reports",
+        "fileFormat": "CSV",
+        "fileSchema": "Bucket, Key",
+        "files": [{"key": "bucket/daily/data/p0.csv.gz"}],
+    }
+    manifest, part = tmp_path / "2025-06-01T01-00Z/manifest.json", tmp_path / "data/p0.csv.gz"
+    for path in (manifest, part):
+        path.parent.mkdir()
+    manifest.write_text(json.dumps(report))
+    part.write_bytes(gzip.compress(b'"bucket","d/a.jpg"\n"bucket","d/b.jpg"\n'))
+    mounted = mount(prefix="d", manifest=manifest)
+    s3.clear_log()
+    cli("warm", mounted.path, "--from", manifest, "--shard", "1/2", check=True)
+    assert [request.key for request in s3.requests("GET")] == ["d/b.jpg"]
+    assert read_tree(mounted.path) == tree
+    part.unlink()
+    assert "Download it to the manifest's folder" in cli("warm", mounted.path, "--from", manifest).stderr
 
 
 def test_a_stale_size_never_cuts_or_pads_a_file(s3, mount, tmp_path):
@@ -342,6 +373,14 @@ def test_damage_to_the_parsed_form_never_shortens_a_listing(s3, mount, sandbox):
     os.truncate(catalog, catalog.stat().st_size // 2)
     assert os.listdir(mount(manifest=pattern) / "f") == names
     assert os.listdir(running / "f") == names
+
+
+def test_a_rewritten_json_array_keeps_its_numbers_and_its_empty_rows(s3, mount):
+    rows = [{"view": {"url": f"{s3.url}/web/a.jpg"}, "box": [0.25, 1e-7, 3]}, {"view": None, "box": []}]
+    s3.put("rows.json", json.dumps(rows))
+    mounted = mount(manifest=s3.source("rows.json"), manifest_url_key="view.url")
+    first, second = map(json.loads, (mounted / "rows.local.jsonl").read_text().splitlines())
+    assert (first["box"], second) == (rows[0]["box"], rows[1])
 
 
 def test_urls_show_as_files_beside_a_rewritten_manifest(s3, mount):

@@ -81,7 +81,7 @@ def read_records(
 
     for record in records():
         slots = slots_of(record)
-        if not slots:
+        if not slots and not _has_empty_field(record, options):
             fields = " or ".join(map(quoted, keys)) or "that names a file"
             raise Flaw(f"the row has no field {fields}. If it is meant to name no file, give that as null.")
         row: list[Named] = []
@@ -136,6 +136,11 @@ def _well_known_slots(record: Record) -> list[Slot]:
         elif type(value) is list and value and type(value[0]) is dict:
             slots += [slot for item in value if type(item) is dict for slot in _well_known_slots(item)]
     return slots
+
+
+def _has_empty_field(record: Record, options: ManifestOptions) -> bool:
+    """Whether a `*-ref`, or what would hold a nested field, is there but empty."""
+    return any(value in (None, "", []) and may_name_files(name, options) for name, value in record.items())
 
 
 def _texts(field: str, value: object) -> list[str]:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 import ijson
@@ -75,7 +76,7 @@ def build(first: Event, rest: Iterator[Event]) -> Any:
     depth, size = 1, 0
     while depth:
         kind, value = next(rest)
-        builder.event(kind, value)
+        builder.event(kind, float(value) if type(value) is Decimal else value)  # As `parse_line` gives it.
         depth += (kind in OPENERS) - (kind in CLOSERS)
         size += 2 + (len(value) if isinstance(value, str) else 0)
         if size > limits.MAX_LINE:

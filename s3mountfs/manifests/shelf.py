@@ -39,7 +39,10 @@ class Shelf:
         return []
 
     def _stored(self, location: str, ref: ObjectRef) -> Document | None:
-        raise ManifestError(f"{printable(location)} is in a bucket, and only local files can be used here.")
+        raise ManifestError(
+            f"{printable(location)} is in a bucket, and only local files can be used here. "
+            "Download it to the manifest's folder."
+        )
 
 
 class StoreShelf(Shelf):

@@ -200,11 +200,13 @@ def _layouts(folder: ObjectRef, source: ObjectRef) -> list[Layout]:
     """Nearest to the manifest first, so that a copy of a dataset does not show the original's objects."""
     above = ObjectRef(folder.bucket, folder.key[: folder.key.rfind("/", 0, -1) + 1])
     near = list(dict.fromkeys([folder, source]))
+    renamed = [Layout("base-folder", root, has_base=True, root_is_base=True) for root in near]
     return [
         *(Layout("folder", root) for root in near),
         *(Layout("base-folder", root, has_base=True) for root in dict.fromkeys([above, *near]) if root.key),
-        *(Layout("base-folder", root, has_base=True, root_is_base=True) for root in near if root.key),
+        *(layout for layout in renamed if layout.root.key),
         Layout("bucket-root", ObjectRef(folder.bucket, ""), has_base=True),
+        *(layout for layout in renamed if not layout.root.key),
     ]
 
 

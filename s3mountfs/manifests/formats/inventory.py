@@ -13,6 +13,8 @@ from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.places import checked_bucket
 
 _COLUMNS = ("key", "islatest", "isdeletemarker")
+_PART_FOLDERS = ("../data/", "data/", "")
+"""From the report's own. S3 writes the first."""
 
 
 def recognise(document: Document, options: ManifestOptions) -> bool:
@@ -34,7 +36,8 @@ def read(document: Document, context: Context) -> Rows:
     if kind not in ("CSV", "PARQUET"):
         raise Flaw(f"the report is in the format {quoted(kind)}. Have S3 write it as CSV or Parquet.")
     for key in keys:
-        part = context.shelf.get(f"{context.places.source.scheme}://{destination}/{key}")
+        uri = f"{context.places.source.scheme}://{destination}/{key}"
+        part = _local_part(document, context, key) or context.shelf.get(uri)
         with part.blamed():
             for record in _csv_records(part, schema) if kind == "CSV" else _parquet_records(part):
                 if not isinstance(record.get("key"), str):
@@ -43,6 +46,16 @@ def read(document: Document, context: Context) -> Rows:
                     context.tally("Old versions and delete markers left out", part)
                 else:
                     yield context.listed(part, bucket, record["key"])
+
+
+def _local_part(report: Document, context: Context, key: str) -> Document | None:
+    """A report that was downloaded, or that shows in a mount, may have its parts with it."""
+    if report.stored is None:
+        for folder in _PART_FOLDERS:
+            if part := context.shelf.find(report.beside(folder + key.rpartition("/")[2])):
+                context.consulted.append(part)
+                return part
+    return None
 
 
 def _csv_records(part: Document, schema: list[str]) -> Iterator[Record]:
