@@ -3,11 +3,14 @@
 import os
 import socket
 import subprocess
+import sys
+from types import SimpleNamespace
 
 import pytest
 
 from s3mountfs import MountError
 from s3mountfs.daemon import host
+from s3mountfs.fs.libfuse import load_libfuse
 from tests.support import faults
 from tests.support.processes import NOBODY, is_mounted, python
 
@@ -56,6 +59,14 @@ def test_unreachable_endpoint(refusal, s3):
 def test_missing_libfuse(refusal, tmp_path):
     said = refusal(env={"FUSE_LIBRARY_PATH": str(tmp_path / "libfuse3.so")})
     assert "libfuse" in said and "install fuse3" in said
+
+
+def test_libfuse_2_is_refused(monkeypatch):
+    old = SimpleNamespace(_libfuse=object(), fuse_version_major=2, fuse_version_minor=9)
+    monkeypatch.setitem(sys.modules, "mfusepy", old)
+    monkeypatch.setenv("FUSE_LIBRARY_NAME", "fuse")
+    with pytest.raises(MountError, match=r"libfuse 2\.9 is too old.*install fuse3"):
+        load_libfuse()
 
 
 def test_bad_mountpoints(refusal, tmp_path):

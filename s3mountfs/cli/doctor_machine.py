@@ -10,6 +10,7 @@ from s3mountfs import control
 from s3mountfs.config.values import format_size
 from s3mountfs.daemon import host
 from s3mountfs.errors import S3MountError
+from s3mountfs.fs.libfuse import load_libfuse, version_of
 from s3mountfs.model import GIB
 
 LOW_CACHE_SPACE = 10 * GIB
@@ -31,7 +32,7 @@ def attempt(subject: str, check: Callable[[], str | None], fine: str = "") -> Fi
 
 
 def check_machine(cache_dir: Path) -> Iterator[Finding]:
-    yield _libfuse()
+    yield attempt("libfuse", lambda: f"version {version_of(load_libfuse())}")
     yield attempt("FUSE device", host.check_device, f"{host.FUSE_DEVICE} opens")
     how = "as root" if os.geteuid() == 0 else "through fusermount3"
     yield attempt("Permission", host.check_privileges, f"can mount {how}")
@@ -39,19 +40,6 @@ def check_machine(cache_dir: Path) -> Iterator[Finding]:
         yield Finding("Mounts", "warn", f"Dead: {', '.join(dead)}. Mount again, or run `s3mountfs unmount`.")
     yield check_cache(cache_dir)
     yield check_shared_memory(Path("/dev/shm"))
-
-
-def _libfuse() -> Finding:
-    from s3mountfs.fs.libfuse import load_libfuse
-
-    try:
-        fuse = load_libfuse()
-    except S3MountError as error:
-        return Finding("libfuse", "FAIL", str(error))
-    version = f"version {fuse.fuse_version_major}.{fuse.fuse_version_minor}"
-    if fuse.fuse_version_major < 3:
-        return Finding("libfuse", "warn", f"{version} is slower than version 3. {host.INSTALL_FUSE}")
-    return Finding("libfuse", "ok", version)
 
 
 def check_cache(cache_dir: Path) -> Finding:

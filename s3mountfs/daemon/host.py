@@ -6,10 +6,10 @@ import shutil
 from pathlib import Path
 
 from s3mountfs.errors import MountError
+from s3mountfs.fs.libfuse import INSTALL_FUSE
 
 FUSE_DEVICE = "/dev/fuse"
 FUSE_CONFIG = Path("/etc/fuse.conf")
-INSTALL_FUSE = "Install it with `apt install fuse3` or `dnf install fuse3`."
 CONTAINER_FLAGS = "--device /dev/fuse --cap-add SYS_ADMIN --security-opt apparmor=unconfined"
 _CAP_SYS_ADMIN = 21
 

@@ -1,20 +1,25 @@
-"""Finds libfuse, preferring version 3."""
+"""Finds libfuse 3."""
 
 import os
-from ctypes.util import find_library
 from typing import Any
 
 from s3mountfs.errors import MountError
 
+INSTALL_FUSE = "Install it with `apt install fuse3` or `dnf install fuse3`."
+
 
 def load_libfuse() -> Any:
-    """Import mfusepy, which loads the library as a side effect."""
-    if "FUSE_LIBRARY_NAME" not in os.environ and find_library("fuse3"):
-        os.environ["FUSE_LIBRARY_NAME"] = "fuse3"
+    """Import mfusepy, which loads the library as a side effect. FUSE_LIBRARY_PATH names another copy."""
+    os.environ["FUSE_LIBRARY_NAME"] = "fuse3"
     try:
         import mfusepy
     except (OSError, AttributeError) as error:
-        raise MountError(
-            f"cannot load libfuse ({error}). Install it with `apt-get install fuse3` or `dnf install fuse3`."
-        ) from None
+        raise MountError(f"Cannot load libfuse 3 ({error}). {INSTALL_FUSE}") from None
+    # Without this call, the kernel would cut a replaced object off at its old size.
+    if not hasattr(mfusepy._libfuse, "fuse_invalidate_path"):
+        raise MountError(f"libfuse {version_of(mfusepy)} is too old, so get a newer one. {INSTALL_FUSE}")
     return mfusepy
+
+
+def version_of(fuse: Any) -> str:
+    return f"{fuse.fuse_version_major}.{fuse.fuse_version_minor}"
