@@ -46,10 +46,11 @@ def upload_with(connection: Connection, path: str, destination: str, progress: b
     with bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
-        bars.DownloadColumn(),
+        bars.DownloadColumn(binary_units=True),
         bars.TransferSpeedColumn(),
         bars.TimeRemainingColumn(),
         console=console,
+        transient=True,
         disable=not (progress and console.is_terminal),
         redirect_stdout=False,
     ) as bar:

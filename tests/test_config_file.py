@@ -85,6 +85,8 @@ def test_a_file_saved_on_windows(load, encoding):
     ("content", "message"),
     [
         (ONE_MOUNT + "    cache-sise: 1G", "line 5: unknown key 'cache-sise'. Did you mean 'cache-size'"),
+        (ONE_MOUNT + "    ttl: 5", "line 5: unknown key 'ttl'. Did you mean 'metadata-ttl'"),
+        (ONE_MOUNT + "    bucket: b", "line 5: unknown key 'bucket'. Choose from source, mountpoint, "),
         (ONE_MOUNT + "    cache-size: lots", "line 5: cache-size: expected a size"),
         (ONE_MOUNT + "    source: s3://other", "line 5: 'source' is given twice"),
         (ONE_MOUNT + "    region: ${NOT_SET}", r"line 5: \$\{NOT_SET\} is not set"),

@@ -74,12 +74,14 @@ def test_too_little_shared_memory(tmp_path):
 def test_version_and_a_mistyped_command(cli):
     assert cli("--version").stdout == f"s3mountfs {__version__}\n"
     assert "Did you mean 'mount'?" in cli("mont").stderr
+    assert "Choose from mount, unmount, " in cli("version").stderr
 
 
 @pytest.mark.parametrize("name", SUMMARIES)
 def test_every_command_has_help(name):
     result = CliRunner().invoke(command, [name, "--help"])
     assert result.exit_code == 0 and result.output.startswith("Usage:")
+    assert " Example" not in result.output
 
 
 def test_help_groups_the_flags_and_shows_examples():
@@ -90,8 +92,17 @@ def test_help_groups_the_flags_and_shows_examples():
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("unm", "unmount"), ("mount --cache-s", "--cache-size"), ("mount --prefetch o", "off")],
+    [
+        ("unm", "plain,unmount"),
+        ("mount --cache-s", "plain,--cache-size"),
+        ("mount --prefetch o", "plain,off"),
+        ("mount --manifest-format cs", "plain,csv"),
+        ("unmount da", "dir,da"),
+        ("refresh data/tr", "file,data/tr"),
+        ("warm data/tr", "file,data/tr"),
+        ("run s3://bucket data -- python tr", "file,tr"),
+    ],
 )
 def test_completion(cli, typed, offered):
     words = {"COMP_WORDS": f"s3mountfs {typed}", "COMP_CWORD": str(len(typed.split()))}
-    assert cli(env={"_S3MOUNTFS_COMPLETE": "bash_complete", **words}).stdout == f"plain,{offered}\n"
+    assert cli(env={"_S3MOUNTFS_COMPLETE": "bash_complete", **words}).stdout == f"{offered}\n"

@@ -43,6 +43,7 @@ def test_run_without_a_runnable_command(cli, run, tmp_path):
     assert cli(*run, "no-such-command").returncode == 127
     assert cli(*run, tmp_path / "a.txt").returncode == 126
     assert "after `--`" in cli(*run[:-1], "true").stderr
+    assert "after `--`" in cli(*run[:-1], "python", "train.py", "--lr", "3").stderr
     assert not is_mounted(tmp_path)
 
 

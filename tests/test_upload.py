@@ -119,7 +119,7 @@ def test_bad_input_is_refused_before_any_request(s3, large, tmp_path):
         (tmp_path, s3.source("key"), {}, "not a regular file"),
         (tmp_path / "pipe", s3.source("key"), {}, "not a regular file"),
         (s3.source("key"), str(tmp_path), {}, "To download"),
-        (large, "bucket/key", {}, "s3://"),
+        (large, "bucket/key", {}, "not the URI of an object. Write s3://BUCKET/KEY"),
         (large, s3.source("key"), {"profil": "x"}, "profile"),
     ]:
         with pytest.raises(s3mountfs.ConfigError, match=message):

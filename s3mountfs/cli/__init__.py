@@ -7,13 +7,14 @@ import click
 from click.shell_completion import CompletionItem
 
 from s3mountfs._version import __version__
+from s3mountfs.cli.base import Command
 from s3mountfs.errors import ConfigError, S3MountError, printable
 
 # The summaries live here, so that --help and completion load no command.
 SECTIONS = {
     "Mount": {
         "mount": "Show a bucket as a folder.",
-        "unmount": "Remove a mount.",
+        "unmount": "Remove mounts.",
         "run": "Mount, run a command, and unmount.",
     },
     "Look inside": {
@@ -35,7 +36,7 @@ SECTIONS = {
 SUMMARIES = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 
 
-class LazyGroup(click.Group):
+class LazyGroup(Command, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(SUMMARIES)
 

@@ -8,7 +8,8 @@ import click
 from click.shell_completion import CompletionItem
 
 from s3mountfs import control
-from s3mountfs.config import OPTIONS, machine
+from s3mountfs.cli.base import Command
+from s3mountfs.config import OPTIONS, machine, values
 from s3mountfs.config.option import Option
 from s3mountfs.config.settings import CONNECTION_OPTIONS, from_environment, resolve_connection
 
@@ -38,7 +39,8 @@ class Flag(click.Option):
         return f"{self.option.flag} {self.option.metavar}".strip(), self.option.help + note
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
-        words = self.option.metavar.split("|")
+        parser = self.option.parser
+        words = list(parser.choices) if isinstance(parser, values.Choice) else self.option.metavar.split("|")
         if choices := [word for word in words if word.islower() and word.startswith(incomplete)]:
             return [CompletionItem(choice) for choice in choices]
         if words[-1] in ("FILE", "LOCATION", "DIR"):
@@ -46,7 +48,7 @@ class Flag(click.Option):
         return []
 
 
-class GroupedCommand(click.Command):
+class GroupedCommand(Command):
     """A command whose help lists its own flags first, and then each group of shared ones."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -79,8 +81,10 @@ def cache_dir_option(callback: Callback) -> Callback:
     return _with_flags(callback, ["cache_dir"], "cache_dir", choose)
 
 
-def complete_mountpoint(_context: click.Context, _parameter: click.Parameter, incomplete: str) -> list[str]:
-    return [mount.mountpoint for mount in control.our_mounts() if mount.mountpoint.startswith(incomplete)]
+def complete_mountpoint(_context: click.Context, _parameter: object, incomplete: str) -> list[CompletionItem]:
+    """The mountpoints that fit or, for a relative path or one inside a mount, any folder."""
+    fitting = [mount.mountpoint for mount in control.our_mounts() if mount.mountpoint.startswith(incomplete)]
+    return [CompletionItem(name) for name in fitting] or [CompletionItem(incomplete, type="dir")]
 
 
 def _with_flags(

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from s3mountfs.cli.options import GroupedCommand, mount_options
 from s3mountfs.cli.targets import config_option, requested_mounts, say
@@ -22,6 +23,7 @@ KILLED_BY = 128
 FORWARDED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 _SI_KERNEL = 0x80
 _PR_SET_PDEATHSIG = 1
+_NO_COMMAND = "Put the command after `--`: s3mountfs run SOURCE MOUNTPOINT -- COMMAND..."
 
 
 class RunCommand(GroupedCommand):
@@ -30,7 +32,17 @@ class RunCommand(GroupedCommand):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
         ctx.meta["job"] = args[cut + 1 :]
-        return super().parse_args(ctx, args[:cut])
+        try:
+            return super().parse_args(ctx, args[:cut])
+        except click.NoSuchOption:
+            if "--" in args:
+                raise
+            ctx.fail(_NO_COMMAND)  # The flag is most likely the command's.
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        if ctx.meta["job"]:
+            return [CompletionItem(incomplete, type="file")]
+        return super().shell_complete(ctx, incomplete)
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "-- COMMAND..."]
@@ -67,7 +79,7 @@ def command(
 
     job: list[str] = context.meta["job"]
     if not job or context.args:
-        raise click.UsageError("Put the command after `--`: s3mountfs run SOURCE MOUNTPOINT -- COMMAND...")
+        raise click.UsageError(_NO_COMMAND)
     mounts = requested_mounts(source, mountpoint, config, options)
     if "/" not in job[0] and shutil.which(job[0]) is None:  # Say so before a slow mount.
         say(f"Cannot run {job[0]}: it is not on the PATH.")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import click
 
 from s3mountfs import control
+from s3mountfs.cli.base import Command
 from s3mountfs.cli.options import complete_mountpoint
 from s3mountfs.control import Message, MountInfo
 from s3mountfs.errors import MountError
@@ -17,6 +18,7 @@ WATCH_SECONDS = 1.0
 
 @click.command(
     "stats",
+    cls=Command,
     epilog="""\b
 Examples:
   s3mountfs stats /mnt/data --watch

@@ -1,4 +1,4 @@
-"""`s3mountfs upload`"""
+"""`s3mountfs upload`."""
 
 import signal
 
@@ -11,6 +11,7 @@ from s3mountfs.store.connection import Connection
 
 
 @click.command(
+    "upload",
     cls=GroupedCommand,
     epilog="""\b
 Examples:

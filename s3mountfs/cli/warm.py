@@ -10,6 +10,7 @@ from rich.console import Console
 
 from s3mountfs import control
 from s3mountfs._hints import paths_by_mount
+from s3mountfs.cli.base import Command, complete_path
 from s3mountfs.cli.targets import say
 from s3mountfs.config import parse_source
 from s3mountfs.config.values import format_size
@@ -19,6 +20,7 @@ from s3mountfs.manifests.options import ManifestOptions
 
 @click.command(
     "warm",
+    cls=Command,
     epilog="""\b
 Examples:
   s3mountfs warm /mnt/data/train
@@ -26,7 +28,7 @@ Examples:
   s3mountfs warm /mnt/data --from train.jsonl --manifest-key image --shard 3/8
 """,
 )
-@click.argument("paths", nargs=-1, metavar="PATH...")
+@click.argument("paths", nargs=-1, metavar="PATH...", shell_complete=complete_path)
 @click.option(
     "--from",
     "manifest",

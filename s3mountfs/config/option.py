@@ -50,6 +50,7 @@ class Option:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known name nearest to `word`."""
-    (nearest,) = difflib.get_close_matches(word[:100], list(known), n=1, cutoff=0)
-    return f"Did you mean {nearest!r}?"
+    """A sentence that offers the known name nearest to `word` or, if none is near, all of them."""
+    names = list(known)
+    near = difflib.get_close_matches(word[:100], names) or [name for name in names if word in name]
+    return f"Did you mean {near[0]!r}?" if near else f"Choose from {', '.join(names)}."

@@ -71,7 +71,7 @@ class Settings:
         "Put the bucket in the path, not the host name. Default with a custom endpoint.")
     ca_bundle: str | None = option(CONNECTION, values.readable_file, "FILE", None,
         "Certificates to trust for HTTPS.")
-    signature_version: str | None = option(CONNECTION, values.choice("s3v4", "s3"), "s3v4|s3", None,
+    signature_version: str | None = option(CONNECTION, values.Choice("s3v4", "s3"), "s3v4|s3", None,
         "Use s3 for old stores. Default: s3v4.")
     sse_c_key_file: str | None = option(CONNECTION, values.readable_file, "FILE", None,
         "Key of SSE-C objects: 32 bytes, raw or in base64.")
@@ -82,13 +82,13 @@ class Settings:
 
     manifest: tuple[str, ...] = option(CONTENTS, values.manifest_location, "auto|off|LOCATION", ("auto",),
         "Take the names from a manifest: a URI, a local file or a brace pattern. Default: auto.")
-    manifest_format: str | None = option(CONTENTS, values.choice(*FORMATS), "FORMAT", None,
+    manifest_format: str | None = option(CONTENTS, values.Choice(*FORMATS), "FORMAT", None,
         "The manifest's format. Default: recognised from its content.")
     manifest_key: tuple[str, ...] = option(CONTENTS, values.text, "FIELD[=FOLDER]", (),
         "Field of the manifest's rows that names a file.")
     manifest_url_key: tuple[str, ...] = option(CONTENTS, values.text, "FIELD", (),
         "Field that holds an http(s) URL to show as a file.")
-    manifest_layout: str | None = option(CONTENTS, values.choice(*LAYOUTS), "LAYOUT", None,
+    manifest_layout: str | None = option(CONTENTS, values.Choice(*LAYOUTS), "LAYOUT", None,
         "Where an imaginaire dataset keeps its objects. Default: found by probing.")
     archives: bool = switch(CONTENTS,
         "Show each tar and zip as a folder too.")
@@ -104,7 +104,7 @@ class Settings:
         "Unit of fetching and caching. Default: 1MiB.")
     metadata_ttl: float = option(CACHING, values.lifetime, "SECONDS", 300.0,
         "How long names and sizes are trusted, or `indefinite`. Default: 300.")
-    prefetch: str = option(CACHING, values.choice("auto", "off", "all"), "auto|off|all", "auto",
+    prefetch: str = option(CACHING, values.Choice("auto", "off", "all"), "auto|off|all", "auto",
         "Fetch the files that will be read next, none, or all from the start. Default: auto.")
 
     allow_other: bool = switch(ACCESS,
@@ -207,11 +207,11 @@ def from_keywords(keywords: Mapping[str, object], known: Mapping[str, Option] = 
     return {name: known[name].parse(value, name) for name, value in keywords.items() if value is not None}
 
 
-def resolve_connection(given: Mapping[str, Any], scheme: str = "s3") -> Connection:
+def resolve_connection(given: Mapping[str, Any]) -> Connection:
     """The connection for work that needs no mount, from parsed options and the variables."""
     chosen = {**from_environment(CONNECTION_OPTIONS.keys() - given.keys()), **given}
     unused = Path("/")
-    return Settings(source=Source(scheme, "", ""), mountpoint=unused, cache_dir=unused, **chosen).connection()
+    return Settings(source=Source("s3", "", ""), mountpoint=unused, cache_dir=unused, **chosen).connection()
 
 
 def _read_sse_c_key(name: str) -> bytes:

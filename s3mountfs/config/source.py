@@ -14,7 +14,7 @@ _HOST_AND_PORT = re.compile(r"[\w.-]+:\d{1,5}")
 
 def parse_source(text: str) -> Source:
     """Read what to mount. The prefix is a folder, with or without its last slash."""
-    scheme, bucket, key = _split(text)
+    scheme, bucket, key = _split(text, "a source", "PREFIX")
     folder = key.rstrip("/")
     if folder.endswith("*"):
         raise ConfigError(f"{text!r} ends in a wildcard. Name the folder itself.")
@@ -23,23 +23,23 @@ def parse_source(text: str) -> Source:
 
 def parse_object_uri(text: str) -> tuple[str, ObjectRef]:
     """Read the URI of one object, as its scheme and its place."""
-    scheme, bucket, key = _split(text)
+    scheme, bucket, key = _split(text, "the URI of an object", "KEY")
     if not key or key.endswith("/"):
         raise ConfigError(f"{text!r} names no object. Write {scheme}://{bucket}/KEY.")
     return scheme, ObjectRef(bucket, key)
 
 
-def _split(text: str) -> tuple[str, str, str]:
+def _split(text: str, kind: str, part: str) -> tuple[str, str, str]:
     # Not urlsplit: "?", "#" and "%" are ordinary characters in a key.
     scheme, separator, rest = text.partition("://")
     scheme = scheme.lower()
     bucket, _, key = rest.partition("/")
     if separator and (scheme in ("http", "https") or _HOST_AND_PORT.fullmatch(bucket)):
-        raise ConfigError("A source is s3://BUCKET/PREFIX. Give the store's address with --endpoint-url.")
+        raise ConfigError(f"Write s3://BUCKET/{part}, and give the store's address with --endpoint-url.")
     if "@" in bucket or (":" in bucket and "@" in key):  # A secret key may hold slashes.
-        raise ConfigError("Credentials don't belong in the source. Use --profile or --credentials-file.")
+        raise ConfigError("Credentials don't belong in the URI. Use --profile or --credentials-file.")
     if not separator or scheme not in SCHEMES:
-        raise ConfigError(f"{text!r} is not a source. Write s3://BUCKET/PREFIX or gs://BUCKET/PREFIX.")
+        raise ConfigError(f"{text!r} is not {kind}. Write s3://BUCKET/{part} or gs://BUCKET/{part}.")
     if not _BUCKET.fullmatch(bucket):
         raise ConfigError(f"{bucket!r} is not a bucket name, which has letters, digits, '.', '-' and '_'.")
     try:

@@ -45,13 +45,14 @@ def switch(value: object) -> bool:
     return word in ("true", "yes", "on", "1")
 
 
-def choice(*choices: str) -> Callable[[object], str]:
-    def parse(value: object) -> str:
-        if _word(value) not in choices:
-            raise ValueError(f"expected one of {', '.join(choices)}, not {value!r}")
-        return _word(value)
+class Choice:
+    def __init__(self, *choices: str) -> None:
+        self.choices = choices
 
-    return parse
+    def __call__(self, value: object) -> str:
+        if _word(value) not in self.choices:
+            raise ValueError(f"expected one of {', '.join(self.choices)}, not {value!r}")
+        return _word(value)
 
 
 def integer(least: int, most: int) -> Callable[[object], int]:
