@@ -41,8 +41,8 @@ def test_kept_demo_lasts_until_its_last_unmount(cli, temporary):
     mountpoints = mountpoints_below(temporary)
     assert [path.name for path in mountpoints] == ["shapes", "videos", "captions"]
     assert (mountpoints[0] / "train/square/000.jpg").read_bytes().startswith(b"\xff\xd8")
+    assert f"unmount {' '.join(map(str, mountpoints))}" in output
     for mountpoint in mountpoints:
         assert is_server_up(output)
-        assert f"unmount {mountpoint}" in output
         cli("unmount", mountpoint, check=True)
     wait_until(lambda: not list(temporary.iterdir()) and not is_server_up(output))

@@ -151,6 +151,14 @@ def test_if_one_mount_of_a_config_fails_none_is_left(cli, s3, folder):
     assert mountpoints_below(folder) == []
 
 
+def test_unmounting_several_from_inside_one_goes_on_after_a_failure(cli, s3, folder):
+    cli("mount", "--config", write_config(folder, s3.source(), s3.source()), check=True)
+    assert cli("unmount", "", cwd=folder / "a").returncode == 2
+    result = cli("unmount", ".", "../absent", "../b", cwd=folder / "a")
+    assert result.returncode == 1 and "absent is not on an s3mountfs mount" in result.stderr
+    assert mountpoints_below(folder) == []
+
+
 @pytest.mark.parametrize("several", [False, True])
 def test_systemd_hears_when_the_mounts_answer(s3, folder, sandbox, several):
     target = (

@@ -17,6 +17,7 @@ import click
 
 from s3mountfs.cli import demo_server
 from s3mountfs.config.values import format_size
+from s3mountfs.daemon import host
 from s3mountfs.daemon.lease import unmount_and_wait
 from s3mountfs.errors import S3MountError
 
@@ -35,6 +36,8 @@ def command(keep: bool) -> None:
         raise S3MountError(
             "The demo needs moto and Pillow. In a checkout, run `make demo`, or: pip install '.[demo]'"
         )
+    host.check_device()
+    host.check_privileges()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up, as after Ctrl-C.
     folder = Path(tempfile.mkdtemp(prefix="s3mountfs-demo-")).resolve()
     _set_aside_the_users_settings(folder)
@@ -140,9 +143,9 @@ def _say_what_next(folder: Path, kept: bool) -> None:
             f"Look around in {folder}. To try other commands on s3://{BUCKET}, use another shell with:"
         )
         click.echo("  export " + " ".join(f"{name}={os.environ[name]}" for name in _WAY_IN))
-        click.echo("The server stops and the folder goes after these:")
-        for mount in demo_server.mounts_in(folder):
-            click.echo(f"  {shlex.join([_program(), 'unmount', mount.mountpoint])}")
+        click.echo("The server stops and the folder goes after:")
+        mountpoints = [mount.mountpoint for mount in demo_server.mounts_in(folder)]
+        click.echo(f"  {shlex.join([_program(), 'unmount', *mountpoints])}")
     else:
         click.echo("Unmounted and cleaned up. With --keep, the demo stays mounted. For a bucket of your own:")
         click.echo(f"  {shlex.quote(_program())} mount s3://bucket/prefix /mnt/data")
