@@ -203,6 +203,7 @@ def test_a_folder_too_large_for_memory_behaves_like_a_list(monkeypatch):
         ("Export of May\n\nid\tfile_name\n1\ta,b\n", [], ["a,b"]),
         ("file_name\na\nfile_name\nb\n", [], ["a", "b"]),
         (".\n./x\n./x/a\ns3://bucket/d/b\nx/../c\n", [], ["x", "x/a", "b", "c"]),
+        ("gs://bucket/d/:\ngs://bucket/d/a\n\ngs://bucket/d/x/:\ngs://bucket/d/x/b\n", [], ["a", "x/b"]),
         ('"x/a.jpg"\n"b, ""c"".jpg"\n', [], ["x/a.jpg", 'b, "c".jpg']),
         ("[2020] talk, part 1.mp4\n", [], ["[2020] talk, part 1.mp4"]),
         (
@@ -237,6 +238,7 @@ def test_rows_name_these_files(content, keys, expected):
         ('{"file_name": "a"}\n{"file_name": 7}\n', "line 2: the field 'file_name' holds 7"),
         ('{"image": "a", "text": "b"}\n', "--manifest-key .*'image', 'text'"),
         ("image,text\na.jpg,b\n", "--manifest-key .*'image', 'text'"),
+        ("a.jpg\t3\nb.jpg\t4\n", "'a.jpg', '3'.*add a header line"),
         ("file_name,text\na,b\nc,d,e\n", "line 3: the row has 3 cells and the header has 2"),
         ('file_name,text\na,"b\nc,d\n', "line 3: this is not valid CSV"),
         ('[\n"a",\n"b",\n7]', "line 4: expected a name"),

@@ -159,6 +159,13 @@ def test_names_that_lead_nowhere_are_warned_about(s3, mount, tmp_path, content, 
     assert message in mount(manifest=tmp_path / "names", manifest_key=key).output
 
 
+def test_a_field_with_two_folders_names_a_file_in_each(s3, mount, tmp_path):
+    tree = put_named(s3, "", ["images/a.png", "masks/a.png"])
+    (tmp_path / "rows").write_text(jsonl({"name": "a.png"}))
+    mounted = mount(manifest=tmp_path / "rows", manifest_key=["name=images", "name=masks"])
+    assert read_tree(mounted.path) == tree
+
+
 def test_an_inventory_shows_the_current_objects_below_the_source(s3, mount):
     tree = put_named(s3, "d/", ["grey heron+1.jpg"])
     reports = s3.add_bucket("reports")

@@ -11,7 +11,7 @@ from s3mountfs.manifests.document import Document, Flaw, quoted
 from s3mountfs.manifests.names import SAMPLED_ROWS, Names
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.places import Named, is_url, object_path
-from s3mountfs.model import join, split
+from s3mountfs.model import ObjectRef, join, split
 
 Record = dict[str, Any]
 Slot = tuple[str, Record, str]
@@ -62,18 +62,17 @@ def read_records(
         if any(map(_well_known_slots, sample)):
             keys = []
         else:
-            raise NoFileField(_no_field_message(keys, sample[0]))
+            hint = " If those are not the names of columns, add a header line." if typed else ""
+            raise NoFileField(_no_field_message(keys, sample[0]) + hint)
 
     def slots_of(record: Record) -> list[Slot]:
         return _given_slots(record, keys) if keys else _well_known_slots(record)
 
-    folders = {
-        key: places.of_folder(folder, context.folder_of(document))
-        for key, equals, folder in (key.partition("=") for key in options.keys)
-        if equals and key in keys
-    }
     names = {
-        key: Names(document, context, _names_for(key, map(slots_of, sample)), folders.get(key), typed=typed)
+        key: [
+            Names(document, context, _names_for(key, map(slots_of, sample)), folder, typed=typed)
+            for folder in _folders_of(key, document, context)
+        ]
         for key in keys or [_WELL_KNOWN]
     }
     url_keys = set(options.url_keys).intersection(keys)
@@ -87,20 +86,34 @@ def read_records(
         row: list[Named] = []
         for key, holder, name in slots:
             context.used_keys.add(key)
-            value = holder[name]
-            first = len(row)
-            for text in _texts(name, value):
-                is_link = key in url_keys and is_url(text.lstrip())
-                if named := places.of_url(text.strip()) if is_link else names[key].place(text):
-                    row.append(named)
-            if key in url_keys and len(row) > first:
-                paths = [f"{context.mountpoint}/{named.path}" for named in row[first:]]
-                holder[name] = _replaced(value, iter(paths))
+            paths: list[str | None] = []
+            for text in _texts(name, holder[name]):
+                first = len(row)
+                if key in url_keys and is_url(text.lstrip()):
+                    row.append(places.of_url(text.strip()))
+                else:
+                    for each in names[key]:
+                        if named := each.place(text):
+                            row.append(named)
+                paths.append(row[first].path if len(row) > first else None)
+            if key in url_keys:
+                absolute = (path and f"{context.mountpoint}/{path}" for path in paths)
+                holder[name] = _replaced(holder[name], absolute)
         if url_keys:
             context.write_copy(copy_path, document, f"{json.dumps(record, default=_as_json)}\n".encode())
         if not row:
             context.tally("Rows that name no file", document)
         yield row
+
+
+def _folders_of(key: str, document: Document, context: Context) -> list[ObjectRef | None]:
+    """A field that is given with several folders names a file in each. None is a folder yet to be found."""
+    parts = (each.partition("=") for each in dict.fromkeys(context.options.keys))
+    return [
+        context.places.of_folder(folder, context.folder_of(document)) if equals else None
+        for field, equals, folder in parts
+        if field == key
+    ] or [None]
 
 
 def _given_slots(record: Record, keys: Iterable[str]) -> list[Slot]:
@@ -154,10 +167,10 @@ def _texts(field: str, value: object) -> list[str]:
     raise Flaw(f"the field {quoted(field)} holds {quoted(value)}, which is not a file's name.")
 
 
-def _replaced(value: object, paths: Iterator[str]) -> object:
+def _replaced(value: object, paths: Iterator[str | None]) -> object:
     if isinstance(value, list):
         return [_replaced(item, paths) for item in value]
-    return next(paths, value) if value else value
+    return value and (next(paths) or value)
 
 
 def _names_for(wanted: str, rows: Iterable[list[Slot]]) -> Iterator[str]:

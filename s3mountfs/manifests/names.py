@@ -106,4 +106,4 @@ def spread(items: Sequence[T], count: int) -> Sequence[T]:
 
 def _is_word(name: str) -> bool:
     """Whether it has neither a folder nor an extension, or looks like a comment."""
-    return name[0] == "#" or not ("/" in name or "." in name or "\\" in name)
+    return name[0] == "#" or not ("." in name or "/" in name or "\\" in name)

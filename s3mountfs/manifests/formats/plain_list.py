@@ -26,5 +26,7 @@ def _names(document: Document) -> Iterator[str]:
         name = line.strip(" \t\r\n\ufeff")
         if len(name) > 1 and name[0] == name[-1] == '"':  # As a spreadsheet saves one column.
             name = name[1:-1].replace('""', '"')
+        if name.endswith("/:") and "://" in name:  # As `gsutil ls -r` heads each folder.
+            name = name[:-1]
         if name:
             yield name
