@@ -56,6 +56,11 @@ def test_unreachable_endpoint(refusal, s3):
     assert s3.url in said and "--endpoint-url" in said
 
 
+def test_https_to_a_plain_port(refusal, s3):
+    said = refusal("--endpoint-url", s3.url.replace("http:", "https:"))
+    assert "with http://" in said and "--ca-bundle" not in said
+
+
 def test_missing_libfuse(refusal, tmp_path):
     said = refusal(env={"FUSE_LIBRARY_PATH": str(tmp_path / "libfuse3.so")})
     assert "libfuse" in said and "install fuse3" in said

@@ -132,10 +132,27 @@ def _classify_reply(error: botocore.ClientError, what: str) -> StoreError:
         return NotFound(f"{what} does not exist")
     if status in (412, 416):
         return changed(what)
+    if status == 405:
+        return Unsupported(
+            f"the store does not allow this request for {what} ({answer}). "
+            "Check that --endpoint-url is its S3 API."
+        )
     return Unsupported(
         f"the store rejected the request for {what} ({answer}). "
         "Check --endpoint-url, and whether the objects need --sse-c-key-file."
     )
+
+
+def is_untrusted(failure: Exception) -> bool:
+    return "CERTIFICATE_VERIFY_FAILED" in str(failure)
+
+
+def cure_for_unreachable(failure: Exception) -> str:
+    if is_untrusted(failure):
+        return "Pass its CA with --ca-bundle."
+    if "SSL" in str(failure):
+        return "If the store does not speak TLS, start --endpoint-url with http://."
+    return "Check --endpoint-url and the network."
 
 
 def changed(what: str) -> ObjectChanged:

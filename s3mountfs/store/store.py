@@ -8,7 +8,14 @@ from s3mountfs.errors import AccessDenied, NotFound, ObjectChanged, StoreError, 
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import DEMAND, Errand, ObjectRef, Version
 from s3mountfs.store.connection import Connection
-from s3mountfs.store.failures import BadCredentials, NoSuchBucket, Transient, Unsupported, changed
+from s3mountfs.store.failures import (
+    BadCredentials,
+    NoSuchBucket,
+    Transient,
+    Unsupported,
+    changed,
+    cure_for_unreachable,
+)
 from s3mountfs.store.gate import Gate
 from s3mountfs.store.lane import Lane, stall_seconds
 from s3mountfs.store.lanes import Lanes
@@ -164,9 +171,8 @@ class Store:
             raise NotFound(str(error)) from None
         except (Unavailable, TimeoutError) as error:
             cause = str(error) or "it does not answer"
-            cure = (
-                "Pass its CA with --ca-bundle" if "SSL" in cause else "Check --endpoint-url and the network"
-            )
-            raise Unavailable(f"cannot reach {self.endpoint}: {cause}. {cure}.") from None
+            raise Unavailable(
+                f"cannot reach {self.endpoint}: {cause}. {cure_for_unreachable(error)}"
+            ) from None
         finally:
             self._retrier.starting = False

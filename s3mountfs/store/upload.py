@@ -17,7 +17,7 @@ from s3mountfs.errors import AccessDenied, ConfigError, S3MountError, StoreError
 from s3mountfs.model import GIB, MIB, ObjectRef
 from s3mountfs.store.client import make_client, request_arguments
 from s3mountfs.store.connection import Connection
-from s3mountfs.store.failures import BadCredentials, Transient, classify
+from s3mountfs.store.failures import BadCredentials, Transient, classify, cure_for_unreachable, is_untrusted
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +119,7 @@ class _Retries:
         left = (
             request_dict["context"].setdefault("give_up_at", time.monotonic() + deadline) - time.monotonic()
         )
-        if left > 0 and isinstance(failure, Transient) and not _is_untrusted(failure):
+        if left > 0 and isinstance(failure, Transient) and not is_untrusted(failure):
             if not cleaning_up:
                 self._file.check_unchanged()
             if attempts == 5:
@@ -131,17 +131,10 @@ class _Retries:
         return None
 
 
-def _is_untrusted(failure: S3MountError) -> bool:
-    return "CERTIFICATE_VERIFY_FAILED" in str(failure)
-
-
 def _explain(error: Exception, ref: ObjectRef) -> S3MountError:
     failure = classify(error, str(ref))
     if isinstance(failure, Transient):
-        cure = (
-            "Pass its CA with --ca-bundle" if _is_untrusted(failure) else "Check the endpoint and the network"
-        )
-        return Unavailable(f"could not upload {ref}: {failure}. {cure}.")
+        return Unavailable(f"could not upload {ref}: {failure}. {cure_for_unreachable(failure)}")
     if isinstance(failure, AccessDenied) and not isinstance(failure, BadCredentials):
         return AccessDenied(f"{failure} An upload needs s3:PutObject.")
     return failure
