@@ -7,6 +7,7 @@ MINUTES ?= 15
 VENV := .venv
 LARGE_VENV := .tools/venv
 PROGRAMS := $(CURDIR)/.tools/programs
+OLD_LIBFUSE := $(CURDIR)/.tools/old-libfuse
 export PATH := $(PATH):$(PROGRAMS)/bin
 
 # Packages are installed uncompiled, which is quicker. What gets imported is then compiled once.
@@ -48,9 +49,12 @@ clean: ## Remove what the other targets installed in this folder
 fuse:
 	@scripts/system-packages fuse
 
-real-tools: fuse $(LARGE_VENV)/has-dev $(LARGE_VENV)/has-loaders
+real-tools: fuse $(LARGE_VENV)/has-dev $(LARGE_VENV)/has-loaders $(OLD_LIBFUSE)/lib
 	@scripts/system-packages rsync
 	@scripts/conda-programs $(PROGRAMS) minio:minio-server
+
+$(OLD_LIBFUSE)/lib:
+	@scripts/conda-programs $(OLD_LIBFUSE) old-libfuse:libfuse=3.10
 
 $(VENV)/pyvenv.cfg $(LARGE_VENV)/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

@@ -66,7 +66,7 @@ class Callbacks:
         self._stat_type = stat_type
         self._mounted_at = int(time.time())
 
-    def getattr(self, raw_path: bytes | None, buffer: Any, info: Any = None) -> int:
+    def getattr(self, raw_path: bytes | None, buffer: Any, info: Any) -> int:
         path = ""
         try:
             if raw_path is None:
@@ -107,7 +107,7 @@ class Callbacks:
         return 0
 
     def readdir(
-        self, _path: bytes | None, buffer: Any, filler: Any, offset: int, info: Any, _flags: int = 0
+        self, _path: bytes | None, buffer: Any, filler: Any, offset: int, info: Any, _flags: int
     ) -> int:
         handle = info.contents.fh
         path = self._operations.folders[handle].path

@@ -34,11 +34,11 @@ def run_loop(
 
     The session is never freed, as a slow request may still be using it when the process ends.
     """
-    library.fuse_new_31.restype = library.fuse_get_session.restype = ctypes.c_void_p
+    # Older versions export it under the plain name only.
+    create = getattr(library, "fuse_new_31", None) or library.fuse_new
+    create.restype = library.fuse_get_session.restype = ctypes.c_void_p
     arguments = _Arguments(3, (ctypes.c_char_p * 4)(argv[0], argv[argc - 3], argv[argc - 2], None), 0)
-    filesystem = ctypes.c_void_p(
-        library.fuse_new_31(ctypes.byref(arguments), operations, ctypes.c_size_t(size), None)
-    )
+    filesystem = ctypes.c_void_p(create(ctypes.byref(arguments), operations, ctypes.c_size_t(size), None))
     ended = threading.Lock()  # Unlike an Event, this is safe in a signal handler.
     ended.acquire()
 

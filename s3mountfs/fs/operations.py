@@ -36,7 +36,7 @@ class Operations:
         self.files: dict[int, OpenFile] = {}
         self.folders: dict[int, OpenFolder] = {}
         self.invalidate: Callable[[str], bool] = lambda path: False
-        """Makes the kernel drop a path's attributes and pages. Returns False where libfuse cannot."""
+        """Makes the kernel drop a path's attributes and pages. Returns whether that worked."""
         self._namespace = namespace
         self._cache = cache
         self._lookahead = lookahead

@@ -51,21 +51,16 @@ def serve(
     """Mount, and answer the kernel until the filesystem is unmounted."""
     fuse = load_libfuse()
     crew = Crew()
-    if fuse.fuse_version_major == 3:
-        fuse.fuse_main_real = partial(run_loop, fuse._libfuse, crew, options.remover)
+    fuse.fuse_main_real = partial(run_loop, fuse._libfuse, crew, options.remover)
     callbacks = Callbacks(operations, options.ownership, FailureReporter(metrics), fuse.c_stat)
 
-    mounted = threading.Event()
-
     def connected(connection: Any, config: Any) -> None:
-        mounted.set()
         connection.max_background = connection.congestion_threshold = _BACKGROUND_REQUESTS
         connection.max_write = options.largest_read  # libfuse derives the size of reads from this too.
-        if config is not None:
-            config.nullpath_ok = True
-            # A manifest may know names without sizes, so a listing carries no attributes.
-            connection.want = (connection.want | connection.capable & _PARALLEL_DIROPS) & ~_READDIRPLUS
-            operations.invalidate = _invalidator(fuse._libfuse)
+        config.nullpath_ok = True
+        # A manifest may know names without sizes, so a listing carries no attributes.
+        connection.want = (connection.want | connection.capable & _PARALLEL_DIROPS) & ~_READDIRPLUS
+        operations.invalidate = _invalidator(fuse._libfuse)
         threading.Thread(target=announce, name="announce", daemon=True).start()
 
     def announce() -> None:
@@ -76,22 +71,17 @@ def serve(
     interface = {"use_ns": True, "init_with_config": staticmethod(connected)} | dict.fromkeys(
         _CALLBACK_NAMES, True
     )
-    methods: dict[str, Any] = {
-        "_wrapper": staticmethod(crew.run),
-        "fgetattr": staticmethod(callbacks.getattr),
-    }
+    methods: dict[str, Any] = {"_wrapper": staticmethod(crew.run)}
     for name in _CALLBACK_NAMES:
-        suffix = "" if hasattr(fuse.FUSE, name) else f"_fuse_{fuse.fuse_version_major}"
+        suffix = "" if hasattr(fuse.FUSE, name) else "_fuse_3"
         methods[name + suffix] = staticmethod(getattr(callbacks, name))
     session = type("Session", (fuse.FUSE,), methods)
     try:
         session(type("Interface", (), interface)(), str(options.mountpoint), **_fuse_options(options))
     except RuntimeError as error:
-        # libfuse 2 ends with a status after a signal too, and has then unmounted in good order.
-        if not mounted.is_set():
-            raise MountError(
-                f"libfuse could not mount {options.mountpoint} (status {error}). Run `s3mountfs doctor`."
-            ) from None
+        raise MountError(
+            f"libfuse could not mount {options.mountpoint} (status {error}). Run `s3mountfs doctor`."
+        ) from None
 
 
 def _fuse_options(options: MountOptions) -> dict[str, Any]:
@@ -111,8 +101,6 @@ def _fuse_options(options: MountOptions) -> dict[str, Any]:
 def _invalidator(library: Any) -> Callable[[str], bool]:
     """Call this on a libfuse thread, which alone can find the session."""
     session = ctypes.c_void_p(library.fuse_get_context().contents.fuse)
-    if not hasattr(library, "fuse_invalidate_path"):
-        return lambda path: False
     return lambda path: library.fuse_invalidate_path(session, encode(path)) in (0, -errno.ENOENT)
 
 
