@@ -165,9 +165,8 @@ class ChunkCache:
         else:
             self._metrics.misses += 1
             data = self._await_chunk(key, version, read_stop)
-        if stop == len(data):
-            with self._lock:
-                self._memory.spend(key)
+        with self._lock:
+            self._memory.spend(key, stop - start)
         return data if stop - start == len(data) else memoryview(data)[start:stop]
 
     def _await_chunk(self, key: ChunkKey, version: Version, read_stop: int) -> Bytes:

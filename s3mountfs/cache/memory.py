@@ -30,7 +30,7 @@ def cost_of(key: ChunkKey) -> int:
 
 class MemoryTier:
     def __init__(self, limit: int, keep_spent: int) -> None:
-        """`keep_spent` caps the chunks that have been read to their end."""
+        """`keep_spent` caps the chunks of which every byte has been read."""
         self._limit = limit
         self._keep_spent = keep_spent
         self.guess_limit = limit // 2
@@ -38,6 +38,7 @@ class MemoryTier:
         self._guesses: OrderedDict[ChunkKey, Guess] = OrderedDict()
         self._spent: OrderedDict[ChunkKey, None] = OrderedDict()
         self._spent_bytes = 0
+        self._served: dict[ChunkKey, int] = {}
         self._read_bytes = 0
         self._guessed_bytes = 0
         """Held or reserved."""
@@ -67,9 +68,12 @@ class MemoryTier:
             self._read_bytes += cost_of(key)
         self._trim()
 
-    def spend(self, key: ChunkKey) -> None:
-        """Note that a chunk has been read to its end."""
+    def spend(self, key: ChunkKey, count: int) -> None:
+        """Note that `count` bytes of a chunk have been read."""
         if key in self._read and key not in self._spent:
+            if (served := self._served.pop(key, 0) + count) < key.stop - key.start:
+                self._served[key] = served
+                return
             self._spent[key] = None
             self._spent_bytes += cost_of(key)
             while self._spent_bytes > self._keep_spent:
@@ -118,6 +122,7 @@ class MemoryTier:
 
     def _evict(self, key: ChunkKey) -> None:
         del self._read[key]
+        self._served.pop(key, None)
         self._read_bytes -= cost_of(key)
         if key in self._spent:
             del self._spent[key]

@@ -7,13 +7,15 @@ from s3mountfs.cache.chunks import REQUEST_SIZE, ChunkCache
 from s3mountfs.model import KIB, MIB, Errand, ObjectRef, Priority, Version
 
 _WINDOW = 32 * MIB
+_BUFFER = 8 * KIB
+"""Small, or reading the headers of a tar would count as having read most of its members."""
 
 
 def open_object(
     cache: ChunkCache, ref: ObjectRef, version: Version, *, sequential: bool = True
 ) -> io.BufferedReader:
     """With `sequential`, what follows each read is fetched ahead."""
-    return io.BufferedReader(_ObjectFile(cache, ref, version, sequential), 64 * KIB)
+    return io.BufferedReader(_ObjectFile(cache, ref, version, sequential), _BUFFER)
 
 
 class _ObjectFile(io.RawIOBase):

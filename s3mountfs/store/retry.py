@@ -84,7 +84,7 @@ class Retrier:
         return min(self._deadline, _STARTUP_SECONDS) if self.starting else self._deadline
 
     def _attempt(self, kind: str, attempt: Callable[[bool], T], first: bool, errand: Errand) -> T:
-        self._gate.enter(errand)
+        guessed = self._gate.enter(errand)
         throttled = False
         try:
             self._metrics.requests[kind] += 1
@@ -98,7 +98,7 @@ class Retrier:
             self._metrics.throttled += throttled
             raise
         finally:
-            self._gate.leave(throttled)
+            self._gate.leave(guessed, throttled)
 
     def _give_up(
         self, kind: str, ref: ObjectRef, failure: Exception, attempts: int, remember: bool
