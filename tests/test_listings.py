@@ -9,6 +9,7 @@ from functools import partial
 
 import pytest
 
+from s3mountfs.namespace.live import GLIMPSE_SECONDS
 from tests.support import fails_with, faults, random_bytes, read_tree
 from tests.support.helpers import eventually
 from tests.support.messages import Reply
@@ -112,6 +113,24 @@ def test_opening_one_file_among_100_000_does_not_list_the_folder(s3, mount):
     s3.settle()
     assert s3.count() <= 6
     assert len(os.listdir(mounted / "big")) == 100_000
+
+
+def test_the_lookup_of_a_folder_answers_for_its_first_names_but_only_briefly(s3, mount):
+    s3.put_many({f"{folder}/{name}": "old" for folder in range(20) for name in ("first", "later")})
+    mounted = mount(prefetch="off")
+    asked = []
+    for folder in range(20):  # On a busy machine, any one of them may come too late.
+        (mounted / f"{folder}/first").stat()
+        asked.append(s3.count("HEAD", f"{folder}/first"))
+    assert 0 in asked
+    s3.put("0/later", "newer")
+    time.sleep(GLIMPSE_SECONDS)
+    assert (mounted / "0/later").read_text() == "newer"
+
+
+def test_a_name_at_the_end_of_a_first_page_may_still_be_a_folder(s3, mount):
+    s3.put_many({f"d/{number:02}": "" for number in range(99)} | {"d/x": "hidden", "d/x/file": "shown"})
+    assert (mount() / "d/x/file").read_text() == "shown"
 
 
 def test_known_paths_are_looked_up_in_bulk(s3, mount):

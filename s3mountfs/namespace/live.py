@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 
+from cachetools import LRUCache
+
 from s3mountfs.errors import AccessDenied, NotFound
+from s3mountfs.locks import BriefLock
 from s3mountfs.model import (
     DEMAND,
     FOLDER,
@@ -33,6 +36,9 @@ ABSENCE_TTL = 4.0
 _PROBES_BEFORE_PAGING = 2
 _SHORTEST_TTL_FOR_PAGING = 0.5
 _SWEEP_PAGES = 4
+_GLIMPSE_KEYS = 100
+GLIMPSE_SECONDS = 0.25
+"""Long enough for the lookups of one path. A name that nobody has asked for should not go stale."""
 
 
 class LiveNamespace(Namespace):
@@ -55,6 +61,9 @@ class LiveNamespace(Namespace):
         self._listings: SharedCalls[Listing] = SharedCalls(store.workers)
         self._pages: SharedCalls[None] = SharedCalls(store.workers)
         self._renewals = Renewals(store)
+        self._glimpses: LRUCache[str, tuple[dict[str, bytes], float]] = LRUCache(64)
+        """The names that came with the proof that a folder exists, and since when."""
+        self._glimpses_lock = BriefLock()
 
     def lookup(self, path: str, errand: Errand = DEMAND) -> Entry:
         if not path:
@@ -113,7 +122,7 @@ class LiveNamespace(Namespace):
         parent, name = split(path)
         if not is_valid_name(name) or not _is_key(self._prefix + path):
             raise self._not_found(path)
-        fact = self._recall(path)
+        fact = self._recall(path) or self._glimpsed(path)
         if fact is None and self._worth_paging(parent, name):
             folder = self._known.folder(parent)
             try:
@@ -125,6 +134,15 @@ class LiveNamespace(Namespace):
             except AccessDenied as denial:
                 self._note_denial(denial)
         return fact or self._probe(path, errand)
+
+    def _glimpsed(self, path: str) -> Fact | None:
+        parent, name = split(path)
+        with self._glimpses_lock:
+            records, since = self._glimpses.get(parent, ({}, 0.0))
+        if name not in records or time.monotonic() - since >= min(self._ttl, GLIMPSE_SECONDS):
+            return None
+        self._known.learn_some(parent, {name: records[name]}, since)
+        return self._fresh_fact(path)
 
     def _page_from(self, path: str, errand: Errand) -> Fact | None:
         parent, name = split(path)
@@ -178,10 +196,15 @@ class LiveNamespace(Namespace):
         return fact
 
     def _has_keys_below(self, path: str, errand: Errand) -> bool:
-        pages = self._store.pages(self._bucket, self._prefix_of(path), page_size=1, errand=errand)
-        found = any(page.objects or page.prefixes for page in pages)
+        since, prefix = time.monotonic(), self._prefix_of(path)
+        pages = self._store.pages(self._bucket, prefix, page_size=_GLIMPSE_KEYS, errand=errand)
+        page = next((page for page in pages if page.objects or page.prefixes), None)
         self.can_list = self._has_listed = True
-        return found
+        if page is not None:
+            records = self._settled(page, prefix, since)
+            with self._glimpses_lock:
+                self._glimpses[path] = records, since
+        return page is not None
 
     def _note_denial(self, denial: AccessDenied) -> None:
         if isinstance(denial, BadCredentials):
@@ -212,15 +235,21 @@ class LiveNamespace(Namespace):
         since, prefix = time.monotonic(), self._prefix_of(path)
         page = next(self._store.pages(self._bucket, prefix, start_after=start_after, errand=errand))
         self._has_listed = True
+        if page.last and not start_after:
+            builder = FolderBuilder(prefix, since)
+            builder.add_page(page)
+            self._commit(path, builder, since)
+        else:
+            self._known.folder(path).large = True
+            self._known.learn_some(path, self._settled(page, prefix, since), since)
+
+    def _settled(self, page: Page, prefix: str, since: float) -> dict[str, bytes]:
+        """The names on one page of a listing that no other page can hide."""
+        if not self._is_ordered(page):
+            return {}
         builder = FolderBuilder(prefix, since)
         builder.add_page(page)
-        if page.last and not start_after:
-            self._commit(path, builder, since)
-            return
-        self._known.folder(path).large = True
-        if self._is_ordered(page):
-            records = builder.records if page.last else builder.settled_records(page.highest)
-            self._known.learn_some(path, records, since)
+        return builder.records if page.last else builder.settled_records(page.highest)
 
     def _is_ordered(self, page: Page) -> bool:
         keys = [key for key, _ in page.objects]
