@@ -1,6 +1,7 @@
 """What the daemon's threads do when the cache or the machine has no more to give."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -9,7 +10,7 @@ from s3mountfs.cache.disk import DiskCache
 from s3mountfs.lookahead import fill
 from s3mountfs.lookahead.shuffle import Dataset, Subtree
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import DEMAND
+from s3mountfs.model import DEMAND, Errand, Priority
 from s3mountfs.namespace.live import LiveNamespace
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.gate import Gate
@@ -42,3 +43,16 @@ def test_a_job_runs_even_if_no_thread_can_be_started(monkeypatch):
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert Workers(Gate(4), 4).submit(lambda: "done", DEMAND).result(0) == "done"
+
+
+def test_demand_takes_the_places_that_guesses_leave_and_none_of_theirs():
+    gate, bulk = Gate(8), Errand(Priority.BULK)
+    assert [gate.enter(errand) for errand in [DEMAND] * 2 + [bulk] * 6] == [False] * 2 + [True] * 6
+    with ThreadPoolExecutor() as pool:
+        guess = pool.submit(gate.enter, bulk)
+        gate.leave(guessed=False, throttled=False)
+        assert pool.submit(gate.enter, DEMAND).result(5) is False
+        waited = not guess.done()
+        gate.leave(guessed=True, throttled=False)
+    assert waited
+    assert guess.result() is True

@@ -33,6 +33,15 @@ def test_shards_are_named_ahead_once_in_every_epoch():
         assert [later for later in named if later in shards] == shards[3:]
 
 
+@given(st.permutations(range(4)))
+def test_workers_may_open_their_shards_in_any_order(order):
+    runs, being_read, named = Runs([numbered]), set(), []
+    for number in order:
+        being_read.add(shard := f"{number:02}.tar")
+        named += runs.observe(shard, 1 << 20, 0.0, being_read)
+    assert {"04.tar", "05.tar", "06.tar", "07.tar"} <= set(named)
+
+
 def located(paths, seed):
     shuffle = Shuffle()
     *_, dataset = (shuffle.observe(path, 1) for path in random.Random(seed).sample(paths, EVIDENCE))

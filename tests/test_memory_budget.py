@@ -51,3 +51,16 @@ def test_concurrent_readers_share_one_fetch(s3, mount):
         list(pool.map(read_at_random, range(8)))
     s3.settle()
     assert s3.bytes_sent() <= 1.1 * len(data)
+
+
+def test_reading_the_end_of_a_chunk_leaves_its_start_in_memory(s3, mount):
+    data = s3.put("file", random_bytes(40 * MiB))
+    mounted = mount(prefetch="off", memory_limit="1GiB")
+    descriptor = os.open(mounted / "file", os.O_RDONLY | os.O_DIRECT)
+    try:
+        for within in (MiB - 4 * KiB, 0):
+            for offset in reversed(range(within, len(data), MiB)):
+                assert os.pread(descriptor, 4 * KiB, offset) == data[offset : offset + 4 * KiB]
+    finally:
+        os.close(descriptor)
+    assert mounted.stats()["disk_hits"] == 0

@@ -37,7 +37,7 @@ class OpenFile:
         if self._unread:
             self._unread = False
             self._lookahead.first_read(self.path, self.file, stop - start)
-            self._ahead = self._lookahead.start_read_ahead(self.file)
+            self._ahead = self._lookahead.start_read_ahead(self.path, self.file)
         if self._ahead is not None:
             self._ahead.observe(start, stop)
         return self._cache.read(self.file.ref, self.file.version, start, stop)

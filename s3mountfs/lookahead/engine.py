@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 _TICK = 0.008
 _MOST_FILLS = 16
 _MOST_PLANS = 64
+_MOST_WORKERS = 64
 _FORGET_AFTER = 600.0
 _RUN_ENDS_AFTER = 1.0
 
@@ -76,12 +77,12 @@ class Lookahead:
         if self._enabled:
             self._post(partial(self._note_read, path, file, size))
 
-    def start_read_ahead(self, file: File) -> ReadAhead | None:
+    def start_read_ahead(self, path: str, file: File) -> ReadAhead | None:
         start, stop = file.span
         # The first read of a small object fetches all of it anyway.
         if file.version.size <= REQUEST_SIZE or stop - start <= self._cache.chunk_size:
             return None
-        return ReadAhead(file, self._cache, self._large_files, self._enabled)
+        return ReadAhead(path, file, self._cache, self._large_files, self._enabled)
 
     def stop_read_ahead(self, read_ahead: ReadAhead) -> None:
         read_ahead.close()
@@ -156,9 +157,13 @@ class Lookahead:
             if fill.is_done:  # All of it is cached, so there is no order worth looking for.
                 return
         predicted = self._runs.was_predicted(path)
+        being_read: set[str] = set()
         if file.size <= REQUEST_SIZE:
             self._run_feed.depth = REQUEST_SIZE
-        if upcoming := self._runs.observe(path, min(file.size, self._run_feed.depth or file.size), now):
+        else:
+            being_read = {other.path for other in list(self._large_files)[:_MOST_WORKERS]}
+        cost = min(file.size, self._run_feed.depth or file.size)
+        if upcoming := self._runs.observe(path, cost, now, being_read):
             self._run_feed.paths.extend(upcoming)
         if upcoming or predicted:
             self._run_read_at = now

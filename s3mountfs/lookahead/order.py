@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -35,13 +35,16 @@ class Runs:
     def was_predicted(self, path: str) -> bool:
         return path in self._predicted
 
-    def observe(self, path: str, cost: int, now: float) -> list[str]:
+    def observe(self, path: str, cost: int, now: float, being_read: Collection[str] = ()) -> list[str]:
         """Note a file's first read. `cost` is what fetching one like it takes. Returns the files to fetch."""
         run = self._expected.pop(path, None)
-        length = run.length + 1 if run else 1
+        length, successor = run.length + 1 if run else 1, None
         for order in reversed(self._orders) if run is None else (run.order,):
             for successor in order(path, 1):
                 _remember(self._expected, successor, _Run(order, length))
+        # Workers that take shards in turn open them in any order.
+        if successor is not None and successor in being_read:
+            return self.observe(successor, cost, now, {*being_read} - {successor})
         # Two or three small files can be neighbours by chance.
         beyond = length - (3 if cost >= MIB else 4)
         if run is None or beyond < 0:

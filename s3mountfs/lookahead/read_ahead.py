@@ -8,8 +8,11 @@ from s3mountfs.model import Errand, File, Priority
 
 
 class ReadAhead:
-    def __init__(self, file: File, cache: ChunkCache, peers: set["ReadAhead"], whole_file: bool) -> None:
+    def __init__(
+        self, path: str, file: File, cache: ChunkCache, peers: set["ReadAhead"], whole_file: bool
+    ) -> None:
         """`peers` share the memory. `whole_file` allows fetching all of a file that is read densely."""
+        self.path = path
         self._file, self._cache, self._peers = file, cache, peers
         self._dense_cursor, self._stop = file.span
         self._whole_file = whole_file and not file.version.cold
@@ -32,12 +35,13 @@ class ReadAhead:
         cache = self._cache
         if cache.is_arriving(self._file.ref, self._file.version, stream.end - 1):
             stream.widen()
-        share = cache.tiers.memory.guess_limit // max(1, len(self._peers) * self.streams.sequential)
-        wanted_to = min(stream.wanted_to(share), self._stop)
+        streams = max(1, len(self._peers) * self.streams.sequential)
+        wanted_to = min(stream.wanted_to(cache.tiers.memory.guess_limit, streams), self._stop)
         if wanted_to <= stream.end:
             return
         # A short window takes small requests, so that several run side by side.
-        request_size = min(max((wanted_to - stream.end) // 8, cache.chunk_size), REQUEST_SIZE)
+        side_by_side = 8 if streams == 1 else 4
+        request_size = min(max((wanted_to - stream.end) // side_by_side, cache.chunk_size), REQUEST_SIZE)
         begin = max(stream.fetched_to, start)
         if wanted_to < self._stop:
             wanted_to -= wanted_to % cache.chunk_size

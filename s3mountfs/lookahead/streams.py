@@ -9,6 +9,7 @@ _HEADER = 3 * MIB
 """A reader that has taken less may only want the header, which the kernel's own read-ahead inflates."""
 _FIRST_WINDOW = 16 * MIB
 _LARGEST_WINDOW = 128 * MIB
+"""For all streams together. That keeps the daemon busy, and more would only cost fresh pages."""
 _DENSE_BYTES = 32 * MIB
 _DENSE_SHARE = 1 / 12
 
@@ -29,7 +30,9 @@ class Stream:
             self.widened_at = self.taken
             self.window = min(self.window * 3 // 2, _LARGEST_WINDOW)
 
-    def wanted_to(self, largest_window: int) -> int:
+    def wanted_to(self, memory: int, streams: int) -> int:
+        """Where to fetch to, if `streams` share `memory`."""
+        largest_window = min(memory // streams, max(_LARGEST_WINDOW // streams, _FIRST_WINDOW))
         if self.taken <= MIB:
             return self.end
         if self.taken <= _HEADER - MIB // 4:
