@@ -77,6 +77,7 @@ def test_a_listing_that_cannot_be_finished_is_an_error(s3, mount):
         "denied": faults.status(403),
         "looping": first_page_only,
         "proxied": web_page,
+        "disguised": faults.status(200, "InternalError"),
     }
     names = [f"{number:02}" for number in range(30)]
     s3.page_size = 10

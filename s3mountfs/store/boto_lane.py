@@ -40,7 +40,8 @@ class BotoLane:
         events = self.client.meta.events
         events.register("before-send.s3", self._note_request)
         for operation in ("ListObjects", "ListObjectsV2"):
-            events.register_first(f"before-parse.s3.{operation}", _keep_raw_listing)
+            # The wildcard puts this ahead of botocore's search for errors, which would parse each page too.
+            events.register_first(f"before-parse.*.{operation}", _keep_raw_listing)
 
     def head(self, ref: ObjectRef) -> Version:
         try:
