@@ -81,9 +81,18 @@ def test_a_file_saved_on_windows(load, encoding):
     assert load(ONE_MOUNT.replace("\n", "\r\n\r\n").encode(encoding)) == load(ONE_MOUNT)
 
 
+@pytest.mark.parametrize("space", ["\N{NO-BREAK SPACE}", "\N{IDEOGRAPHIC SPACE}", "\N{THIN SPACE}"])
+def test_spaces_pasted_from_a_page_count_as_plain_except_within_a_value(load, space):
+    clean = ONE_MOUNT + "    manifest-key:\n      - image \n    profile: a_b \n"
+    (chosen,) = load(clean.replace(" ", space).replace("_", space))
+    assert (chosen.source.bucket, chosen.manifest_key, chosen.profile) == ("bucket", ("image",), f"a{space}b")
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
+        ("mounts: {a: {source:\xa0s3://b}}", r"line 1: .*no-break space \(U\+00A0\) at column 21"),
+        (ONE_MOUNT + "    \u200bregion: x", "line 5: .*zero width space"),
         (ONE_MOUNT + "    cache-sise: 1G", "line 5: unknown key 'cache-sise'. Did you mean 'cache-size'"),
         (ONE_MOUNT + "    ttl: 5", "line 5: unknown key 'ttl'. Did you mean 'metadata-ttl'"),
         (ONE_MOUNT + "    bucket: b", "line 5: unknown key 'bucket'. Choose from source, mountpoint, "),

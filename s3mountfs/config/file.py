@@ -4,8 +4,10 @@ Only the structure comes from YAML. Every value stays the text that was written,
 parser as its flag, so `0644`, `off` and `1e3` mean what they would on the command line.
 """
 
+import codecs
 import os
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,11 @@ MAX_DEPTH = 20
 _OPTIONS_BY_KEY = {option.key: option for option in OPTIONS.values()}
 _PLACES = ("source", "mountpoint")
 _VARIABLE = re.compile(r"\$\$|\$\{(\w+)(?::-([^}]*))?\}|\$\{")
-_UNSEEN = re.compile("\t|\N{NO-BREAK SPACE}".encode())
+_ODD_SPACES = "\u00a0\u1680" + "".join(map(chr, range(0x2000, 0x200B))) + "\u202f\u205f\u3000"
+"""They come with text from a web page or an input method, and look like spaces, but not to YAML."""
+_TO_PLAIN_SPACES = dict.fromkeys(map(ord, _ODD_SPACES), " ")
+_UP_TO_THE_VALUE = re.compile(r"(?:\s|-(?=\s))*+(?:[\w.<-]++\s*+:\s*+)?")
+_UNSEEN = re.compile(f"[\t{_ODD_SPACES}\u200b-\u200f\u2060\ufeff]")
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "<<"
 
@@ -36,6 +42,7 @@ Entries = dict[str, yaml.Node]
 class ConfigFile:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._lines: list[str] = []
         root = self._load()
         top = self._entries(root, ("version", "defaults", "mounts"))
         if "version" in top and self._text(top["version"]) != VERSION:
@@ -152,12 +159,16 @@ class ConfigFile:
         if len(content) > MAX_FILE_BYTES:
             raise ConfigError(f"{self._path} is over {values.format_size(MAX_FILE_BYTES)}. Is it a config?")
         try:
-            self._check_depth(content)
-            root: yaml.Node | None = yaml.compose(content, yaml.SafeLoader)
+            wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            lines = re.split(r"\r\n?|\n", content.decode("utf-16" if wide else "utf-8-sig"))
+            self._lines = list(map(_with_plain_spaces, lines))
+            text = "\n".join(self._lines)
+            self._check_depth(text)
+            root: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
             # Not str(error), which quotes the file.
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            unseen = " Tabs and no-break spaces must be plain spaces." if _UNSEEN.search(content) else ""
+            unseen = self._unseen(line - 1) or self._unseen(line - 2)
             raise ConfigError(
                 f"{self._path}, line {line}: this is not valid YAML: {error.problem}.{unseen}"
             ) from None
@@ -167,9 +178,9 @@ class ConfigFile:
             raise ConfigError(f"{self._path} is empty. Add a mount under `mounts`.")
         return root
 
-    def _check_depth(self, content: bytes) -> None:
+    def _check_depth(self, text: str) -> None:
         depth = 0
-        for event in yaml.parse(content, yaml.SafeLoader):
+        for event in yaml.parse(text, yaml.SafeLoader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
                 raise ConfigError(f"{self._path} is nested more than {MAX_DEPTH} levels deep.")
@@ -178,7 +189,20 @@ class ConfigFile:
         return f"{self._path}, line {node.start_mark.line + 1}"
 
     def _error(self, node: yaml.Node, problem: str) -> ConfigError:
-        return ConfigError(f"{self._place(node)}: {problem}")
+        return ConfigError(f"{self._place(node)}: {problem}{self._unseen(node.start_mark.line)}")
+
+    def _unseen(self, index: int) -> str:
+        """A sentence that names a character on this line which an editor does not show, if there is one."""
+        if not 0 <= index < len(self._lines) or not (match := _UNSEEN.search(self._lines[index])):
+            return ""
+        name = f"{unicodedata.name(match[0], 'tab').lower()} (U+{ord(match[0]):04X})"
+        return f" Line {index + 1} has a {name} at column {match.start() + 1}. Use only plain spaces."
+
+
+def _with_plain_spaces(line: str) -> str:
+    """Around keys and values. Within a value, an odd space may be meant."""
+    start = match.end() if (match := _UP_TO_THE_VALUE.match(line)) else 0
+    return line[:start].translate(_TO_PLAIN_SPACES) + line[start:].rstrip(f" {_ODD_SPACES}")
 
 
 def _is_null(node: yaml.Node) -> bool:
