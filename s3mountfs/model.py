@@ -164,6 +164,14 @@ def is_below(path: str, folder: str) -> bool:
     return not folder or path == folder or path.startswith(folder + "/")
 
 
+HADOOP_MARKER = "_$folder$"
+
+
+def is_hadoop_marker(name: str, size: int) -> bool:
+    """Hadoop and EMR put an empty `NAME_$folder$` beside each folder. It is no file of the dataset."""
+    return size == 0 and name.endswith(HADOOP_MARKER)
+
+
 def is_valid_name(name: str) -> bool:
     """Whether Linux can show `name` as one component of a path."""
     if name in ("", ".", "..") or "\0" in name:

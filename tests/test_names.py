@@ -32,6 +32,7 @@ def shared(module_s3, module_mount):
     module_s3.put_many({"skipped/!first": "good", "skipped/~last": "good"})
     module_s3.put_many({"dirs/implied/deep/file": "1", "dirs/marked/": "", "dirs/marked/file": "2"})
     module_s3.put("dirs/empty/")
+    module_s3.put_many({"emr/year=1_$folder$": "", "emr/year=1/part": "1", "emr/real_$folder$": "2"})
     for name, size in {"empty": 0, "byte": 1, "large": 3 * MiB + 1}.items():
         module_s3.put(f"sizes/{name}", random_bytes(size), mtime=MTIME)
     module_s3.put("dated/file", "abc", mtime=MTIME)
@@ -45,6 +46,10 @@ def test_directories_come_from_prefixes_with_or_without_markers(shared):
         "marked": {"file": b"2"},
         "empty": {},
     }
+
+
+def test_hadoops_markers_are_not_files(shared):
+    assert listed_tree(shared / "emr") == {"year=1": {"part": b"1"}, "real_$folder$": b"2"}
 
 
 def test_a_directory_hides_a_file_of_the_same_name(shared):

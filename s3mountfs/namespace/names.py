@@ -5,7 +5,7 @@ import threading
 
 from cachetools import LRUCache, cached
 
-from s3mountfs.model import FOLDER, Listing, Version, is_valid_name
+from s3mountfs.model import FOLDER, Listing, Version, is_hadoop_marker, is_valid_name
 from s3mountfs.namespace.known import record_of
 from s3mountfs.store.listing import Page
 
@@ -37,7 +37,7 @@ class FolderBuilder:
         if not is_valid_name(name):
             if name:  # An empty name is the folder's own marker.
                 _warn_skipped(self._prefix + name)
-        elif name not in self._folders:
+        elif name not in self._folders and not is_hadoop_marker(name, version.size):
             self.records[name] = record_of(version, self._since)
 
     def add_folder(self, name: str) -> bool:
