@@ -44,6 +44,15 @@ def make_zip(members: Mapping[str, bytes | Link], method: int = zipfile.ZIP_DEFL
     return buffer.getvalue()
 
 
+def windows_zip(raw_name: bytes, content: bytes) -> bytes:
+    """One member, whose name is in a code page that the zip does not state."""
+    info = zipfile.ZipInfo("Q" * (len(raw_name) + 8))
+    info.create_system = 0
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr(info, content)
+    return buffer.getvalue().replace(info.filename.encode(), b"././././" + raw_name)
+
+
 def misdeclare(archive: bytes, *, crc: int | None = None, size: int | None = None) -> bytes:
     """Change what a zip's directory says about its last member."""
     changed = bytearray(archive)

@@ -10,11 +10,13 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from s3mountfs.archives.entries import Kind, Record
 from s3mountfs.archives.index import Index, pack
 from s3mountfs.archives.names import archive_for, folder_for, is_archive_name
 from s3mountfs.archives.tar import tar_items
@@ -22,7 +24,7 @@ from s3mountfs.archives.tree import Tree
 from s3mountfs.archives.zip import zip_items
 from s3mountfs.errors import ArchiveError
 from s3mountfs.model import ReadRange, join
-from tests.archive_samples import Link, flip, make_tar, make_zip, misdeclare
+from tests.archive_samples import Link, flip, make_tar, make_zip, misdeclare, windows_zip
 from tests.support import KiB, MiB, random_bytes
 
 TAR_FORMATS = [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]
@@ -256,6 +258,9 @@ def test_zip64_comments_stubs_and_streamed_zips(tmp_path, monkeypatch):
         ("café".encode(), None, "café"),
         ("猫猫".encode("gbk"), "猫猫", "猫猫"),
         (b"win\\dows", None, "win/dows"),
+        ("a\\café\\b".encode("cp437"), None, "a/café/b"),
+        ("表.csv".encode("cp932"), None, "ò\\.csv"),
+        ("表".encode("cp932"), None, "ò\\"),
     ],
 )
 def test_old_zip_name_encodings(raw, unicode_path, shown):
@@ -267,6 +272,34 @@ def test_old_zip_name_encodings(raw, unicode_path, shown):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         archive.writestr(info, b"data")
     assert unzip(buffer.getvalue().replace(info.filename.encode(), raw)).files() == {shown: b"data"}
+
+
+@given(
+    st.lists(
+        st.text("表ソ能a.", min_size=2, max_size=4).filter(lambda name: name != ".."), min_size=1, max_size=3
+    ),
+    st.sampled_from("/\\"),
+)
+def test_names_in_a_given_code_page_come_back(parts, separator):
+    data = windows_zip(separator.join(parts).encode("cp932"), b"data")
+    assert Opened(data, partial(zip_items, encoding="cp932")).files() == {"/".join(parts): b"data"}
+    raw = "/".join(parts).encode("cp932").decode(errors="surrogateescape")
+    data = make_tar({raw: b"data"}, tarfile.GNU_FORMAT)
+    assert Opened(data, partial(tar_items, encoding="cp932")).files() == {"/".join(parts): b"data"}
+
+
+@pytest.mark.parametrize(("path", "is_doubtful"), [("ò/.csv", True), ("猫/é.csv", False)])
+def test_an_older_index_is_doubted_only_where_it_may_have_cut_a_character(path, is_doubtful):
+    packed = pack(Tree([(path, Record(Kind.ZIP, 0, 0, 0))]))
+    older = packed.replace(b', "whole_characters": true', b"")
+    assert Index(None, older).may_have_cut_a_character() == is_doubtful
+    assert not Index(None, packed).may_have_cut_a_character()
+
+
+@pytest.mark.parametrize(("make", "parse"), [(make_zip, zip_items), (make_tar, tar_items)])
+def test_an_archive_of_little_but_folders_is_refused(make, parse):
+    with pytest.raises(ArchiveError, match="limit of 50,000 folders"):
+        Opened(make({f"{number}/{'a/' * 2000}x": b"" for number in range(40)}), parse)
 
 
 def test_a_cut_zip_is_an_error_even_if_it_ends_in_an_inner_zip():

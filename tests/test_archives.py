@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from s3mountfs import control
-from tests.archive_samples import Link, flip, make_tar, make_zip, misdeclare
+from tests.archive_samples import Link, flip, make_tar, make_zip, misdeclare, windows_zip
 from tests.support import (
     FaultyS3,
     KiB,
@@ -263,6 +263,12 @@ def test_archives_without_the_right_to_list(s3, mount):
     named = mount(archives=True, manifest="t-{0..1}.tar")
     assert os.listdir(named.path) == ["t-0", "t-0.tar", "t-1", "t-1.tar"]
     assert read_tree(named / "t-1") == FILES
+
+
+def test_a_code_page_gives_names_whatever_index_was_kept(s3, mount):
+    s3.put("z.zip", windows_zip("表.csv".encode("cp932"), b"data"))
+    assert read_tree(mount(archives=True) / "z") == {"ò\\.csv": b"data"}
+    assert read_tree(mount(archives=True, archive_encoding="CP932") / "z") == {"表.csv": b"data"}
 
 
 def test_archives_are_plain_files_by_default(s3, mount):

@@ -42,6 +42,7 @@ def settings(**options):
         ("gid", "1000", 1000),
         ("archives", "Yes", True),
         ("archives", False, False),
+        ("archive_encoding", "Shift-JIS", "shift_jis"),
         ("prefetch", "OFF", "off"),
         ("manifest", "Off", ("off",)),
         ("manifest_key", ["a", "b=c"], ("a", "b=c")),
@@ -82,6 +83,9 @@ def test_a_bad_value_names_the_option_and_the_cure(name, written, cure):
     "options",
     [
         {"manifest": ["off", "s3://bucket/list.txt"]},
+        {"archive_encoding": "utf-16"},
+        {"archive_encoding": "base64"},
+        {"archive_encoding": "japanese"},
         {"no_sign_request": True, "requester_pays": True},
         {"memory_limit": "64MiB", "chunk_size": "64MiB"},
     ],

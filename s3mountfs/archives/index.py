@@ -22,6 +22,7 @@ HEADER = struct.Struct("=QQ")
 """The number of nodes, and the length of all names."""
 NODE = struct.Struct("=QQQQHII")
 """The numbers of a Record. A folder's `start` and `stop` are the range of its children."""
+_UPPER_CP437 = frozenset(bytes(range(128, 256)).decode("cp437"))
 
 
 def pack(tree: Tree) -> bytes:
@@ -43,7 +44,7 @@ def pack(tree: Tree) -> bytes:
         numbers += NODE.pack(*node[1:-1])
         if node.kind == Kind.SPARSE_TAR:
             extents[number] = node.extents
-    notes = json.dumps({"warning": tree.warning, "extents": extents}).encode()
+    notes = json.dumps({"warning": tree.warning, "extents": extents, "whole_characters": True}).encode()
     return b"".join((HEADER.pack(len(nodes), len(names)), name_starts, kinds, numbers, names, notes))
 
 
@@ -62,6 +63,14 @@ class Index:
         self._extents = {int(node): tuple(map(tuple, runs)) for node, runs in notes["extents"].items()}
         self.warning: str = notes["warning"]
         self.size = len(packed)
+        self._has_whole_characters = "whole_characters" in notes
+
+    def may_have_cut_a_character(self) -> bool:
+        """Older indexes of zips took the second byte of a character, if it was 0x5C, for a folder's end."""
+        if self._has_whole_characters:
+            return False
+        kinds = enumerate(self._packed[self._kinds_at : self._nodes_at])
+        return any(kind == Kind.FOLDER and self._name(node)[-1:] in _UPPER_CP437 for node, kind in kinds)
 
     def lookup(self, path: str) -> Derived | Folder | None:
         node = self._find(path)

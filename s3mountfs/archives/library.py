@@ -35,9 +35,12 @@ Identity = tuple[ObjectRef, str, int]
 
 
 class Library:
-    def __init__(self, cache: ChunkCache, store: Store, directory: Path | None) -> None:
+    def __init__(
+        self, cache: ChunkCache, store: Store, directory: Path | None, encoding: str | None = None
+    ) -> None:
         self._cache = cache
-        self._shelf = Shelf(directory, store.endpoint) if directory else None
+        self._encoding = encoding
+        self._shelf = Shelf(directory, store.endpoint, encoding) if directory else None
         self._calls: SharedCalls[Index | str] = SharedCalls(store.workers)
         self._guesses = threading.Semaphore(PARALLEL_GUESSES)
         self._lock = threading.Lock()
@@ -70,8 +73,9 @@ class Library:
         if known := self._recall(archive):
             return known
         try:
-            packed = self._shelf and self._shelf.load(archive)
-            known = Index(_identity(archive), packed or self._build(archive, is_zip, asked_at, errand))
+            known = self._kept(archive, is_zip) or Index(
+                _identity(archive), self._build(archive, is_zip, asked_at, errand)
+            )
             if known.warning:
                 log.warning("%s: %s", printable(str(archive.ref)), known.warning)
         except ArchiveError as error:
@@ -79,6 +83,11 @@ class Library:
         with self._lock:
             self._known[_identity(archive)] = known
         return known
+
+    def _kept(self, archive: File, is_zip: bool) -> Index | None:
+        packed = self._shelf and self._shelf.load(archive)
+        index = Index(_identity(archive), packed) if packed else None
+        return None if index and is_zip and index.may_have_cut_a_character() else index
 
     def _build(self, archive: File, is_zip: bool, asked_at: float, errand: Errand) -> bytes:
         def while_wanted(items: Iterable[tuple[str, Item]]) -> Iterator[tuple[str, Item]]:
@@ -88,7 +97,8 @@ class Library:
                 self._check_wanted(archive, asked_at, errand)
 
         with open_object(self._cache, archive.ref, archive.version, sequential=not is_zip) as file:
-            packed = pack(Tree(while_wanted((zip_items if is_zip else tar_items)(file, archive.size))))
+            items = (zip_items if is_zip else tar_items)(file, archive.size, self._encoding)
+            packed = pack(Tree(while_wanted(items)))
         if self._shelf:
             self._shelf.save(archive, packed)
         return packed

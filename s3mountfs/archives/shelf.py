@@ -25,9 +25,9 @@ PREAMBLE_SIZE = len(MAGIC) + 16
 class Shelf:
     """Never raises: without a usable directory, archives are indexed again on each mount."""
 
-    def __init__(self, directory: Path, endpoint: str) -> None:
+    def __init__(self, directory: Path, endpoint: str, encoding: str | None = None) -> None:
         self._directory = directory
-        self._endpoint = endpoint
+        self._scope = (endpoint, encoding) if encoding else (endpoint,)
         self._warned = False
 
     def load(self, archive: File) -> bytes | None:
@@ -64,4 +64,4 @@ class Shelf:
         return MAGIC + digest.digest()
 
     def _digest(self, *identity: str | int) -> xxhash.xxh3_128:
-        return xxhash.xxh3_128(ascii((self._endpoint, *identity)).encode())
+        return xxhash.xxh3_128(ascii((*self._scope, *identity)).encode())

@@ -18,11 +18,11 @@ END_MARKER = 2 * tarfile.BLOCKSIZE
 COMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
-def tar_items(file: IO[bytes], size: int) -> Iterator[tuple[str, Item]]:
+def tar_items(file: IO[bytes], size: int, encoding: str | None = None) -> Iterator[tuple[str, Item]]:
     """Yield every entry in order. Only an iteration that ends without an error is complete."""
     end, headers = 0, _Headers(file)
     try:
-        with tarfile.TarFile(fileobj=cast(IO[bytes], headers), encoding="utf-8") as tar:
+        with tarfile.TarFile(fileobj=cast(IO[bytes], headers), encoding=encoding or "utf-8") as tar:
             while info := tar.next():
                 if info.size < 0 or tar.offset <= end:
                     raise ArchiveError(f"the tar is corrupt at byte {end}")

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from s3mountfs.archives.entries import MAX_MEMBERS, MAX_PATH, Directory, HardLink, Item, Record, Symlink
+from s3mountfs.archives.entries import (
+    FOLDERS_PER_MEMBER,
+    FREE_FOLDERS,
+    MAX_MEMBERS,
+    MAX_PATH,
+    Directory,
+    HardLink,
+    Item,
+    Record,
+    Symlink,
+)
 from s3mountfs.errors import ArchiveError
 from s3mountfs.model import is_valid_name
 
@@ -35,12 +45,18 @@ class Tree:
     def __init__(self, items: Iterable[tuple[str, Item]]) -> None:
         self.root = Branch(None)
         self._symlinks: dict[tuple[Branch, str], Symlink] = {}
+        self._folders = 0
         self._left_out = 0
         self._examples: list[str] = []
         for count, (path, item) in enumerate(items):
             if count == MAX_MEMBERS:
                 raise ArchiveError(f"the archive is past the limit of {MAX_MEMBERS:,} members")
             self._add(path, item)
+            if self._folders > FREE_FOLDERS + FOLDERS_PER_MEMBER * count:
+                raise ArchiveError(
+                    f"the archive is past the limit of {FREE_FOLDERS:,} folders and {FOLDERS_PER_MEMBER} "
+                    "more for each member; pack it with shallower paths"
+                )
         self._replace_symlinks()
 
     @property
@@ -81,6 +97,7 @@ class Tree:
                 if self._symlinks.pop((folder, name), child):
                     self._leave_out(name, "which a folder of the same name hides")
                 child = folder.children[name] = Branch(folder)
+                self._folders += 1
             folder = child
         return folder
 

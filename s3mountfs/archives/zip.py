@@ -1,5 +1,6 @@
 """Find the members of a zip from its central directory."""
 
+import re
 import stat
 import struct
 import zipfile
@@ -26,9 +27,12 @@ ENCRYPTED_FLAG = 0x1
 UTF8_FLAG = 0x800
 UNICODE_PATH_FIELD = 0x7075
 MADE_ON_DOS, MADE_ON_UNIX = 0, 3
+_SURE_BACKSLASH = re.compile(r"(?<![^\0-\x7f])\\")
+"""After any other byte, 0x5C may be the second half of a Japanese or Chinese character."""
 
 
-def zip_items(file: IO[bytes], size: int) -> Iterator[tuple[str, Item]]:
+def zip_items(file: IO[bytes], size: int, encoding: str | None = None) -> Iterator[tuple[str, Item]]:
+    """`encoding` is that of the names which the zip does not give in UTF-8."""
     count, declared_offset = _read_end(file, size)
     try:
         with zipfile.ZipFile(file) as archive:
@@ -44,10 +48,12 @@ def zip_items(file: IO[bytes], size: int) -> Iterator[tuple[str, Item]]:
         raise ArchiveError("the zip is cut or corrupt: its directory is not where it says")
 
     edges = sorted([directory_offset, *(info.header_offset for info in infos)])
+    has_backslashes = any(_SURE_BACKSLASH.search(info.orig_filename) for info in infos)
     for info in infos:
         if not 0 <= info.header_offset < directory_offset or (info.file_size | info.compress_size) >> 63:
             raise ArchiveError(f"the zip is corrupt: {info.filename!r} lies outside it")
-        yield _entry(file, info, edges[bisect_right(edges, info.header_offset)])
+        name = _name(info, encoding, has_backslashes)
+        yield name, _item(file, info, name, edges[bisect_right(edges, info.header_offset)], encoding)
 
 
 def _read_end(file: IO[bytes], size: int) -> tuple[int, int]:
@@ -65,15 +71,11 @@ def _read_end(file: IO[bytes], size: int) -> tuple[int, int]:
     return count, offset
 
 
-def _entry(file: IO[bytes], info: zipfile.ZipInfo, next_offset: int) -> tuple[str, Item]:
-    raw_name = info.orig_filename.encode("utf-8" if info.flag_bits & UTF8_FLAG else "cp437")
-    name = _decode_name(info, raw_name)
-    if info.create_system == MADE_ON_DOS:
-        name = name.replace("\\", "/")
+def _item(file: IO[bytes], info: zipfile.ZipInfo, name: str, next_offset: int, encoding: str | None) -> Item:
     if name.endswith("/"):
         if info.file_size:
             raise ArchiveError(f"the zip is corrupt: the folder {name!r} has content")
-        return name, Directory()
+        return Directory()
     record = Record(
         Kind.ZIP,
         start=info.header_offset,
@@ -82,23 +84,44 @@ def _entry(file: IO[bytes], info: zipfile.ZipInfo, next_offset: int) -> tuple[st
         packed_size=info.compress_size,
         method=ENCRYPTED if info.flag_bits & ENCRYPTED_FLAG else info.compress_type,
         crc=info.CRC,
-        name_crc=zlib.crc32(raw_name),
+        name_crc=zlib.crc32(_raw_name(info)),
     )
     is_link = info.create_system == MADE_ON_UNIX and stat.S_ISLNK(info.external_attr >> 16)
     if is_link and record.size <= MAX_PATH:
         read = ZipMember(None, record).open(lambda start, stop: [_read(file, start, stop)])
-        return name, Symlink(b"".join(read(0, record.size)).decode(errors="surrogateescape"))
-    return name, record
+        target = b"".join(read(0, record.size))
+        return Symlink(target.decode(_declared_encoding(info) or encoding or "utf-8", "surrogateescape"))
+    return record
 
 
-def _decode_name(info: zipfile.ZipInfo, raw_name: bytes) -> str:
+def _declared_encoding(info: zipfile.ZipInfo) -> str | None:
+    return "utf-8" if info.flag_bits & UTF8_FLAG else None
+
+
+def _raw_name(info: zipfile.ZipInfo) -> bytes:
+    return info.orig_filename.encode(_declared_encoding(info) or "cp437")
+
+
+def _name(info: zipfile.ZipInfo, encoding: str | None, has_backslashes: bool) -> str:
+    """A name in an unknown code page is cut at backslashes only if the zip is seen to use them."""
+    name = _known_name(info, encoding)
+    separates = info.create_system == MADE_ON_DOS and (name is not None or has_backslashes)
+    name = info.orig_filename if name is None else name
+    return name.replace("\\", "/") if separates else name
+
+
+def _known_name(info: zipfile.ZipInfo, encoding: str | None) -> str | None:
     """The standard says CP437 unless flagged, but Linux and macOS write UTF-8 without the flag."""
-    if info.flag_bits & UTF8_FLAG or raw_name.isascii():
+    if info.flag_bits & UTF8_FLAG or info.orig_filename.isascii():
         return info.orig_filename
+    raw_name = _raw_name(info)
+    unicode_path = _unicode_path(info.extra, raw_name)
+    if encoding and not unicode_path:
+        return raw_name.decode(encoding, "surrogateescape")
     try:
-        return (_unicode_path(info.extra, raw_name) or raw_name).decode()
+        return (unicode_path or raw_name).decode()
     except UnicodeDecodeError:
-        return info.orig_filename
+        return None
 
 
 def _unicode_path(extra: bytes, raw_name: bytes) -> bytes | None:

@@ -92,6 +92,8 @@ class Settings:
         "Where an imaginaire dataset keeps its objects. Default: found by probing.")
     archives: bool = switch(CONTENTS,
         "Show each tar and zip as a folder too.")
+    archive_encoding: str | None = option(CONTENTS, values.encoding, "NAME", None,
+        "Code page of the names in archives that are not in UTF-8, such as cp932.")
 
     cache_dir: Path = option(CACHING, values.path, "DIR", machine.default_cache_dir,
         "Where the disk cache lives. Default: ~/.cache/s3mountfs.")

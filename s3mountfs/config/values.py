@@ -4,12 +4,14 @@ Each takes text, from a flag, a variable or YAML, or the natural Python value, a
 `ValueError` with what it expected. The caller knows where the value came from, and adds that.
 """
 
+import codecs
 import grp
 import math
 import os
 import pwd
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -152,6 +154,14 @@ def region(value: object) -> str:
     if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?", name := text(value).strip()):
         raise ValueError(f"expected a region such as us-east-1, not {value!r}")
     return name
+
+
+def encoding(value: object) -> str:
+    """Archives keep their slashes and dots in ASCII, so UTF-16 and the like are of no use."""
+    with suppress(LookupError, ValueError):
+        if b"a/.\xff".decode(text(value).strip(), "surrogateescape").startswith("a/."):
+            return codecs.lookup(text(value).strip()).name
+    raise ValueError(f"expected a code page such as cp932, gbk, cp949 or cp866, not {value!r}")
 
 
 def manifest_location(value: object) -> str:

@@ -195,7 +195,14 @@ def _namespace(
                 "Pass a --manifest to see the rest, or check the credentials and --requester-pays."
             )
     if archive is not None or settings.archives:
-        namespace = ArchiveNamespace(namespace, cache, store, state and state / "archives", root=archive)
+        namespace = ArchiveNamespace(
+            namespace,
+            cache,
+            store,
+            state and state / "archives",
+            root=archive,
+            encoding=settings.archive_encoding,
+        )
     if archive is not None:
         namespace.list("")  # A broken archive is refused before mounting.
     return namespace

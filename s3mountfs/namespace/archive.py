@@ -33,13 +33,14 @@ class ArchiveNamespace(Namespace):
         state_dir: Path | None,
         *,
         root: str | None = None,
+        encoding: str | None = None,
     ) -> None:
         self._inner = inner
         self._cache = cache
         self._workers = store.workers
         self._root = root
         self._doors = Doors(inner)
-        self._library = Library(cache, store, state_dir)
+        self._library = Library(cache, store, state_dir, encoding)
         self._lock = threading.Lock()
         self._listings: LRUCache[tuple[File, str], Listing] = LRUCache(
             MAX_LISTED_NAMES, getsizeof=lambda listing: min(len(listing.names) + 10, MAX_LISTED_NAMES // 2)
