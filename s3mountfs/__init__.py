@@ -2,8 +2,10 @@
 
 from s3mountfs._hints import PrefetchSampler, prefetch
 from s3mountfs._mount import mount
-from s3mountfs._upload import upload
+from s3mountfs._upload import upload, upload_async
 from s3mountfs._version import __version__
+from s3mountfs.checkpoints.latest import latest_checkpoint
+from s3mountfs.checkpoints.mounts import refresh
 from s3mountfs.errors import (
     AccessDenied,
     ArchiveError,
@@ -30,7 +32,10 @@ __all__ = [
     "StoreError",
     "Unavailable",
     "__version__",
+    "latest_checkpoint",
     "mount",
     "prefetch",
+    "refresh",
     "upload",
+    "upload_async",
 ]

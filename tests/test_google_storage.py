@@ -10,6 +10,7 @@ from s3mountfs.store.client import make_client
 from s3mountfs.store.connection import Connection
 from tests.support import MiB, faults, random_bytes, read_tree
 from tests.support.messages import Reply, error_reply
+from tests.support.services import unique_bucket_name
 
 PACKED = gzip.compress(random_bytes(5 * MiB), compresslevel=1)
 
@@ -70,9 +71,8 @@ def test_messages_name_objects_as_the_source_does(google, mount):
 
 def test_upload(google, tmp_path):
     (tmp_path / "f").write_bytes(b"data")
-    assert (
-        s3mountfs.upload(tmp_path / "f", "gs://bucket/run/", endpoint_url=google.url) == "gs://bucket/run/f"
-    )
+    folder = f"gs://{unique_bucket_name()}/run/"
+    assert s3mountfs.upload(tmp_path / "f", folder, endpoint_url=google.url) == f"{folder}f"
     assert [(request.key, request.status) for request in google.log] == [("run/f", 200)]
 
 

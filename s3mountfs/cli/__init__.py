@@ -27,7 +27,7 @@ SECTIONS = {
         "refresh": "Forget the names and sizes below a path.",
         "cache": "Show or clear the disk cache.",
         "index": "Write an index of a prefix, to mount it without LIST.",
-        "upload": "Copy a file to a bucket.",
+        "upload": "Copy files or a folder to a bucket.",
     },
     "Try it": {
         "demo": "Mount and read a sample dataset, with no account.",

@@ -14,6 +14,8 @@ from rich import progress as bars
 from rich.console import Console
 
 from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.checkpoints.files import LocalFile
+from s3mountfs.checkpoints.transfer import upload_file
 from s3mountfs.cli.options import GroupedCommand, connection_options
 from s3mountfs.config import parse_object_uri, parse_source
 from s3mountfs.config.values import format_size
@@ -27,7 +29,6 @@ from s3mountfs.metrics import Metrics
 from s3mountfs.model import MIB, ObjectRef, Source
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.store import Store
-from s3mountfs.store.upload import LocalFile, upload_file
 
 
 @click.command(

@@ -56,13 +56,13 @@ class Login:
             "verify", configured_bundle or os.environ.get("REQUESTS_CA_BUNDLE") or True
         )
 
-    def client(self, attempts: int = 1) -> S3Client:
+    def client(self, attempts: int = 1, config: Config | None = None) -> S3Client:
         connection = self._connection
         google = connection.scheme == "gs"
         endpoint = connection.endpoint_url or self._arguments.get("endpoint_url")
         patience = stall_seconds(connection.retry_deadline)
         # With a custom endpoint botocore picks path style by itself.
-        config = Config(
+        defaults = Config(
             signature_version=UNSIGNED if connection.anonymous else connection.signature_version,
             s3={"addressing_style": "path"} if connection.force_path_style else None,
             retries={"mode": "standard", "total_max_attempts": attempts},
@@ -81,7 +81,7 @@ class Login:
                 region_name=connection.region or self._arguments.get("region_name"),
                 verify=self.verify,
                 use_ssl=self._arguments.get("use_ssl", True),
-                config=config,
+                config=defaults.merge(config) if config else defaults,
             )
         except (ValueError, BotoCoreError) as error:
             raise ConfigError(f"{error}. Check --endpoint-url, --region and the AWS_* variables.") from None
@@ -93,8 +93,8 @@ class Login:
         return client
 
 
-def make_client(connection: Connection, *, attempts: int = 1) -> S3Client:
-    return Login(connection).client(attempts)
+def make_client(connection: Connection, *, attempts: int = 1, config: Config | None = None) -> S3Client:
+    return Login(connection).client(attempts, config)
 
 
 def request_arguments(connection: Connection) -> dict[str, Any]:

@@ -23,6 +23,7 @@ class Request:
     """Bytes of the reply's body that were handed to the socket."""
     faulted: bool = False
     finished: bool = False
+    body: bytes = field(default=b"", repr=False)
 
     @classmethod
     def parse(cls, method: str, target: str, headers: dict[str, str]) -> "Request":

@@ -225,8 +225,9 @@ def _read_request(incoming: BinaryIO) -> Request | None:
     while line := incoming.readline().decode("latin-1").strip():
         name, _, value = line.partition(":")
         headers[name.lower()] = value.strip()
-    incoming.read(int(headers.get("content-length", 0)))
-    return Request.parse(words[0], words[1], headers)
+    request = Request.parse(words[0], words[1], headers)
+    request.body = incoming.read(int(headers.get("content-length", 0)))
+    return request
 
 
 def _send(request: Request, reply: Reply, connection: socket.socket) -> None:

@@ -21,13 +21,18 @@ from tests.support.sandbox import ACCESS_KEY, SECRET_KEY
 _bucket_numbers = itertools.count()
 
 
+def unique_bucket_name() -> str:
+    """An upload refreshes the mounts of its bucket, which must not be those of tests in other processes."""
+    return f"bucket-{os.getpid()}-{next(_bucket_numbers)}"
+
+
 class Service:
     """A new, empty bucket on a running server, with a boto3 client for it."""
 
     def __init__(self, url: str, ca_bundle: Path | None = None) -> None:
         self.url = url
         self.ca_bundle = ca_bundle
-        self.name = f"bucket-{next(_bucket_numbers)}"
+        self.name = unique_bucket_name()
         self.client = boto3.Session(ACCESS_KEY, SECRET_KEY, region_name="us-east-1").client(
             "s3",
             endpoint_url=url,
