@@ -22,6 +22,7 @@ IMAGINAIRE = {"all_filenames.json": '{"bonn": ["1"]}', "metadata.json": '{"image
 # Per example: what is in the bucket besides, a key, where under ~/data it shows, and whether LIST is denied.
 EXAMPLES = {
     "imagefolder.yaml": ({}, "imagenet/train/cat/1.JPEG", "imagenet/train/cat/1.JPEG", False),
+    "checkpoints.yaml": ({}, "runs/step-1/model.pt", "checkpoints/step-1/model.pt", False),
     "minio.yaml": ({}, "a.txt", "minio/a.txt", False),
     "webdataset.yaml": ({}, "shards/train-0127.tar", "shards/train-0127.tar", True),
     "imaginaire.yaml": (
