@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from s3mountfs.cache.chunk import ChunkWrite
-from s3mountfs.cache.disk import DiskCache, eviction
+from s3mountfs.cache.disk import DiskCache, admission
+from s3mountfs.cache.disk.extent import Extent
+from s3mountfs.cache.disk.writer import CacheWriter
 from s3mountfs.model import Priority
 from tests.support import KiB, MiB
 from tests.support.disk import ENDPOINT, chunk, fill, hits
@@ -70,6 +72,23 @@ def test_epochs_keep_hitting_until_a_new_dataset_takes_over(
     assert fourth >= 0.9
 
 
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_segments_that_grow_side_by_side_keep_hitting_and_give_way(
+    cache: DiskCache, monkeypatch: pytest.MonkeyPatch, shuffled: bool
+) -> None:
+    take, choose = CacheWriter._take_segment, random.Random(0)
+
+    def take_among_busy_writers(*arguments: object) -> Extent:
+        busy = [take(*arguments) for _ in range(choose.randrange(1, 17))]
+        return busy[-1]
+
+    monkeypatch.setattr(CacheWriter, "_take_segment", take_among_busy_writers)
+    assert min(epochs(cache, dataset("old", 2, "tiny files"), 3, shuffled)[1:]) >= 0.4
+    *_, third, fourth = epochs(cache, dataset("new", 0.8, "tiny files"), 4, shuffled)
+    assert third >= 0.6
+    assert fourth >= 0.9
+
+
 def test_a_dataset_that_is_still_read_keeps_its_place(cache: DiskCache) -> None:
     kept, dropped, new = dataset("kept", 0.5), dataset("dropped", 0.5), dataset("new", 0.4)
     epochs(cache, kept + dropped, 1)
@@ -108,7 +127,7 @@ def test_a_long_epoch_does_not_pass_for_idleness(
     for _ in range(2):
         found = 0.0
         for start in range(0, len(data), 8):
-            pass_time(eviction.IDLE)
+            pass_time(admission.IDLE)
             found += epochs(cache, data[start : start + 8], 1)[0] * 8
         assert found / len(data) >= 0.4
 
@@ -122,7 +141,7 @@ def test_guesses_take_free_and_idle_room_only(cache: DiskCache, pass_time: Calla
     assert [fill(cache, guesses) for _ in range(4)] == [0] * 4
     assert hits(cache, busy + idle) == stored
 
-    pass_time(eviction.IDLE + 1)
+    pass_time(admission.IDLE + 1)
     hits(cache, busy)
     cache.write([])
     assert 0.4 * LIMIT < cache.room() < 0.5 * LIMIT
@@ -135,7 +154,7 @@ def test_reads_in_another_process_protect_their_data(
 ) -> None:
     data = flat(dataset("train", 1))
     stored = fill(cache, data)
-    pass_time(eviction.IDLE + 1)
+    pass_time(admission.IDLE + 1)
     with closing(DiskCache(tmp_path, LIMIT, ENDPOINT)) as other:
         assert hits(other, data) == stored
     assert fill(cache, flat(dataset("guess", 1), priority=Priority.BULK)) == 0

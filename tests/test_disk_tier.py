@@ -1,12 +1,18 @@
 """The disk tier by itself: what it serves, how much room it takes, and what it survives."""
 
+import errno
+import mmap
 import multiprocessing
 import os
 import random
+import resource
 import shutil
+import signal
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -14,12 +20,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
-from s3mountfs.cache.disk import DiskCache, directory, files, index, tier
+from s3mountfs.cache.disk import DiskCache, directory, files, index
+from s3mountfs.cache.disk.direct import DirectWriter
 from s3mountfs.cache.disk.records import BLOCK
 from s3mountfs.errors import ConfigError
 from s3mountfs.model import ObjectRef, Priority
 from tests.support import KiB, MiB, random_bytes, wait_until
-from tests.support.disk import DAMAGE, ENDPOINT, chunk, damage, du, fill, hits, small_disk
+from tests.support.disk import DAMAGE, ENDPOINT, chunk, chunks, damage, du, fill, hits, small_disk
 
 Opener = Callable[..., DiskCache]
 
@@ -42,10 +49,6 @@ def open_cache(folder: Path) -> Iterator[Opener]:
         cache.close()
 
 
-def chunks(count: int, size: int, name: str = "a") -> list[ChunkWrite]:
-    return [chunk(f"{name}{number}", size) for number in range(count)]
-
-
 def test_any_range_of_any_chunk_reads_back(open_cache: Opener) -> None:
     cache = open_cache()
     edges = st.builds(
@@ -62,6 +65,95 @@ def test_any_range_of_any_chunk_reads_back(open_cache: Opener) -> None:
         assert cache.read(key, start, stop + 1) == data[start : stop + 1]
 
     check()
+
+
+@pytest.mark.parametrize("writable", [True, False])
+def test_chunks_in_pooled_memory_are_stored_and_let_go(open_cache: Opener, writable: bool) -> None:
+    sizes = [MiB, 100, 256 * KiB + 1, 5 * MiB - 7, 110_000, MiB]
+    cache, data = open_cache(2048 * MiB), [chunk(f"a{n}", size) for n, size in enumerate(sizes)]
+    assert fill(cache, chunks(1, 777, "odd")) == 1
+    with mmap.mmap(-1, 6 * MiB * len(data)) as pool:  # It refuses to close while a view of it is left.
+        batch = []
+        for number, each in enumerate(data):
+            pool[number * 6 * MiB : number * 6 * MiB + len(each.data)] = each.data
+            view = memoryview(pool)[number * 6 * MiB :][: len(each.data)]
+            batch.append(each._replace(data=view if writable else view.toreadonly()))
+        assert fill(cache, batch) == len(data)
+        del batch, view
+    assert hits(cache, data) == len(data)
+    assert cache.used() < sum(sizes) + 64 * KiB
+
+
+def test_a_read_is_its_own_and_a_borrowed_one_is_its_threads(open_cache: Opener) -> None:
+    cache, (first, second) = open_cache(), chunks(2, 100 * KiB)
+    fill(cache, [first, second])
+    own, borrowed = cache.read(first.key, 0, MiB), cache.read_borrowed(second.key, 5, MiB)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(hits, cache, [first]).result() == 1
+    assert (own, borrowed) == (first.data, second.data[5:])
+
+
+def test_each_piece_of_a_chunk_takes_one_read_of_the_disk(
+    open_cache: Opener, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    cache, stored, calls, preadv = open_cache(), chunk("a", MiB), [], os.preadv
+    fill(cache, [stored])
+    monkeypatch.setattr(os, "preadv", lambda *arguments: calls.append(1) or preadv(*arguments))
+    pieces = [cache.read(stored.key, at, at + 128 * KiB) for at in range(0, MiB, 128 * KiB)]
+    assert (b"".join(pieces) == stored.data, len(calls)) == (True, 8)
+
+
+@contextmanager
+def descriptor_limit(limit: int) -> Iterator[None]:
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
+
+
+def test_open_segments_take_a_quarter_of_the_descriptors(open_cache: Opener, folder: Path) -> None:
+    cache, data = open_cache(8 * MiB), chunks(100, 64 * KiB)
+    with descriptor_limit(128):
+        assert fill(cache, data) == hits(cache, data) == len(data)
+    targets = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
+    assert sum(each.startswith(str(folder)) and each.endswith(".seg") for each in targets) == 32
+
+
+def test_running_out_of_descriptors_loses_nothing(
+    open_cache: Opener, caplog: pytest.LogCaptureFixture
+) -> None:
+    cache, old, new, taken = open_cache(8 * MiB), chunks(9, 64 * KiB), chunks(9, 64 * KiB, "new"), []
+    fill(cache, old)
+    with descriptor_limit(128):
+        with suppress(OSError):
+            while True:
+                taken.append(files.OpenFile(os.devnull))
+        starved = hits(cache, old), fill(cache, new)
+        taken.pop()
+        with_one = hits(cache, old)
+        taken.clear()
+    assert starved == (0, 0)
+    assert with_one == hits(cache, old) == fill(cache, new) == 9
+    assert "damaged" not in caplog.text
+
+
+@pytest.mark.parametrize("call", ["preadv", "pread", "pwritev", "peek"])
+def test_running_out_of_memory_loses_nothing(
+    open_cache: Opener, caplog: pytest.LogCaptureFixture, call: str
+) -> None:
+    def fail(*arguments: object) -> None:
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    cache, old, new = open_cache(), chunks(9, 64 * KiB), chunks(9, 64 * KiB, "new")
+    fill(open_cache(), old)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(files.OpenFile if call == "peek" else os, call, fail)
+        hits(cache, old)
+        fill(cache, new)
+    assert hits(cache, old) == fill(cache, new) == hits(cache, new) == 9
+    assert "damaged" not in caplog.text
 
 
 def test_every_part_of_the_identity_counts(open_cache: Opener) -> None:
@@ -138,6 +230,94 @@ def test_the_default_limit_is_half_of_the_room_however_much_is_cached(tmp_path: 
                 fill(cache, chunks(50, 100 * KiB))
 
 
+@contextmanager
+def paused_writes(caches: list[DiskCache], batches: list[list[ChunkWrite]]) -> Iterator[list[list[bool]]]:
+    """Hold each cache's write between reserving and writing. Gives the results, once the block has ended."""
+    arrived, resume, results, write = threading.Semaphore(0), threading.Event(), [], DirectWriter.write
+
+    def pause(*arguments: object) -> None:
+        if threading.current_thread() is not threading.main_thread():
+            arrived.release()
+            resume.wait()
+        write(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(len(caches)) as pool:
+        patch.setattr(DirectWriter, "write", pause)
+        writes = pool.map(DiskCache.write, caches, batches)
+        try:
+            assert all(arrived.acquire(timeout=30) for _ in caches)
+            yield results
+        finally:
+            resume.set()
+        results += writes
+
+
+@pytest.mark.parametrize(("limit", "size"), [(256 * KiB, 5000), (4 * MiB, 9000), (64 * MiB, 300_000)])
+def test_sixteen_writers_write_at_once_and_fill_the_cache_as_one_does(
+    open_cache: Opener, folder: Path, tmp_path: Path, limit: int, size: int
+) -> None:
+    caches, data = [open_cache(limit) for _ in range(16)], chunks(limit // size + 16, size)
+    with paused_writes(caches, [[each] for each in data[:16]]) as results:
+        assert len(list(folder.rglob("*.seg"))) == 16
+        assert hits(caches[0], data) == 0
+    assert results == [[True]] * 16
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda n: [caches[n].write([each]) for each in data[16 + n :: 16]], range(16)))
+    assert du(folder) <= limit
+    with closing(DiskCache(tmp_path / "alone", limit, ENDPOINT)) as alone:
+        assert hits(caches[0], data) >= (0.75 if limit < MiB else 0.95) * fill(alone, data)
+
+
+def test_writers_that_take_turns_share_a_segment(open_cache: Opener, folder: Path) -> None:
+    assert [fill(open_cache(), [each]) for each in chunks(5, 1000)] == [1] * 5
+    assert len(list(folder.rglob("*.seg"))) == 1
+
+
+def test_a_chunk_that_another_writer_has_reserved_is_not_stored_twice(open_cache: Opener) -> None:
+    first, second, data = open_cache(), open_cache(), chunks(1, MiB)
+    with paused_writes([first], [data]):
+        assert second.write(data) == [True]
+    assert hits(second, data) == fill(second, data) == 1
+    assert second.used() < 2 * MiB
+
+
+def test_a_segment_may_be_evicted_while_it_is_written(open_cache: Opener, folder: Path) -> None:
+    slow, other, data = open_cache(MiB), open_cache(MiB), chunks(1, 300 * KiB)
+    with paused_writes([slow], [data]) as results:
+        fill(other, [each._replace(insist=True) for each in chunks(20, 100 * KiB, "new")])
+    assert (results, hits(slow, data)) == ([[False]], 0)
+    assert du(folder) <= MiB
+
+
+def die_while_writing(folder: Path) -> None:
+    DirectWriter.write = lambda *arguments: os.kill(os.getpid(), signal.SIGKILL)
+    fill(DiskCache(folder, 64 * MiB, ENDPOINT), chunks(3, 100 * KiB))
+
+
+def test_a_writer_that_is_killed_after_reserving_leaves_only_a_gap(
+    open_cache: Opener, folder: Path, caplog: pytest.LogCaptureFixture
+) -> None:
+    cache, data = open_cache(), chunks(3, 100 * KiB)
+    writer = multiprocessing.get_context("spawn").Process(target=die_while_writing, args=(folder,))
+    writer.start()
+    writer.join()
+    assert (writer.exitcode, hits(cache, data)) == (-signal.SIGKILL, 0)
+    assert fill(cache, data) == hits(cache, data) == 3
+    assert 600 * KiB < cache.used() < 700 * KiB
+    assert (len(list(folder.rglob("*.seg"))), caplog.text) == (1, "")
+
+
+def test_what_an_older_version_appends_is_counted_and_kept(open_cache: Opener, folder: Path) -> None:
+    cache, data, foreign = open_cache(), chunks(2, 1000), random_bytes(200 * KiB, "foreign")
+    with paused_writes([cache], [data[:1]]):
+        (segment,) = folder.rglob("*.seg")
+        with segment.open("ab") as file:
+            file.write(foreign)
+    fill(cache, data[1:])
+    assert (hits(cache, data), foreign in segment.read_bytes()) == (2, True)
+    assert cache.used() >= du(folder)
+
+
 def churn(folder: Path, seed: int) -> None:
     cache, data, choose = DiskCache(folder, 2 * MiB, ENDPOINT), chunks(600, 9000), random.Random(seed)
     for _ in range(150):
@@ -192,7 +372,9 @@ def test_a_flipped_bit_spoils_only_reads_of_its_block(open_cache: Opener, folder
     cache, stored = open_cache(), chunk("a", MiB)
     fill(cache, [stored])
     (segment,) = folder.rglob("*.seg")
-    segment.write_bytes(segment.read_bytes()[:-1] + bytes([stored.data[-1] ^ 1]))
+    content = bytearray(segment.read_bytes())
+    content[content.index(stored.data) + MiB - 1] ^= 1
+    segment.write_bytes(content)
     assert cache.read(stored.key, 0, MiB - BLOCK) == stored.data[:-BLOCK]
     assert cache.read(stored.key, MiB - BLOCK, MiB - BLOCK + 1) is None
     assert stored.key not in cache
@@ -233,7 +415,7 @@ def test_open_caches_carry_on_after_a_wipe(
 def test_a_stopped_process_holds_up_neither_reads_nor_the_writer_for_long(
     open_cache: Opener, folder: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(files, "_LOCK_PATIENCE", 0.05)
+    monkeypatch.setattr(files, "_LOCK_TIMEOUT", 0.05)
     cache, old, new = open_cache(), chunks(3, 100), chunks(3, 100, "new")
     fill(cache, old)
     with files.OpenFile(folder / directory.CHUNKS, os.O_DIRECTORY).locked():
@@ -271,7 +453,7 @@ def test_a_disk_that_starts_full_is_used_once_it_has_room(
 
 
 def test_a_full_disk_behaves_like_a_full_cache(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(tier, "_REST_AFTER_FAILURE", 0)
+    monkeypatch.setattr("s3mountfs.cache.disk.cache._REST_AFTER_FAILURE", 0)
     with (
         small_disk(tmp_path, 4 * MiB) as disk,
         closing(DiskCache(disk / "cache", 16 * MiB, ENDPOINT)) as cache,

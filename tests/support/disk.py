@@ -24,6 +24,10 @@ def chunk(name: str, size: int, part: int = 0) -> ChunkWrite:
     return ChunkWrite(key, random_bytes(size, f"{name}/{part}"), Priority.DEMAND)
 
 
+def chunks(count: int, size: int, name: str = "a") -> list[ChunkWrite]:
+    return [chunk(f"{name}{number}", size) for number in range(count)]
+
+
 def fill(cache: DiskCache, chunks: Sequence[ChunkWrite]) -> int:
     return sum(cache.write(chunks))
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from s3mountfs.cache.disk.files import OpenFile, discard, footprint
 from s3mountfs.cache.disk.index import Index, IndexGone
-from s3mountfs.cache.disk.ledger import SEGMENT_NAME
+from s3mountfs.cache.disk.segments import SEGMENT_NAME
 from s3mountfs.control import find_mount
 from s3mountfs.errors import ConfigError, printable
 

@@ -1,6 +1,7 @@
-"""The few ways in which the tier touches a file."""
+"""The few ways in which the cache touches a file."""
 
 import ctypes
+import errno
 import fcntl
 import os
 import time
@@ -11,8 +12,10 @@ from pathlib import Path
 from s3mountfs.model import Bytes
 
 PAGE = 4096
+SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+"""Errors that tell of this process or machine, and nothing of the file."""
 _MOST_PIECES = 1024  # IOV_MAX
-_LOCK_PATIENCE = 10.0
+_LOCK_TIMEOUT = 10.0
 
 # Calls through PyDLL keep the GIL. For a page that is in memory, handing the GIL to another of a
 # hundred threads costs far more than the call. mmap would keep it too, but dies of SIGBUS on a cut file.
@@ -22,6 +25,8 @@ for _call in (_pread, _pwrite):
     _call.argtypes = [ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_long]
     _call.restype = ctypes.c_ssize_t
 _Page = ctypes.c_char * PAGE
+_SMALL = 32
+_Small = ctypes.c_char * _SMALL
 
 
 class OpenFile:
@@ -29,27 +34,33 @@ class OpenFile:
 
     fd = -1
 
-    def __init__(self, path: Path, flags: int = os.O_RDWR) -> None:
-        self.path = path
+    def __init__(self, path: Path | str, flags: int = os.O_RDWR) -> None:
+        self._path = os.fspath(path)
         self.fd = os.open(path, flags | os.O_NOFOLLOW, 0o600)
-        self._opened = os.fstat(self.fd)
 
     def __del__(self) -> None:
         if self.fd >= 0:
             os.close(self.fd)
 
+    def size(self) -> int:
+        return os.fstat(self.fd).st_size
+
     def is_in_place(self) -> bool:
         """Whether the path still leads to this file."""
         try:
-            return os.path.samestat(self._opened, os.stat(self.path))
+            return os.path.samestat(os.fstat(self.fd), os.stat(self._path))
         except FileNotFoundError:
             return False
 
     def peek(self, size: int, offset: int) -> bytes:
-        """Read at most a page without giving up the GIL. A failure reads as nothing."""
-        page = _Page()
-        count: int = _pread(self.fd, page, min(size, PAGE), offset)
-        return page.raw[: max(count, 0)]
+        """Read at most a page without giving up the GIL. A file that cannot be read has nothing."""
+        buffer = _Small() if size <= _SMALL else _Page()
+        count: int = _pread(self.fd, buffer, min(size, PAGE), offset)
+        if count >= 0:
+            return buffer.raw[:count]
+        if (number := ctypes.get_errno()) in SHORTAGES:
+            raise OSError(number, os.strerror(number))
+        return b""
 
     def poke(self, data: bytes, offset: int) -> None:
         """Overwrite a few bytes without giving up the GIL."""
@@ -66,31 +77,38 @@ class OpenFile:
                 done += os.pwrite(self.fd, b"".join(group)[done:], offset + done)
             offset += size
 
+    def try_lock(self) -> bool:
+        try:
+            fcntl.flock(self.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def unlock(self) -> None:
+        fcntl.flock(self.fd, fcntl.LOCK_UN)
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Exclude other processes, but never wait for ever on one that was stopped."""
-        deadline = time.monotonic() + _LOCK_PATIENCE
-        while True:
-            try:
-                fcntl.flock(self.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise TimeoutError("another process keeps it locked") from None
-                time.sleep(0.001)
+        deadline = time.monotonic() + _LOCK_TIMEOUT
+        while not self.try_lock():
+            if time.monotonic() > deadline:
+                raise TimeoutError("another process keeps it locked")
+            time.sleep(0.001)
         try:
             yield
         finally:
-            fcntl.flock(self.fd, fcntl.LOCK_UN)
+            self.unlock()
 
 
-def discard(path: Path) -> None:
+def discard(path: Path | str) -> None:
     """Empty a file and delete it. That frees the space at once, and tells whoever holds it open."""
     with suppress(OSError):
         file = OpenFile(path, os.O_WRONLY | os.O_NONBLOCK)
         if os.fstat(file.fd).st_nlink == 1:  # Another link is somebody's copy of the cache.
             os.ftruncate(file.fd, 0)
-    path.unlink(missing_ok=True)
+    with suppress(FileNotFoundError):
+        os.unlink(path)
 
 
 def whole_pages(size: int) -> int:

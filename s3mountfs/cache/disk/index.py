@@ -23,7 +23,7 @@ SLOTS_PER_BUCKET = PAGE // _SLOT.size
 
 
 class Slot(NamedTuple):
-    """A stored chunk or, with segment 0, the memory of one that was turned away."""
+    """A stored chunk or, with segment 0, the history of one that was turned away, or a writer's claim."""
 
     tag: bytes
     segment: int = 0
@@ -31,6 +31,16 @@ class Slot(NamedTuple):
     """In the segment. With segment 0, the traffic at the last miss in KiB, modulo 2**32."""
     missed: float = 0.0
     missed_before: float = 0.0
+
+    @classmethod
+    def claim(cls, tag: bytes, segment: int, now: float) -> Self:
+        """Says that the chunk is being written to a segment. To a reader it is a history without misses."""
+        return cls(tag, 0, segment, 0.0, now)
+
+    @property
+    def claimed(self) -> float:
+        """When the claim was made, or 0 if this is none."""
+        return 0.0 if self.segment or self.missed else self.missed_before
 
 
 class IndexGone(OSError):
@@ -44,11 +54,12 @@ class Index:
     """Anybody may look up. Changes need the directory's lock."""
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         try:
             self._file = OpenFile(path)
         except FileNotFoundError:
             raise IndexGone from None
-        self.size = os.fstat(self._file.fd).st_size
+        self.size = self._file.size()
         self._buckets = self.size // PAGE - 1
         if self._buckets < 1 or not self.is_sound():
             raise IndexGone
@@ -84,13 +95,13 @@ class Index:
         self._file.poke(_TRAFFIC.pack(total % (1 << 64)), _HEADER.size)
 
     def find(self, tag: bytes) -> Slot | None:
-        bucket = self._bucket(tag)
+        bucket = self._bucket(self._offset(tag))
         at = _position(bucket, tag)
         return None if at < 0 else Slot._make(_SLOT.unpack_from(bucket, at))
 
     def segments_at(self, place: bytes) -> list[int]:
         """The segments that slots name for any version of a chunk."""
-        bucket, segments, at = self._bucket(place), [], 0
+        bucket, segments, at = self._bucket(self._offset(place)), [], 0
         while (at := _position(bucket, place, at)) >= 0:
             segments.append(_SLOT.unpack_from(bucket, at)[1])
             at += _SLOT.size
@@ -106,11 +117,11 @@ class Index:
 
     def put(self, slot: Slot) -> bool:
         """Write over the slot with the same tag, or an empty one. False if there is neither."""
-        bucket = self._bucket(slot.tag)
+        bucket = self._bucket(offset := self._offset(slot.tag))
         at = _position(bucket, slot.tag)
         if at < 0 and (at := _position(bucket, _EMPTY)) < 0:
             return False
-        self.put_at(slot, at)
+        self._file.poke(_SLOT.pack(*slot), offset + at)
         return True
 
     def put_at(self, slot: Slot, position: int) -> None:
@@ -118,13 +129,13 @@ class Index:
 
     def spare_slots(self, tag: bytes, stored: Container[int]) -> list[int]:
         """The positions in the tag's bucket that hold only history."""
-        slots = enumerate(_SLOT.iter_unpack(self._bucket(tag)))
+        slots = enumerate(_SLOT.iter_unpack(self._bucket(self._offset(tag))))
         return [number * _SLOT.size for number, fields in slots if fields[1] not in stored]
 
     def doubled(self) -> Self:
         """Replace the file by one with twice the buckets. Both are on the disk for a moment."""
-        path = self._file.path
-        draft = OpenFile(path.with_suffix(".new"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        path, draft_path = self._path, self._path.with_suffix(".new")
+        draft = OpenFile(draft_path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         try:
             header = _HEADER.pack(_MAGIC, 2 * self._buckets) + _TRAFFIC.pack(self.traffic)
             draft.write([header.ljust(PAGE, b"\0")], 0)
@@ -132,9 +143,9 @@ class Index:
                 low, high = self._split(os.pread(self._file.fd, _STRIDE, offset))
                 draft.write(low, offset)
                 draft.write(high, offset + self._buckets * PAGE)
-            draft.path.replace(path)
+            draft_path.replace(path)
         finally:
-            draft.path.unlink(missing_ok=True)
+            draft_path.unlink(missing_ok=True)
         os.ftruncate(self._file.fd, 0)  # Sends every reader to the new file.
         return type(self)(path)
 
@@ -150,8 +161,8 @@ class Index:
     def _offset(self, tag: bytes) -> int:
         return (1 + int.from_bytes(tag[:4], "little") % self._buckets) * PAGE
 
-    def _bucket(self, tag: bytes) -> bytes:
-        bucket = self._file.peek(PAGE, self._offset(tag))
+    def _bucket(self, offset: int) -> bytes:
+        bucket = self._file.peek(PAGE, offset)
         if len(bucket) != PAGE:
             raise IndexGone
         return bucket

@@ -7,11 +7,10 @@ from typing import NamedTuple
 from xxhash import xxh3_64_digest
 
 from s3mountfs.cache.chunk import ChunkKey
-from s3mountfs.cache.disk.direct import DirectReader
 from s3mountfs.model import KIB, Bytes, ObjectRef
 
 BLOCK = 64 * KIB
-_SUM = 8
+CHECKSUM_SIZE = 8
 _DIGEST = struct.Struct("<4sQ")
 _SEEDS = (1 << 64) - 1
 
@@ -41,8 +40,9 @@ def _name(endpoint: str, ref: ObjectRef, start: int) -> bytes:
     return f"{endpoint}\0{ref.bucket}\0{len(ref.key)}\0{ref.key}\0{start}".encode(errors="surrogatepass")
 
 
-def record_size(chunk_size: int) -> int:
-    return -(-chunk_size // BLOCK) * _SUM + chunk_size
+def table_size(chunk_size: int) -> int:
+    """Of the checksums in front of a chunk."""
+    return -(-chunk_size // BLOCK) * CHECKSUM_SIZE
 
 
 def checksums(data: Bytes, seed: int) -> bytes:
@@ -54,21 +54,3 @@ def checksums(data: Bytes, seed: int) -> bytes:
             for at in range(0, len(view), BLOCK)
         ]
     )
-
-
-def read_record(
-    file: DirectReader, offset: int, size: int, seed: int, start: int, stop: int
-) -> memoryview | None:
-    """Read part of the chunk of `size` bytes whose record is at `offset`. None if it is damaged."""
-    first, end = start // BLOCK, -(-stop // BLOCK)
-    length = min(end * BLOCK, size) - first * BLOCK
-    table = record_size(size) - size
-    if first == 0:
-        record = file.read(table + length, offset)
-        expected, blocks = record[: end * _SUM], record[table:]
-    else:
-        expected = file.read((end - first) * _SUM, offset + first * _SUM)
-        blocks = file.read(length, offset + table + first * BLOCK)
-    if len(blocks) != length or checksums(blocks, seed + first) != expected:
-        return None
-    return blocks[start - first * BLOCK : stop - first * BLOCK]

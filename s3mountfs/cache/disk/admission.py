@@ -5,12 +5,13 @@ nothing, and loses a hit if the victim's turn was still to come, which is how LR
 all. So a full cache keeps what it has, until there is evidence that it is no longer read.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from operator import attrgetter
 
 from s3mountfs.cache.chunk import ChunkWrite
 from s3mountfs.cache.disk.index import Slot
-from s3mountfs.cache.disk.ledger import Segment
+from s3mountfs.cache.disk.segments import Segment
 from s3mountfs.model import KIB, ObjectRef, Priority
 
 IDLE = 10 * 60.0
@@ -20,21 +21,24 @@ ABANDONED = 24 * 3600.0
 _WITNESSES = 8
 
 
-def least_recently_used(segments: Sequence[Segment]) -> Segment:
-    return min(segments, key=attrgetter("used"))
-
-
-class Judge:
+class AdmissionPolicy:
     """Weighs the evidence that the least recently used segment is no longer read."""
 
     def __init__(self) -> None:
         self._witnesses: set[ObjectRef] = set()
 
     def may_evict(
-        self, segments: Sequence[Segment], chunk: ChunkWrite, history: Slot | None, now: float
+        self,
+        segments: Sequence[Segment],
+        victim: Segment,
+        chunk: ChunkWrite,
+        history: Slot | None,
+        now: float,
     ) -> bool:
         """`history` is what the index remembered of the chunk before this miss."""
-        used = least_recently_used(segments).used
+        used = victim.used
+        if history and history.claimed:
+            history = None
         if chunk.insist or now - used > (IDLE if history is None else ABANDONED):
             return True
         if history is None or chunk.priority is not Priority.DEMAND or not 0 < history.missed <= now:
@@ -44,8 +48,8 @@ class Judge:
             return True
         # Two misses may be close together, on either side of a reshuffle. But then reads would be
         # landing all over the cache, and not sparing the whole of its older half.
-        elders = [segment for segment in segments if segment.created < history.missed]
-        older_half = elders[: len(elders) // 2 + 1]
+        elders = bisect_left(segments, history.missed, key=attrgetter("written"))
+        older_half = segments[: min(elders, elders // 2 + 1)]
         if used >= history.missed or any(segment.used >= history.missed for segment in older_half):
             self._witnesses.clear()
             return False
@@ -56,14 +60,14 @@ class Judge:
 
 
 def _were_read_back(oldest: Sequence[Segment], segments: Sequence[Segment]) -> bool:
-    """Whether most were used after their successor was started, and so not just appended to."""
+    """Whether most were used after their successor was written, and so not just written themselves."""
     read = sum(
-        segment.used > successor.created for segment, successor in zip(oldest, segments[1:], strict=False)
+        segment.used > successor.written for segment, successor in zip(oldest, segments[1:], strict=False)
     )
     return 2 * read > len(oldest)
 
 
-def is_echo(history: Slot | None, traffic: int, limit: int) -> bool:
+def is_duplicate_miss(history: Slot | None, traffic: int, limit: int) -> bool:
     """Whether a miss follows the last so closely that it is no new epoch, but a second reader."""
     if history is None or not history.missed:
         return False

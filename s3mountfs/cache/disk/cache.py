@@ -1,0 +1,204 @@
+"""One process's view of a cache directory, which turns every failure into a miss.
+
+A record that cannot be read loses its slot, so that the chunk is stored afresh. A shortage of descriptors or
+memory says nothing about the record, and costs only that one read.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import TypeVar
+
+from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
+from s3mountfs.cache.disk import directory as layout
+from s3mountfs.cache.disk.files import SHORTAGES
+from s3mountfs.cache.disk.index import Index, IndexGone, Slot
+from s3mountfs.cache.disk.reader import RecordReader
+from s3mountfs.cache.disk.records import identify, place_of
+from s3mountfs.cache.disk.space import CacheSpace
+from s3mountfs.cache.disk.writer import CacheWriter
+from s3mountfs.errors import ConfigError, printable
+from s3mountfs.model import KIB, Bytes, ObjectRef
+
+log = logging.getLogger(__name__)
+A = TypeVar("A")
+T = TypeVar("T")
+
+SMALLEST_LIMIT = 256 * KIB
+_MOST_IDENTITIES = 1024
+_TICK = 1.0
+_REST_AFTER_FAILURE = 2.0
+
+
+class DiskCache:
+    """All methods are thread-safe, and none raises."""
+
+    def __init__(self, directory: Path, limit: int | None, endpoint: str) -> None:
+        """Without a limit, take a share of the free space. Raises ConfigError for a bad directory."""
+        if limit is not None and limit < SMALLEST_LIMIT:
+            raise ConfigError(
+                f"A cache of {limit} bytes is too small. Give --cache-size at least 256KiB, or 0 for none."
+            )
+        layout.check(directory)
+        self.limit = limit or max(layout.default_limit(directory), SMALLEST_LIMIT)
+        self._directory = directory
+        self._folder = directory / layout.CHUNKS
+        self._endpoint = endpoint
+        self._identify = lru_cache(_MOST_IDENTITIES)(partial(identify, endpoint))
+        self._reader = RecordReader(self._folder)
+        self._writer: CacheWriter | None = None
+        self._lock = threading.Lock()
+        """Guards the writer. Reads and lookups never take it."""
+        self._reads: dict[int, float] = {}
+        self._room = self._used = 0
+        self._resting_until = 0.0
+        self._warned: set[str] = set()
+        self._closed = threading.Event()
+        self._change(self._tidy)
+        threading.Thread(target=self._keep_house, name="disk-cache", daemon=True).start()
+
+    def read(self, key: ChunkKey, start: int, stop: int) -> Bytes | None:
+        """Verified bytes at these offsets within the chunk, or None if it is absent or damaged."""
+        data = self.read_borrowed(key, start, stop)
+        try:
+            return None if data is None else bytes(data)
+        except MemoryError:
+            return None
+
+    def read_borrowed(self, key: ChunkKey, start: int, stop: int) -> memoryview | None:
+        """Like `read`, without a copy. This thread's next read, from any cache, overwrites the result."""
+        tag, seed = self._identify(key)
+        slot = self._find(tag)
+        if slot is None:
+            return None
+        size = key.stop - key.start
+        try:
+            data = self._reader.read(slot, size, seed, start, min(stop, size))
+        except OSError as error:
+            if error.errno in SHORTAGES:
+                return None
+            data = None
+        if data is None:
+            self._forget(slot)
+        else:
+            self._reads[slot.segment] = time.time()
+        return data
+
+    def __contains__(self, key: ChunkKey) -> bool:
+        return self._find(self._identify(key).tag) is not None
+
+    def knows(self, ref: ObjectRef) -> bool:
+        """Whether the start of some version of the object is here, as far as a short hash can tell."""
+        segments = self._ask_index(Index.segments_at, place_of(self._endpoint, ref, 0))
+        return any(map(self._is_stored, segments or ()))
+
+    def write(self, batch: Sequence[ChunkWrite]) -> list[bool]:
+        """Offer chunks, and learn which the cache now holds, or another process is just writing.
+
+        No reference to their data outlives the call.
+        """
+        named = [(self._identify(chunk.key), chunk) for chunk in batch]
+        return self._change(lambda writer: writer.admit(named)) or [False] * len(batch)
+
+    def room(self) -> int:
+        """Bytes that prefetch may still take: free, or held by data that is no longer read.
+
+        Like `used`, it is as of the last `write` (an empty one will do), and at most a second old.
+        """
+        return self._room
+
+    def used(self) -> int:
+        return self._used
+
+    def close(self) -> None:
+        self._change(self._tidy)
+        with self._lock:
+            self._closed.set()
+            self._writer = None
+            self._reader.close_segments()
+
+    def _find(self, tag: bytes) -> Slot | None:
+        slot = self._ask_index(Index.find, tag)
+        return slot if slot and self._is_stored(slot.segment) else None
+
+    def _is_stored(self, segment: int) -> bool:
+        writer = self._writer
+        try:
+            return segment != 0 and writer is not None and segment in writer.space.table.stored()
+        except OSError:
+            return False
+
+    def _ask_index(self, question: Callable[[Index, A], T], argument: A) -> T | None:
+        writer = self._writer
+        if writer is None:
+            return None
+        try:
+            try:
+                return question(writer.space.index, argument)
+            except IndexGone:
+                writer.space.index = Index(self._folder / "index")
+                return question(writer.space.index, argument)
+        except OSError:
+            return None
+
+    def _forget(self, slot: Slot) -> None:
+        """Drop the slot of a record that could not be read, so that the chunk is stored afresh."""
+        self._reader.forget(slot)
+        # No lock, so a reader never waits for a writer. A lost race costs one slot, and no more.
+        if self._find(slot.tag) == slot:
+            self._warn_once("damage", "holds damaged data, which is fetched again")
+            self._ask_index(Index.put, Slot(slot.tag))
+
+    def _change(self, job: Callable[[CacheWriter], T]) -> T | None:
+        with self._lock:
+            if self._closed.is_set() or time.monotonic() < self._resting_until:
+                return None
+            try:
+                try:
+                    return self._run(self._writer or self._new_writer(), job)
+                except (FileNotFoundError, IndexGone):  # Cleared, deleted or cut just now.
+                    return self._run(self._new_writer(), job)
+            except (OSError, ConfigError) as error:
+                self._degrade(error)
+                return None
+
+    def _new_writer(self) -> CacheWriter:
+        self._writer = CacheWriter(CacheSpace(self._directory, self.limit, self._reads))
+        return self._writer
+
+    def _run(self, writer: CacheWriter, job: Callable[[CacheWriter], T]) -> T:
+        result = job(writer)
+        self._room, self._used = writer.space.room_for_prefetch(), writer.space.used()
+        return result
+
+    def _degrade(self, error: OSError | ConfigError) -> None:
+        cause = getattr(error, "strerror", None) or error
+        if isinstance(error, OSError) and error.errno in SHORTAGES:  # The next write may well succeed.
+            self._reader.close_segments()
+            self._warn_once("shortage", f"is intact, but some chunks may not reach it ({cause})")
+            return
+        self._room = 0
+        self._resting_until = time.monotonic() + _REST_AFTER_FAILURE
+        self._warn_once("failure", f"cannot be written ({cause}). Reads go on, uncached where need be")
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            log.warning("The cache in %s %s.", printable(str(self._directory)), message)
+
+    def _keep_house(self) -> None:
+        if writer := self._writer:
+            writer.space.index.preload()
+        del writer  # Its descriptors close with the last reference.
+        while not self._closed.wait(_TICK):
+            self._change(self._tidy)
+
+    def _tidy(self, writer: CacheWriter) -> None:
+        writer.space.tidy()
+        stored = writer.space.table.stored()
+        self._reader.close_segments(keep=stored)
+        for number in set(self._reads) - stored:
+            del self._reads[number]
