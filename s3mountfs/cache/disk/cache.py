@@ -127,7 +127,7 @@ class DiskCache:
     def _is_stored(self, segment: int) -> bool:
         writer = self._writer
         try:
-            return segment != 0 and writer is not None and segment in writer.space.table.stored()
+            return segment != 0 and writer is not None and writer.space.table.probably_has(segment)
         except OSError:
             return False
 
@@ -147,8 +147,12 @@ class DiskCache:
     def _forget(self, slot: Slot) -> None:
         """Drop the slot of a record that could not be read, so that the chunk is stored afresh."""
         self._reader.forget(slot)
+        try:
+            was_evicted = (writer := self._writer) is None or slot.segment not in writer.space.table.stored()
+        except OSError:
+            return
         # No lock, so a reader never waits for a writer. A lost race costs one slot, and no more.
-        if self._find(slot.tag) == slot:
+        if not was_evicted and self._find(slot.tag) == slot:
             self._warn_once("damage", "holds damaged data, which is fetched again")
             self._ask_index(Index.put, Slot(slot.tag))
 

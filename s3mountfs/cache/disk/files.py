@@ -19,20 +19,19 @@ _LOCK_TIMEOUT = 10.0
 
 # Calls through PyDLL keep the GIL. For a page that is in memory, handing the GIL to another of a
 # hundred threads costs far more than the call. mmap would keep it too, but dies of SIGBUS on a cut file.
+# Declaring `argtypes` would double the cost of a call, so callers pass sizes and offsets as C values.
 _libc = ctypes.PyDLL(None, use_errno=True)
 _pread, _pwrite = _libc.pread, _libc.pwrite
-for _call in (_pread, _pwrite):
-    _call.argtypes = [ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_long]
-    _call.restype = ctypes.c_ssize_t
-_Page = ctypes.c_char * PAGE
+_long = ctypes.c_long.from_param
 _SMALL = 32
-_Small = ctypes.c_char * _SMALL
+_Small, _Page = ctypes.c_char * _SMALL, ctypes.c_char * PAGE
 
 
 class OpenFile:
     """A descriptor that closes with its last reference, so no thread can close it under another."""
 
     fd = -1
+    _opened: os.stat_result | None = None
 
     def __init__(self, path: Path | str, flags: int = os.O_RDWR) -> None:
         self._path = os.fspath(path)
@@ -45,17 +44,19 @@ class OpenFile:
     def size(self) -> int:
         return os.fstat(self.fd).st_size
 
-    def is_in_place(self) -> bool:
-        """Whether the path still leads to this file."""
+    def size_in_place(self) -> int | None:
+        """The file's size, or None if its path no longer leads to it."""
+        self._opened = self._opened or os.fstat(self.fd)
         try:
-            return os.path.samestat(os.fstat(self.fd), os.stat(self._path))
+            status = os.stat(self._path)
         except FileNotFoundError:
-            return False
+            return None
+        return status.st_size if os.path.samestat(self._opened, status) else None
 
     def peek(self, size: int, offset: int) -> bytes:
         """Read at most a page without giving up the GIL. A file that cannot be read has nothing."""
         buffer = _Small() if size <= _SMALL else _Page()
-        count: int = _pread(self.fd, buffer, min(size, PAGE), offset)
+        count: int = _pread(self.fd, buffer, _long(size if size < PAGE else PAGE), _long(offset))
         if count >= 0:
             return buffer.raw[:count]
         if (number := ctypes.get_errno()) in SHORTAGES:
@@ -64,7 +65,7 @@ class OpenFile:
 
     def poke(self, data: bytes, offset: int) -> None:
         """Overwrite a few bytes without giving up the GIL."""
-        if _pwrite(self.fd, data, len(data), offset) < 0:
+        if _pwrite(self.fd, data, _long(len(data)), _long(offset)) < 0:
             number = ctypes.get_errno()
             raise OSError(number, os.strerror(number))
 

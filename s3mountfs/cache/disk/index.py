@@ -6,8 +6,9 @@ the slots that it hits. A slot is a hint: the checksums of the record decide wha
 
 import os
 import struct
-from collections.abc import Container
+from collections.abc import Callable, Container
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -43,6 +44,11 @@ class Slot(NamedTuple):
         return 0.0 if self.segment or self.missed else self.missed_before
 
 
+_as_slot: Callable[[tuple[object, ...]], Slot] = partial(
+    tuple.__new__, Slot
+)  # Half the cost of `Slot._make`.
+
+
 class IndexGone(OSError):
     """The file was replaced by a larger one, cleared or damaged."""
 
@@ -73,11 +79,8 @@ class Index:
 
     def is_sound(self) -> bool:
         """Whether this is still the directory's index, with its header and its whole length."""
-        return (
-            self._file.peek(_HEADER.size, 0) == _HEADER.pack(_MAGIC, self._buckets)
-            and len(self._file.peek(2, self.size - 1)) == 1
-            and self._file.is_in_place()
-        )
+        header = _HEADER.pack(_MAGIC, self._buckets)
+        return self._file.size_in_place() == self.size and self._file.peek(_HEADER.size, 0) == header
 
     def preload(self) -> None:
         """Get the file into the page cache. Lookups hold the GIL, so they should not wait for the disk."""
@@ -97,7 +100,15 @@ class Index:
     def find(self, tag: bytes) -> Slot | None:
         bucket = self._bucket(self._offset(tag))
         at = _position(bucket, tag)
-        return None if at < 0 else Slot._make(_SLOT.unpack_from(bucket, at))
+        return None if at < 0 else _as_slot(_SLOT.unpack_from(bucket, at))
+
+    def locate(self, tag: bytes) -> tuple[Slot | None, int]:
+        """The tag's slot, and its position in the bucket or else that of an empty one, or else -1."""
+        bucket = self._bucket(self._offset(tag))
+        at = _position(bucket, tag)
+        if at < 0:
+            return None, _position(bucket, _EMPTY)
+        return _as_slot(_SLOT.unpack_from(bucket, at)), at
 
     def segments_at(self, place: bytes) -> list[int]:
         """The segments that slots name for any version of a chunk."""

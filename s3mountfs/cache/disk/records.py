@@ -47,6 +47,8 @@ def table_size(chunk_size: int) -> int:
 
 def checksums(data: Bytes, seed: int) -> bytes:
     """One sum for each block. The seed counts up, so a block only verifies in its own position."""
+    if len(data) <= BLOCK:
+        return xxh3_64_digest(data, seed & _SEEDS) if data else b""
     view = memoryview(data)
     return b"".join(
         [

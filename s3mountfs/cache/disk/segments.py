@@ -7,8 +7,8 @@ table, and one small read of it tells a process whether its own copy is current.
 
 import os
 import re
-import secrets
 import struct
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ from s3mountfs.cache.disk.files import SHORTAGES, OpenFile, discard, footprint
 
 SEGMENT_NAME = re.compile(r"[0-9a-f]{8}\.seg")
 _STAMP = 8
+_TRUSTED_FOR = 0.05
 _ROW = struct.Struct("<IQdd")
 
 
@@ -40,7 +41,7 @@ def segment_path(folder: Path, number: int) -> str:
 
 
 class SegmentTable:
-    """Anybody may call `stored`. The rest needs the directory's lock."""
+    """Anybody may call `stored` and `probably_has`. The rest needs the directory's lock."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -49,15 +50,24 @@ class SegmentTable:
         """Least recently written first."""
         self._stamp: bytes | None = None
         self._stored: tuple[bytes | None, frozenset[int]] = (None, frozenset())
+        self._trusted_until = 0.0
 
     def is_in_place(self) -> bool:
-        return self._file.is_in_place()
+        return self._file.size_in_place() is not None
 
     def stored(self) -> frozenset[int]:
         """The numbers of the segments that exist."""
         if self._file.peek(_STAMP, 0) != self._stored[0] and (content := self._read() or self._read()):
             self._stored = content[0], frozenset([row[0] for row in _ROW.iter_unpack(content[1])])
         return self._stored[1]
+
+    def probably_has(self, number: int) -> bool:
+        """Like `stored`, but may overlook what another process has just evicted. That saves most reads."""
+        now = time.monotonic()
+        if now < self._trusted_until and number in self._stored[1]:
+            return True
+        self._trusted_until = now + _TRUSTED_FOR
+        return number in self.stored()
 
     def size(self) -> int:
         return sum([segment.size for segment in self.segments])
@@ -141,7 +151,7 @@ class SegmentTable:
         """Start a segment. Its number is random, so slots of evicted ones don't come back to life."""
         number = 0
         while number == 0 or number in self.stored():
-            number = secrets.randbits(32)
+            number = int.from_bytes(os.urandom(4))
         file = OpenFile(segment_path(self._folder, number), os.O_RDWR | os.O_CREAT | os.O_TRUNC)
         self.segments.append(Segment(number, 0, now, now))
         self.save()

@@ -90,8 +90,6 @@ class CacheWriter:
         if extent := batch.extent:
             space.table.note_write(extent.segment, whole_pages(extent.stop), now)
             os.ftruncate(extent.file.fd, extent.stop)
-            for record in extent.records:  # Where a bucket is full, a chunk goes without a claim.
-                space.index.put(Slot.claim(record.identity.tag, extent.segment.number, now))
         for miss in misses:  # Last, because the index may grow into whatever room is not yet counted.
             space.enter(miss, batch.serves_a_reader)
 
@@ -105,7 +103,7 @@ class CacheWriter:
             identity, chunk = batch.waiting[0]
             tag, size, is_demand = identity.tag, len(chunk.data), chunk.priority is Priority.DEMAND
             record_size = table_size(size) + size
-            slot = space.index.find(tag)
+            slot, position = space.index.locate(tag)
             if slot and slot.segment in stored:
                 batch.segments[tag] = slot.segment
                 if is_demand:
@@ -120,6 +118,8 @@ class CacheWriter:
                     stored, victim = table.stored(), None
                 batch.extent.add(identity, chunk.data)
                 batch.segments[tag] = batch.extent.segment.number
+                if position >= 0:  # Where a bucket is full, a chunk goes without a claim.
+                    space.index.put_at(Slot.claim(tag, batch.extent.segment.number, now), position)
             elif most_disk_space(record_size) <= most_free and (
                 chunk.insist or not admission.is_duplicate_miss(slot, traffic, capacity)
             ):
