@@ -1,0 +1,85 @@
+"""What a released version wrote, or was given, still works."""
+
+import json
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from s3mountfs import __version__
+from s3mountfs.cache.disk import DiskCache
+from tests import released
+from tests.released import FILES, FLAGS, MANIFEST, MEMBERS, OBJECTS, SampleStore
+from tests.support import MiB, read_tree
+from tests.support.disk import chunks, fill, hits
+
+RELEASES = sorted(path.parent for path in Path(released.__file__).parent.glob("*/stats.json"))
+LISTED = FILES | {"rows.jsonl": OBJECTS["rows.jsonl"]}
+WITH_MEMBERS = OBJECTS | {f"shard/{name}": data for name, data in MEMBERS.items()}
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def samples(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "samples")
+
+
+@pytest.fixture
+def s3():
+    with SampleStore() as store:
+        yield store
+
+
+def files_in(folder):
+    """An inode changes if the file is made again."""
+    return {path.name: (path.stat().st_ino, path.read_bytes()) for path in folder.iterdir()}
+
+
+def types_in(value, path=""):
+    if isinstance(value, dict):
+        return {(path, dict)}.union(*(types_in(each, f"{path}.{key}") for key, each in value.items()))
+    # A latency is null until there was a request of its kind, which is up to the engine.
+    return {(path, float if value is None and path.startswith(".latency") else type(value))}
+
+
+def test_chunks_and_archive_indexes_are_used_even_after_new_writes(s3, mount, samples):
+    with closing(DiskCache(samples / "cache", 64 * MiB, s3.url)) as cache:
+        new = chunks(3, 300_000)
+        assert fill(cache, new) == hits(cache, new) == 3
+    before = files_in(samples / "cache/archives")
+    mounted = mount(cache_dir=samples / "cache", archives=True, **FLAGS)
+    assert read_tree(mounted.path) == WITH_MEMBERS
+    assert s3.count("GET") == 0
+    assert files_in(samples / "cache/archives") == before
+
+
+def test_a_parsed_manifest_is_used_or_made_again_by_another_version(s3, mount, samples):
+    before = files_in(samples / "cache/manifests")
+    assert read_tree(mount(cache_dir=samples / "cache", **FLAGS, **MANIFEST).path) == LISTED
+    assert s3.count("GET", FILES) == 0
+    is_same_version = json.loads((samples / "stats.json").read_text())["version"] == __version__
+    assert (files_in(samples / "cache/manifests") == before) == is_same_version
+
+
+def test_an_index_file_mounts_and_checks(s3, mount, cli, samples):
+    assert read_tree(mount(manifest=samples / "bucket.index.gz").path) == OBJECTS
+    assert s3.count(["LIST", "HEAD"]) == 0
+    assert cli("index", "--check", samples / "bucket.index.gz", "--endpoint-url", s3.url).returncode == 0
+
+
+def test_a_config_file_mounts(s3, sandbox, cli, samples):
+    config, variables, home = samples / "mounts.yaml", {"SAMPLE_ENDPOINT": s3.url}, sandbox.home
+    for name in ("live", "rows"):
+        (home / name).mkdir()
+    cli("mount", "--config", config, env=variables, check=True)
+    assert (read_tree(home / "live"), read_tree(home / "rows")) == (WITH_MEMBERS, LISTED)
+    assert (home / "live/a.txt").stat().st_mode & 0o777 == 0o440
+    cli("unmount", "--config", config, env=variables, check=True)
+    assert (home / "scratch/cache").is_dir()
+    assert (samples / "live.log").is_file()
+
+
+def test_stats_keep_every_field_and_its_type(mount, samples):
+    mounted = mount(cache_size="8MiB", archives=True, **FLAGS)
+    read_tree(mounted.path)
+    assert types_in(json.loads((samples / "stats.json").read_text())) - types_in(mounted.stats()) == set()
