@@ -8,6 +8,9 @@ VENV := .venv
 LARGE_VENV := .tools/venv
 PROGRAMS := $(CURDIR)/.tools/programs
 OLD_LIBFUSE := $(CURDIR)/.tools/old-libfuse
+# For test-guest: the name of a Debian kernel package, or its file. By default the distribution's own.
+KERNEL ?=
+GUEST_KERNEL := .tools/kernels/$(or $(notdir $(KERNEL)),default)
 export PATH := $(PATH):$(PROGRAMS)/bin
 
 # Packages are installed uncompiled, which is quicker. What gets imported is then compiled once.
@@ -16,7 +19,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Tests mostly wait, so more processes than cores pay. A file stays in one, to share its mounts.
 PYTEST := -m pytest --numprocesses 3 --dist loadfile --durations 10
 
-.PHONY: help demo test test-real lint soak bench clean fuse real-tools
+.PHONY: help demo test test-real test-guest lint soak bench clean fuse real-tools guest-tools
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
@@ -25,10 +28,13 @@ demo: fuse $(VENV)/has-demo ## Mount and read a sample dataset (ARGS=--keep leav
 	@$(VENV)/bin/s3mountfs demo $(ARGS)
 
 test: fuse $(VENV)/has-dev ## Test real mounts on moto and on a server that injects faults
-	. $(VENV)/bin/activate && python $(PYTEST) --ignore tests/real $(ARGS)
+	. $(VENV)/bin/activate && python $(PYTEST) --ignore tests/real --ignore tests/guest $(ARGS)
 
 test-real: real-tools ## Test PyTorch and other real loaders on MinIO, and the packaging (6 GB)
 	. $(LARGE_VENV)/bin/activate && python $(PYTEST) tests/real $(ARGS)
+
+test-guest: guest-tools $(VENV)/has-dev ## Test as an ordinary user on Debian's kernel, in QEMU (KERNEL=...)
+	GUEST_KERNEL=$(GUEST_KERNEL) $(VENV)/bin/python -m pytest --verbose --durations 10 tests/guest $(ARGS)
 
 lint: $(VENV)/has-dev ## Check style, types and the order of imports between layers
 	$(VENV)/bin/ruff check .
@@ -52,6 +58,10 @@ fuse:
 real-tools: fuse $(LARGE_VENV)/has-dev $(LARGE_VENV)/has-loaders $(OLD_LIBFUSE)/lib
 	@scripts/system-packages rsync
 	@scripts/conda-programs $(PROGRAMS) minio:minio-server
+
+guest-tools:
+	@scripts/system-packages fuse qemu busybox
+	@test -d $(GUEST_KERNEL) || scripts/debian-kernel $(GUEST_KERNEL) $(KERNEL)
 
 $(OLD_LIBFUSE)/lib:
 	@scripts/conda-programs $(OLD_LIBFUSE) old-libfuse:libfuse=3.10
