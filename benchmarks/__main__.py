@@ -13,15 +13,15 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import report
-from benchmarks.contenders import COPY, LOCAL, OURS, PEERS, RATARMOUNT, Launcher, family
+from benchmarks import installs, report
+from benchmarks.contenders import COPY, LOCAL, OURS, PEERS, RATARMOUNT, RELEASE, VERSIONS, Launcher, family
 from benchmarks.data import Catalog
 from benchmarks.results import Record, Results
 from benchmarks.store import Store, running_store
 from benchmarks.trial import Trial
 from benchmarks.workloads import WORKLOADS
 
-CONTENDERS = (OURS, *PEERS, RATARMOUNT, LOCAL, COPY)
+CONTENDERS = (*VERSIONS, *PEERS, RATARMOUNT, LOCAL, COPY)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -29,7 +29,7 @@ def parse_arguments() -> argparse.Namespace:
         prog="python -m benchmarks",
         description="Measure s3mountfs beside its peers on a simulated store. Run nothing else meanwhile.",
         epilog=f"Workloads: {', '.join(WORKLOADS)}. Contenders: {', '.join(CONTENDERS)}; "
-        "also rclone for its three modes, and others for all but s3mountfs.",
+        "also rclone for its three modes, and others for all but s3mountfs and the release.",
     )
     add = parser.add_argument
     add("--only", type=_workloads, default=list(WORKLOADS), metavar="WORKLOAD,...")
@@ -40,11 +40,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--cutoff", type=float, default=8, help="seconds after which a steady peer is rated (8; inf: never)")
     add("--time-limit", type=float, default=600, help="seconds after which a step counts as failed (600)")
     add("--json", type=Path, metavar="FILE", help="keep results here; a rerun replaces only what it runs")
+    add("--prepare", action="store_true", help="write the data and install the contenders, and stop")
     add("--report", action="store_true", help="run nothing, and print the tables from --json")
     add("--chart", type=Path, metavar="FILE", help="also draw a chart (.svg or .png)")
     add("--directory", type=Path, default=Path("build/benchmarks"), help="for data, caches and logs")
-    add("--flags", type=shlex.split, default=[], help="more flags for s3mountfs: --flags='--prefetch off'")
-    add("--profile", type=Path, metavar="FILE", help="record the daemon with py-spy (.svg, .json or .txt)")
+    add("--flags", type=shlex.split, default=[], help="more flags for today's code: --flags='--prefetch off'")
+    add("--profile", type=Path, metavar="FILE", help="record the mount with py-spy (.svg, .json or .txt)")
     add("--profile-flags", type=shlex.split, default="--nonblocking", help="for py-spy (--nonblocking)")
     options = parser.parse_args()
     if options.report and not (options.json and options.json.exists()):
@@ -65,7 +66,9 @@ def _contenders(text: str) -> list[str]:
     names = set(text.split(","))
     if unknown := names - {*CONTENDERS, "rclone", "others"}:
         raise argparse.ArgumentTypeError(f"no such contender: {', '.join(unknown)} (see --help)")
-    return [name for name in CONTENDERS if {name, family(name), name if name == OURS else "others"} & names]
+    return [
+        name for name in CONTENDERS if {name, family(name), name if name in VERSIONS else "others"} & names
+    ]
 
 
 def open_results(options: argparse.Namespace) -> Results:
@@ -93,15 +96,15 @@ def run_trial(
     profile = options.profile
     if profile and len(options.only) > 1:
         profile = profile.with_stem(f"{profile.stem}-{name}")
-    launcher = Launcher(store.url, scratch, log, options.time_limit)
+    endpoint = (store.tls_url, store.authority) if workload.tls else (store.url, None)
+    launcher = Launcher(*endpoint, options.directory, scratch, log, options.time_limit)
     trial = Trial(
         contender, catalog, store, launcher, options.cutoff, options.flags, profile, options.profile_flags
     )
     before, failure = trial.store_usage(), ""
     try:
-        bucket = catalog.prepare(workload.bucket)
         os.sync()  # Nobody pays for the writes of the one before.
-        workload.run(trial, bucket)
+        workload.run(trial, catalog.buckets[workload.bucket])
     except Exception as error:
         failure = str(error) or type(error).__name__
     finally:
@@ -111,16 +114,40 @@ def run_trial(
     return Record(name, contender, trial.figures, usage, trial.cut_off, options.cutoff, tampering, failure)
 
 
-def run_all(options: argparse.Namespace, results: Results) -> bool:
-    """Return whether every trial worked."""
+def turns(options: argparse.Namespace, name: str, run: int = 0) -> list[str]:
+    """The two versions swap places from run to run, so that a drift in speed favours neither."""
+    workload = WORKLOADS[name]
+    versions = workload.versions[::-1] if run % 2 else workload.versions
+    return [contender for contender in (*versions, *workload.peers) if contender in options.contenders]
+
+
+def prepare(options: argparse.Namespace) -> Catalog:
+    """Do what is not measured. Most of it is kept for the next run."""
     options.directory.mkdir(parents=True, exist_ok=True)
     catalog = Catalog(options.directory, options.scale)
+    for name in options.only:
+        bucket, contenders = catalog.prepare(WORKLOADS[name].bucket), turns(options, name)
+        if WORKLOADS[name].key_list:
+            catalog.key_list(bucket)
+        if LOCAL in contenders:
+            catalog.local_copy(bucket)
+        if RELEASE in contenders:
+            installs.release_python(options.directory)
+        if RATARMOUNT in contenders:
+            installs.ratarmount(options.directory)
+    if OURS in options.contenders:
+        installs.compile_checkout()
+    return catalog
+
+
+def run_all(options: argparse.Namespace, results: Results) -> bool:
+    """Return whether every trial worked."""
+    catalog = prepare(options)
     trials = [
         (name, run, contender)
         for name in options.only
         for run in range(1 if WORKLOADS[name].once else options.runs)
-        for contender in (OURS, *WORKLOADS[name].rivals)
-        if contender in options.contenders
+        for contender in turns(options, name, run)
     ]
     worked = True
     with running_store(catalog) as store:
@@ -152,6 +179,9 @@ def describe(record: Record) -> str:
 
 def main() -> int:
     options = parse_arguments()
+    if options.prepare:
+        prepare(options)
+        return 0
     results = open_results(options)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it unmounts.
     try:

@@ -3,17 +3,21 @@
 import contextlib
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
 
+from benchmarks import installs
+from benchmarks.usage import MemoryWatch, cpu_by_process, process_tree
+
 OURS = "s3mountfs"
+RELEASE = "release"
+VERSIONS = (OURS, RELEASE)
 LOCAL = "local"
 COPY = "rclone-copy"
 S3FS = "s3fs"
@@ -26,6 +30,7 @@ RCLONE_MODES = {
 }
 PEERS = (*RCLONE_MODES, S3FS)
 
+_EXIT_SECONDS = 60
 _RCLONE_FLAGS = (
     "--read-only --use-server-modtime --no-checksum --s3-no-head-object --vfs-fast-fingerprint "
     "--dir-cache-time 24h --attr-timeout 24h"
@@ -48,22 +53,15 @@ class Mount:
     path: Path
     start_seconds: float = 0.0
     daemons: tuple[int, ...] = ()
+    roles: dict[int, str] = field(default_factory=dict)
+    """By process id, where the mount names them."""
 
     @property
     def train(self) -> str:
         return str(self.path / "train")
 
-    def cpu_seconds(self) -> float:
-        return sum(cpu_seconds(pid) for pid in self.daemons)
-
-    def megabytes(self, field: str) -> float:
-        """The daemon's memory: VmRSS for now, VmHWM for its peak."""
-        status = Path(f"/proc/{self.daemons[0]}/status").read_text()
-        return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
-
-
-def cpu_seconds(pid: int) -> float:
-    return sum(psutil.Process(pid).cpu_times()[:4])
+    def cpu_by_process(self) -> dict[int, float]:
+        return cpu_by_process(self.daemons)
 
 
 @dataclass(frozen=True)
@@ -71,20 +69,28 @@ class Launcher:
     """Starts contenders against one store, with everything that they write kept under `scratch`."""
 
     url: str
+    authority: Path | None
+    """The certificate to trust, if the URL is of HTTPS."""
+    directory: Path
     scratch: Path
     log: Path
     time_limit: float
 
     @contextlib.contextmanager
-    def start(self, contender: str, bucket: str, flags: Sequence[str]) -> Iterator[Mount]:
-        """`flags` are for s3mountfs."""
+    def start(
+        self, contender: str, bucket: str, flags: Sequence[str], memory: MemoryWatch | None = None
+    ) -> Iterator[Mount]:
+        """`flags` are for either version of s3mountfs."""
         path, cache = self.scratch / "mount", self.scratch / "cache"
         if contender == COPY:
             yield self._copy(bucket)
             return
-        if contender == OURS:
-            command = [sys.executable, "-m", "s3mountfs", "mount", "-f", f"s3://{bucket}", path]
+        if contender in VERSIONS:
+            python = [sys.executable] if contender == OURS else installs.release_python(self.directory)
+            command = [*python, "-m", "s3mountfs", "mount", "-f", f"s3://{bucket}", path]
             command += ["--endpoint-url", self.url, "--cache-dir", cache, *flags]
+            if self.authority:
+                command += ["--ca-bundle", self.authority]
         elif contender == S3FS:
             command = ["s3fs", bucket, path, "-f", "-o", f"{_S3FS_OPTIONS},url={self.url},use_cache={cache}"]
         else:
@@ -92,10 +98,12 @@ class Launcher:
             mode = RCLONE_MODES[RCLONE_CACHED if contender == RATARMOUNT else contender]
             command = ["rclone", "mount", f"store:{bucket}", path, "--cache-dir", cache]
             command += f"{_RCLONE_FLAGS} {mode}".split()
-        with self._daemon(command, path) as mount:
+        with self._daemon(command, path, memory) as mount:
             if contender == RATARMOUNT:
                 with self._ratarmount(mount) as upper:
                     yield upper
+            elif contender == OURS:
+                yield replace(mount, roles=_roles(path))
             else:
                 yield mount
 
@@ -110,22 +118,21 @@ class Launcher:
     @contextlib.contextmanager
     def _ratarmount(self, lower: Mount) -> Iterator[Mount]:
         root = self.scratch / "members"
-        command = [
-            _install_ratarmount(self.scratch.parent),
-            "-f",
-            "--disable-union-mount",
-            "-o",
-            _KERNEL_CACHING,
-        ]
+        command = [installs.ratarmount(self.directory), "-f", "--disable-union-mount", "-o", _KERNEL_CACHING]
         command += ["--index-folders", self.scratch, *sorted(Path(lower.train).iterdir()), root / "train"]
         with self._daemon(command, root / "train") as upper:
             yield Mount(root, lower.start_seconds + upper.start_seconds, upper.daemons + lower.daemons)
 
     @contextlib.contextmanager
-    def _daemon(self, command: Sequence[str | Path], path: Path) -> Iterator[Mount]:
+    def _daemon(
+        self, command: Sequence[str | Path], path: Path, memory: MemoryWatch | None = None
+    ) -> Iterator[Mount]:
         path.mkdir(parents=True, exist_ok=True)
         began = time.monotonic()
-        with self._spawn(command) as process:
+        with (
+            self._spawn(command) as process,
+            memory.watching(process.pid) if memory else contextlib.nullcontext(),
+        ):
             try:
                 while not _is_mounted(path):
                     if process.poll() is not None or time.monotonic() > began + self.time_limit:
@@ -137,7 +144,9 @@ class Launcher:
                 if _is_mounted(path):
                     subprocess.run([shutil.which("fusermount3") or "fusermount", "-uz", path], check=False)
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(10)
+                    process.wait(_EXIT_SECONDS)
+            if process.poll() is None:
+                raise RuntimeError(f"still running {_EXIT_SECONDS} s after the unmount")
 
     @contextlib.contextmanager
     def _spawn(self, command: Sequence[str | Path]) -> Iterator[subprocess.Popen[bytes]]:
@@ -153,13 +162,19 @@ class Launcher:
         try:
             yield process
         finally:
-            process.kill()
+            if process.poll() is None:
+                for member in process_tree([process.pid]):
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        member.kill()
             process.wait()
 
     def _environment(self) -> dict[str, str]:
         """None of the user's credentials, settings or proxies."""
-        kept = {name: os.environ[name] for name in ("PATH", "LANG", "PYTHONPATH") if name in os.environ}
+        kept = {name: os.environ[name] for name in ("PATH", "LANG") if name in os.environ}
+        if self.authority:
+            kept |= dict.fromkeys(("RCLONE_CA_CERT", "CURL_CA_BUNDLE"), str(self.authority))
         return kept | {
+            "PYTHONPATH": str(installs.CHECKOUT),  # The release ignores it.
             "HOME": str(self.scratch),
             "AWS_ACCESS_KEY_ID": "benchmark",
             "AWS_SECRET_ACCESS_KEY": "benchmark",
@@ -176,29 +191,12 @@ class Launcher:
         return " ".join(self.log.read_text(errors="replace").splitlines()[-2:]) + f" (see {self.log})"
 
 
-def _install_ratarmount(directory: Path) -> Path:
-    """It searches every installed package once per archive, so beside PyTorch it would be slow."""
-    programs = directory / "ratarmount" / "bin"
-    if not (programs / "ratarmount").exists():
-        print(f"Installing ratarmount into {programs.parent}.", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
-        subprocess.run([programs / "pip", "install", "-qq", "ratarmount==1.3.0"], check=True)
-        os.sync()
-    return programs / "ratarmount"
+def _roles(path: Path) -> dict[int, str]:
+    from s3mountfs import control
+
+    (report,) = control.call(control.require_mount(path)[0], "stats")
+    return {process["pid"]: process["role"] for process in report.get("processes", ())}
 
 
 def _is_mounted(path: Path) -> bool:
     return str(path).replace(" ", r"\040") in Path("/proc/self/mounts").read_text().split(" ")
-
-
-@contextlib.contextmanager
-def profiled(pid: int, output: Path, flags: Sequence[str]) -> Iterator[None]:
-    """Record the process with py-spy, in the format that the file's suffix suggests."""
-    style = {".svg": "flamegraph", ".json": "speedscope"}.get(output.suffix, "raw")
-    py_spy = Path(sys.executable).with_name("py-spy")
-    command = [py_spy, "record", "--pid", str(pid), "--format", style, "--output", output, *flags]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as spy:
-        try:
-            yield
-        finally:
-            spy.send_signal(signal.SIGINT)

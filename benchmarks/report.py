@@ -1,13 +1,18 @@
-"""The tables and the chart, and the targets that the figures are held against."""
+"""The tables and the chart."""
 
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 from benchmarks import store
-from benchmarks.contenders import COPY, LOCAL, OURS, RATARMOUNT, S3FS, family
+from benchmarks.contenders import COPY, LOCAL, OURS, RATARMOUNT, RELEASE, S3FS, VERSIONS, family
+from benchmarks.installs import RELEASE_COMMIT
 from benchmarks.results import Results, Summary
+from benchmarks.workloads import SPREAD_WORKERS
 
 BEST_PEER = ("rclone", S3FS)
+ROLES = ("supervisor", "server", "worker")
 
 
 class Comparison(NamedTuple):
@@ -15,62 +20,64 @@ class Comparison(NamedTuple):
     figure: str
     unit: str
     against: tuple[str, ...]
-    target: float | None = None
     their_figure: str = ""  # Where it differs from ours.
 
 
-class Limit(NamedTuple):
+class Cost(NamedTuple):
     title: str
     figure: str
     unit: str
-    at_most: float | None = None
 
 
 COMPARISONS = [
-    Comparison("First epoch, 4 processes", "epoch", "files/s", BEST_PEER, 8),
+    Comparison("First epoch, 4 processes", "epoch", "files/s", BEST_PEER),
     Comparison("First epoch, 16 processes", "epoch-16", "files/s", BEST_PEER),
+    Comparison("First epoch over HTTPS", "epoch-https", "files/s", BEST_PEER),
     Comparison("Mount, scan and first epoch, against copying first", "epoch.total", "s", (COPY,)),
     Comparison("Later epoch", "later", "files/s", BEST_PEER),
-    Comparison("Later epoch, against a local copy", "later", "files/s", (LOCAL,), 0.35),
+    Comparison("Later epoch, against a local copy", "later", "files/s", (LOCAL,)),
+    Comparison("From the disk cache after a remount", "remount", "files/s", BEST_PEER),
     Comparison("JPEG decoding, first epoch", "images", "images/s", BEST_PEER),
-    Comparison("JPEG decoding, first epoch, against a local copy", "images", "images/s", (LOCAL,), 0.65),
-    Comparison("JPEG decoding, later epoch", "images-later", "images/s", (LOCAL,), 0.9, "images"),
-    Comparison("Four times the cache, with the sampler", "sampler", "files/s", BEST_PEER, 6, "epoch"),
-    Comparison("Manifest without sizes, LIST denied", "sizeless", "files/s", BEST_PEER, 5, "epoch"),
-    Comparison(
-        "First epoch of 100,000 files, against 10,000", "epoch-100k", "files/s", (OURS,), 0.9, "epoch"
-    ),
-    Comparison("Scan", "scan", "names/s", ("rclone",), 3),
-    Comparison("Stream", "stream", "MB/s", BEST_PEER, 1.2),
-    Comparison("Tar shards", "shards", "MB/s", BEST_PEER, 1.1),
-    Comparison("Threaded copy from a mapped file", "mapped", "MB/s", BEST_PEER, 1),
+    Comparison("JPEG decoding, first epoch, against a local copy", "images", "images/s", (LOCAL,)),
+    Comparison("JPEG decoding, later epoch", "images-later", "images/s", (LOCAL,), "images"),
+    Comparison("Four times the cache, with the sampler", "sampler", "files/s", BEST_PEER, "epoch"),
+    Comparison("Manifest without sizes, LIST denied", "sizeless", "files/s", BEST_PEER, "epoch"),
+    Comparison("First epoch of 100,000 files, against 10,000", "epoch-100k", "files/s", (OURS,), "epoch"),
+    Comparison("Scan", "scan", "names/s", BEST_PEER),
+    Comparison("Stream", "stream", "MB/s", BEST_PEER),
+    Comparison("Stream over HTTPS", "stream-https", "MB/s", BEST_PEER),
+    Comparison("Tar shards", "shards", "MB/s", BEST_PEER),
+    Comparison("Threaded copy from a mapped file", "mapped", "MB/s", BEST_PEER),
     Comparison("Tar members, 1 process", "members-1", "files/s", (RATARMOUNT,)),
-    Comparison("Tar members, 8 processes", "members-8", "files/s", (RATARMOUNT,), 3),
+    Comparison("Tar members, 8 processes", "members-8", "files/s", (RATARMOUNT,)),
     Comparison("Mount, index and tar members, 1 process", "members-1.total", "s", (RATARMOUNT,)),
     Comparison("Mount, index and tar members, 8 processes", "members-8.total", "s", (RATARMOUNT,)),
 ]
 
-LIMITS = [
-    Limit("Mapped file: bytes fetched per byte of the file", "mapped.fetched", "", 1.1),
-    Limit("Manifest of 1 million entries: first mount", "manifest-1m.cold", "s", 15),
-    Limit("Manifest of 1 million entries: later mount", "manifest-1m.warm", "s", 2),
-    Limit("Manifest of 1 million entries: peak memory after a walk", "manifest-1m.peak", "MB", 400),
-    Limit("Manifest of 10 million entries: first mount", "manifest-10m.cold", "s", 150),
-    Limit("Manifest of 10 million entries: later mount", "manifest-10m.warm", "s"),
-    Limit("Manifest of 10 million entries: peak memory after a walk", "manifest-10m.peak", "MB", 1000),
-    Limit("Disk cache of 1 million chunks: opening it", "cache-start.open_seconds", "s"),
-    Limit("Disk cache of 1 million chunks: the first read", "cache-start.first_read_seconds", "s"),
-    Limit("300 open streams with a limit of 256 MiB: peak memory", "open-streams.peak", "MB", 456),
-    Limit("Walk and stat 1 million live keys: peak memory", "live-keys.first", "MB"),
-    Limit("The same again: peak memory", "live-keys.second", "MB"),
+COSTS = [
+    Cost("Mapped file: bytes fetched per byte of the file", "mapped.fetched", ""),
+    Cost("Epoch after a remount: fetched again", "remount.fetched", "MB"),
+    Cost("Manifest of 1 million entries: first mount", "manifest-1m.cold", "s"),
+    Cost("Manifest of 1 million entries: later mount", "manifest-1m.warm", "s"),
+    Cost("Manifest of 1 million entries: peak memory after a walk", "manifest-1m.peak", "MB"),
+    Cost("Manifest of 10 million entries: first mount", "manifest-10m.cold", "s"),
+    Cost("Manifest of 10 million entries: later mount", "manifest-10m.warm", "s"),
+    Cost("Manifest of 10 million entries: peak memory after a walk", "manifest-10m.peak", "MB"),
+    Cost("Disk cache of 1 million chunks: opening it", "cache-start.open_seconds", "s"),
+    Cost("Disk cache of 1 million chunks: the first read", "cache-start.first_read_seconds", "s"),
+    Cost("300 open streams with a limit of 256 MiB: peak memory", "open-streams.peak", "MB"),
+    Cost("Walk and stat 1 million live keys: peak memory", "live-keys.first", "MB"),
+    Cost("The same again: peak memory", "live-keys.second", "MB"),
 ]
 
 
 def markdown(results: Results) -> str:
     sections = [
-        _table(["Workload", "Unit", OURS, "Against", "Ratio", "Target", "Daemon CPU"], _compared(results)),
-        _table(["Scale and memory", OURS, "Target"], _limited(results)),
-        _table(["Every contender", "Median", "Range", "Runs", "Daemon CPU"], _contenders(results)),
+        _table(["Workload", "Unit", OURS, "Release", "Ratio", "Against", "Ratio"], _compared(results)),
+        _table(["CPU", "Unit", OURS, "Supervisor", "Server", "Workers", "Release"], _cpu_by_role(results)),
+        _table([f"With {SPREAD_WORKERS} workers", "CPU seconds of each", "Busiest / mean"], _spread(results)),
+        _table(["Scale and memory", OURS, "Release", "Ratio"], _costs(results)),
+        _table(["Every contender", "Median", "Range", "Runs", "CPU"], _contenders(results)),
         "\n".join(f"- {note}" for note in _notes(results)),
     ]
     return "\n\n".join(filter(None, sections))
@@ -88,37 +95,59 @@ def _table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
-def _median(summary: Summary) -> str:
-    return number(summary.median) + ("†" if summary.cut_off else "")
+def _median(summary: Summary | None, unit: str = "") -> str:
+    return f"{number(summary.median)}{'†' if summary.cut_off else ''} {unit}".strip() if summary else ""
 
 
-def _cpu(results: Results, row: Comparison, contender: str) -> str:
-    cpu = results.summary(f"{row.figure}.cpu", contender)
-    return f"{number(cpu.median)} {'s/GB' if row.unit == 'MB/s' else 'µs each'}" if cpu else ""
+def _ratio(ours: Summary, theirs: Summary | None, *, less_is_better: bool) -> str:
+    if not (theirs and theirs.median and ours.median):
+        return ""
+    return f"{theirs.median / ours.median if less_is_better else ours.median / theirs.median:.2f}x"
+
+
+def _cpu_unit(row: Comparison) -> str:
+    return "s/GB" if row.unit == "MB/s" else "µs each"
 
 
 def _compared(results: Results) -> list[list[str]]:
     rows = []
     for row in COMPARISONS:
-        if not (ours := results.summary(row.figure, OURS)):
-            continue
-        cells = ["not run", "", f"{row.target:g}x" if row.target else ""]
-        if theirs := results.best(row.their_figure or row.figure, *row.against):
-            ratio = theirs.median / ours.median if row.unit == "s" else ours.median / theirs.median
-            verdict = f"{row.target:g}x: {'met' if ratio >= row.target else 'MISSED'}" if row.target else ""
-            cells = [f"{_median(theirs)} ({theirs.contender})", f"{ratio:.2f}x", verdict]
-        rows.append([row.title, row.unit, _median(ours), *cells, _cpu(results, row, OURS)])
+        if ours := results.summary(row.figure, OURS):
+            release = results.summary(row.figure, RELEASE)
+            theirs = results.best(row.their_figure or row.figure, *row.against)
+            ratio = partial(_ratio, ours, less_is_better=row.unit == "s")
+            against = f"{_median(theirs)} ({theirs.contender})" if theirs else "not run"
+            cells = [_median(release) or "not run", ratio(release), against, ratio(theirs)]
+            rows.append([row.title, row.unit, _median(ours), *cells])
     return rows
 
 
-def _limited(results: Results) -> list[list[str]]:
+def _cpu_by_role(results: Results) -> list[list[str]]:
     rows = []
-    for title, figure, unit, at_most in LIMITS:
+    for row in _first_rows():
+        if total := results.summary(f"{row.figure}.cpu", OURS):
+            roles = [results.summary(f"{row.figure}.cpu.{role}", OURS) for role in ROLES]
+            release = results.summary(f"{row.figure}.cpu", RELEASE)
+            rows.append([row.title, _cpu_unit(row), *map(_median, (total, *roles, release))])
+    return rows
+
+
+def _spread(results: Results) -> list[list[str]]:
+    rows = []
+    for title, figure in (("First epoch", "spread.epoch"), ("Stream", "spread.stream")):
+        workers = [results.summary(f"{figure}.{rank}", OURS) for rank in range(SPREAD_WORKERS)]
+        if all(workers) and (mean := fmean(worker.median for worker in workers)):
+            rows.append([title, ", ".join(map(_median, workers)), f"{workers[0].median / mean:.2f}"])
+    return rows
+
+
+def _costs(results: Results) -> list[list[str]]:
+    rows = []
+    for title, figure, unit in COSTS:
         if ours := results.summary(figure, OURS):
-            target = ""
-            if at_most:
-                target = f"at most {at_most:g}: {'met' if ours.median <= at_most else 'MISSED'}"
-            rows.append([title, f"{_median(ours)} {unit}".strip(), target])
+            release = results.summary(figure, RELEASE)
+            ratio = _ratio(ours, release, less_is_better=True)
+            rows.append([title, _median(ours, unit), _median(release, unit) or "not run", ratio])
     return rows
 
 
@@ -131,14 +160,14 @@ def _first_rows() -> list[Comparison]:
 
 
 def _contenders(results: Results) -> list[list[str]]:
-    contenders = sorted({record.contender for record in results.records}, key=lambda c: (c != OURS, c))
+    contenders = [*VERSIONS, *sorted({record.contender for record in results.records} - {*VERSIONS})]
     return [
         [
             f"{row.figure}: {contender}",
-            f"{_median(summary)} {row.unit}",
+            _median(summary, row.unit),
             f"{number(summary.low)} to {number(summary.high)}",
             str(summary.runs),
-            _cpu(results, row, contender),
+            _median(results.summary(f"{row.figure}.cpu", contender), _cpu_unit(row)),
         ]
         for row in _first_rows()
         for contender in contenders
@@ -148,7 +177,8 @@ def _contenders(results: Results) -> list[list[str]]:
 
 def _notes(results: Results) -> list[str]:
     notes = [
-        f"Medians, on {results.machine}. A ratio above 1 means that s3mountfs is faster.",
+        f"Medians, on {results.machine}. A ratio above 1 means that s3mountfs is faster, or needs less.",
+        f"The release is commit {RELEASE_COMMIT}. CPU and memory (PSS) count all processes of a mount.",
         f"The store is simulated, on the same cores: {store.FIRST_BYTE * 1000:g} ms to the first byte, "
         f"{store.LIST_PAGE * 1000:g} ms per LIST page, {store.BYTES_PER_SECOND / 1e6:g} MB/s per connection.",
     ]
@@ -157,7 +187,7 @@ def _notes(results: Results) -> list[str]:
             f"† Stopped after {cutoff:g} s ({3 * cutoff:g} s when mapped), and rated on what it read."
         )
     if results.scale != 1:
-        notes.append(f"DATA SCALED BY {results.scale:g}: the titles and targets are for the full size.")
+        notes.append(f"DATA SCALED BY {results.scale:g}: the titles are for the full size.")
     for record in results.records:
         if record.tampering:
             notes.append(f"NOT ON DEFAULTS: {record.workload} ran with {record.tampering}.")
@@ -166,27 +196,39 @@ def _notes(results: Results) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
+def _ratios(results: Results, row: Comparison) -> str:
+    """Our bar's label."""
+    ours = results.summary(row.figure, OURS)
+    rivals = {"release": (RELEASE,), "best peer": BEST_PEER}
+    ratios = [
+        f"{ratio} {name}"
+        for name, families in rivals.items()
+        if (ratio := _ratio(ours, results.best(row.figure, *families), less_is_better=False))
+    ]
+    return f"{_median(ours)} ({', '.join(ratios)})" if ratios else _median(ours)
+
+
 def draw_chart(results: Results, file: Path) -> None:
     """A panel of bars for each of the main workloads, in the format that the file's suffix names."""
     from matplotlib import rcParams
     from matplotlib.figure import Figure
 
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": OURS, "font.size": 9})
-    shown = ("epoch", "images", "later", "scan", "stream", "shards")
+    shown = ("epoch", "epoch-https", "images", "scan", "later", "remount", "stream", "shards")
     rows = [row for row in _first_rows() if row.figure in shown and results.summary(row.figure, OURS)]
     rows.sort(key=lambda row: shown.index(row.figure))
-    figure = Figure(figsize=(9, 5.4), layout="constrained")
+    figure = Figure(figsize=(10, 7.6), layout="constrained")
     for position, row in enumerate(rows, 1):
-        bars = [bar for name in (OURS, *BEST_PEER, LOCAL) if (bar := results.best(row.figure, name))]
-        axes = figure.add_subplot(3, 2, position)
+        bars = [bar for name in (*VERSIONS, *BEST_PEER, LOCAL) if (bar := results.best(row.figure, name))]
+        axes = figure.add_subplot(4, 2, position)
         drawn = axes.barh(
             [family(bar.contender) for bar in bars],
             [bar.median for bar in bars],
-            color=["#1f6feb" if bar.contender == OURS else "#afb8c1" for bar in bars],
+            color=[{OURS: "#1f6feb", RELEASE: "#9ec5fe"}.get(bar.contender, "#afb8c1") for bar in bars],
         )
-        axes.bar_label(drawn, [number(bar.median) for bar in bars], padding=3)
+        axes.bar_label(drawn, [_ratios(results, row), *map(_median, bars[1:])], padding=3)
         axes.set_title(f"{row.title} ({row.unit})", loc="left", fontweight="bold")
-        axes.set(xticks=[], xmargin=0.15)
+        axes.set(xticks=[], xlim=(0, max(2.4 * bars[0].median, *(1.15 * bar.median for bar in bars))))
         axes.invert_yaxis()
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from benchmarks.contenders import family
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass

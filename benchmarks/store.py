@@ -1,7 +1,8 @@
 """A stand-in for S3 with its latency and its speed per connection, and next to no CPU cost.
 
 It shares the cores with the mount and the readers, so bodies go out by sendfile and signatures
-are not checked. The bucket NAME-nolist is NAME for somebody who has GetObject permission only.
+are not checked. A second port speaks TLS.
+The bucket NAME-nolist is NAME for somebody who has GetObject permission only.
 """
 
 import bisect
@@ -10,14 +11,19 @@ import functools
 import multiprocessing
 import os
 import socket
+import ssl
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 from xml.sax.saxutils import escape
+
+import trustme
 
 from benchmarks.data import MIB, PATTERN, PERIOD, Bucket, Catalog, origin
 
@@ -37,6 +43,8 @@ _NAMESPACE = 'xmlns="http://s3.amazonaws.com/doc/2006-03-01/"'
 @dataclass(frozen=True)
 class Store:
     url: str
+    tls_url: str
+    authority: Path
     pid: int
     _counters: Any
 
@@ -48,16 +56,28 @@ class Store:
 @contextlib.contextmanager
 def running_store(catalog: Catalog) -> Iterator[Store]:
     counters = multiprocessing.RawArray("q", len(_COUNTERS))
-    with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server = _Server(catalog, counters)
-        process = multiprocessing.get_context("fork").Process(target=server.serve, args=(listener,))
-        process.start()
-    try:
-        yield Store(url, process.pid, counters)
-    finally:
-        process.kill()
-        process.join()
+    authority = trustme.CA()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    with tempfile.NamedTemporaryFile(suffix=".pem") as certificate:
+        authority.cert_pem.write_to_path(certificate.name)
+        with _listener() as plain, _listener() as secure:
+            urls = (
+                f"http://127.0.0.1:{plain.getsockname()[1]}",
+                f"https://127.0.0.1:{secure.getsockname()[1]}",
+            )
+            serve = functools.partial(_Server(catalog, counters).serve, plain, secure, tls)
+            process = multiprocessing.get_context("fork").Process(target=serve)
+            process.start()
+        try:
+            yield Store(*urls, Path(certificate.name), process.pid, counters)
+        finally:
+            process.kill()
+            process.join()
+
+
+def _listener() -> socket.socket:
+    return socket.create_server(("127.0.0.1", 0), backlog=4096)
 
 
 class _Server:
@@ -67,16 +87,25 @@ class _Server:
         self._pattern = os.memfd_create("pattern")
         os.write(self._pattern, PATTERN)
 
-    def serve(self, listener: socket.socket) -> None:
+    def serve(self, plain: socket.socket, secure: socket.socket, tls: ssl.SSLContext) -> None:
         os.setpgid(0, 0)  # Outlive a Ctrl-C until the mounts are gone.
+        threading.Thread(target=self._accept, args=(secure, tls), daemon=True).start()
+        self._accept(plain, None)
+
+    def _accept(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
         while True:
             client, _ = listener.accept()
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if tls:
+                try:  # The handshake happens in the first read, on the connection's own thread.
+                    client = tls.wrap_socket(client, server_side=True, do_handshake_on_connect=False)
+                except OSError:
+                    continue
             threading.Thread(target=self._converse, args=(client,), daemon=True).start()
 
     def _converse(self, client: socket.socket) -> None:
         received = b""
-        with client, contextlib.suppress(ConnectionError):
+        with client, contextlib.suppress(ConnectionError, ssl.SSLError):
             while more := client.recv(65536):
                 received += more
                 while b"\r\n\r\n" in received:
@@ -150,13 +179,34 @@ class _Server:
             end = min(stop, start + (_SLICE // 4 if head else _SLICE))
             due = max(due, time.monotonic() - _CATCH_UP) + (end - start) / BYTES_PER_SECOND
             _sleep_until(due)
-            if head:
-                client.sendall(head, socket.MSG_MORE)
-                head = b""
-            while start < end:
-                sent = os.sendfile(client.fileno(), source, start % period, end - start)
-                self._counters[_BYTES] += sent
-                start += sent
+            if isinstance(client, ssl.SSLSocket):
+                self._send_encrypted(client, head, source, start % period, end - start)
+            else:
+                self._send_plain(client, head, source, start % period, end - start)
+            head, start = b"", end
+
+    def _send_plain(self, client: socket.socket, head: bytes, source: int, offset: int, length: int) -> None:
+        if head:
+            client.sendall(head, socket.MSG_MORE)
+        end = offset + length
+        while offset < end:
+            sent = os.sendfile(client.fileno(), source, offset, end - offset)
+            self._counters[_BYTES] += sent
+            offset += sent
+
+    def _send_encrypted(
+        self, client: ssl.SSLSocket, head: bytes, source: int, offset: int, length: int
+    ) -> None:
+        if source == self._pattern:
+            body = memoryview(PATTERN)[offset : offset + length]
+        else:
+            body = os.pread(source, length, offset)
+        # Or each record of 16 KiB would be a packet, and wake the client.
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+        client.sendall(head)
+        client.sendall(body)
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 0)
+        self._counters[_BYTES] += length
 
 
 def _sleep_until(due: float) -> None:

@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from benchmarks.contenders import COPY, LOCAL, OURS, Launcher, Mount, cpu_seconds, profiled
+from benchmarks.contenders import COPY, LOCAL, OURS, VERSIONS, Launcher, Mount
 from benchmarks.data import Bucket, Catalog
 from benchmarks.store import NO_LIST, Store
+from benchmarks.usage import MemoryWatch, cpu_by_process, profiled
 
 Job = Callable[[], Any]
 
@@ -28,13 +29,30 @@ class Outcome(NamedTuple):
     ended: float
 
 
+class Cpu(NamedTuple):
+    """Seconds that a mount spent: in all, and in each process that has a role."""
+
+    total: float
+    by_role: dict[str, list[float]]
+
+    @classmethod
+    def since(cls, before: dict[int, float], mount: Mount) -> Self:
+        now = mount.cpu_by_process()
+        by_role = {}
+        for pid, role in mount.roles.items():
+            if pid not in now:
+                raise RuntimeError(f"the mount's {role} has ended")
+            by_role.setdefault(role, []).append(now[pid] - before[pid])
+        return cls(sum(now.values()) - sum(before.values()), by_role)
+
+
 class Pass(NamedTuple):
     """What a set of readers did together."""
 
     amount: int
     rate: float
     seconds: float
-    daemon_cpu: float
+    cpu: Cpu
     fetched: int
 
 
@@ -51,27 +69,33 @@ class Trial:
     figures: dict[str, float] = field(default_factory=dict)
     cut_off: list[str] = field(default_factory=list)
     """The figures that are rated on a part of their workload."""
+    mounts: int = 0
 
     @property
     def cutoff(self) -> float:
         """Only peers are ever cut off, and only where their rate is steady from the start."""
-        return math.inf if self.contender in (OURS, LOCAL, COPY) else self.peer_cutoff
+        return math.inf if self.contender in (*VERSIONS, LOCAL, COPY) else self.peer_cutoff
 
     @contextlib.contextmanager
-    def mount(self, bucket: Bucket, *flags: str, can_list: bool = True) -> Iterator[Mount]:
-        """The first mount of a trial finds an empty cache. `flags` are for s3mountfs."""
+    def mount(
+        self, bucket: Bucket, *flags: str, can_list: bool = True, memory: MemoryWatch | None = None
+    ) -> Iterator[Mount]:
+        """The first mount of a trial finds an empty cache. `flags` are for either version of s3mountfs."""
         if self.contender == LOCAL:
             root = self.catalog.local_copy(bucket)
             os.sync()
             yield Mount(root)
             return
         name = bucket.name if can_list else bucket.name + NO_LIST
+        if self.contender == OURS:
+            flags += tuple(self.extra_flags)
+        self.mounts += 1
         with contextlib.ExitStack() as stack:
-            mount = stack.enter_context(
-                self.launcher.start(self.contender, name, [*flags, *self.extra_flags])
-            )
-            if self.profile and self.contender == OURS:
-                stack.enter_context(profiled(mount.daemons[0], self.profile, self.profile_flags))
+            mount = stack.enter_context(self.launcher.start(self.contender, name, flags, memory))
+            if (output := self.profile) and self.contender == OURS:
+                if self.mounts > 1:
+                    output = output.with_stem(f"{output.stem}-{self.mounts}")
+                stack.enter_context(profiled(mount.daemons[0], output, self.profile_flags))
             yield mount
 
     def call(self, job: Job) -> Outcome:
@@ -106,28 +130,30 @@ class Trial:
 
     def measure(self, mount: Mount, jobs: Sequence[Job]) -> Pass:
         """Time jobs that each return how much they read."""
-        cpu, fetched = mount.cpu_seconds(), self.store.counts()["bytes"]
+        cpu, fetched = mount.cpu_by_process(), self.store.counts()["bytes"]
         outcomes = self.together(jobs)
         amount = sum(outcome.value for outcome in outcomes)
         seconds = max(outcome.ended for outcome in outcomes) - min(outcome.began for outcome in outcomes)
         fetched = self.store.counts()["bytes"] - fetched
-        return Pass(amount, amount / seconds, seconds, mount.cpu_seconds() - cpu, fetched)
+        return Pass(amount, amount / seconds, seconds, Cpu.since(cpu, mount), fetched)
 
     def record_files(self, figure: str, done: Pass, total: int) -> None:
-        self._record(figure, done, total, done.rate, done.daemon_cpu / done.amount * 1e6)
+        self._record(figure, done, total, done.rate, 1e6 / done.amount)
 
     def record_bytes(self, figure: str, done: Pass, total: int) -> None:
-        self._record(figure, done, total, done.rate / 1e6, done.daemon_cpu / done.amount * 1e9)
+        self._record(figure, done, total, done.rate / 1e6, 1e9 / done.amount)
 
-    def _record(self, figure: str, done: Pass, total: int, rate: float, cpu: float) -> None:
+    def _record(self, figure: str, done: Pass, total: int, rate: float, cpu_scale: float) -> None:
         self.figures[figure] = rate
         if self.contender not in (LOCAL, COPY):
-            self.figures[f"{figure}.cpu"] = cpu
+            self.figures[f"{figure}.cpu"] = done.cpu.total * cpu_scale
+        for role, seconds in done.cpu.by_role.items():
+            self.figures[f"{figure}.cpu.{role}"] = sum(seconds) * cpu_scale
         if done.amount < total:
             self.cut_off.append(figure)
 
     def store_usage(self) -> dict[str, float]:
-        return self.store.counts() | {"cpu": cpu_seconds(self.store.pid)}
+        return self.store.counts() | {"cpu": sum(cpu_by_process([self.store.pid]).values())}
 
 
 def _run(job: Job, start: Barrier, sender: Connection) -> None:

@@ -1,15 +1,32 @@
 """The workloads. Each runs on one contender, and leaves its figures in the trial."""
 
+import contextlib
+import json
 import math
 import random
+import subprocess
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import readers
-from benchmarks.contenders import COPY, LOCAL, OURS, PEERS, RATARMOUNT, RCLONE_CACHED, S3FS, Mount
+from benchmarks import installs, readers
+from benchmarks.contenders import (
+    COPY,
+    LOCAL,
+    OURS,
+    PEERS,
+    RATARMOUNT,
+    RCLONE_CACHED,
+    RELEASE,
+    S3FS,
+    VERSIONS,
+    Mount,
+)
 from benchmarks.data import Bucket, check_count, sample_size
-from benchmarks.trial import Pass, Trial
+from benchmarks.trial import Cpu, Pass, Trial
+from benchmarks.usage import MemoryWatch
+
+SPREAD_WORKERS = 4
 
 
 def shuffled(count: int, seed: int = 0) -> list[int]:
@@ -29,17 +46,42 @@ def _read(trial: Trial, mount: Mount, paths: Sequence[str], workers: int, cutoff
 
 
 def epoch(trial: Trial, bucket: Bucket) -> None:
+    has_cache = trial.contender in (*VERSIONS, RCLONE_CACHED, S3FS)
     with trial.mount(bucket) as mount:
         paths, preparation = _samples(trial, mount, bucket.count)
         first = _read(trial, mount, paths, 4, trial.cutoff)
-        if trial.contender in (OURS, COPY):
+        if trial.contender in (*VERSIONS, COPY):
             trial.figures["epoch.total"] = preparation + first.seconds
         if trial.contender not in (LOCAL, COPY):
             trial.record_files("epoch", first, bucket.count)
-        if trial.contender in (OURS, LOCAL, RCLONE_CACHED, S3FS):  # The others keep nothing.
+        if has_cache or trial.contender == LOCAL:
             if first.amount < bucket.count:
                 _read(trial, mount, paths[::-1], 48, math.inf)
             trial.record_files("later", _read(trial, mount, paths, 4, trial.cutoff), bucket.count)
+    if has_cache:
+        fetched = trial.store.counts()["bytes"]
+        with trial.mount(bucket) as mount:
+            paths, _ = _samples(trial, mount, bucket.count)
+            trial.record_files("remount", _read(trial, mount, paths, 4, trial.cutoff), bucket.count)
+        trial.figures["remount.fetched"] = (trial.store.counts()["bytes"] - fetched) / 1e6
+
+
+def spread(trial: Trial, files: Bucket) -> None:
+    flags = ("--workers", str(SPREAD_WORKERS))
+    with trial.mount(files, *flags) as mount:
+        paths, _ = _samples(trial, mount, files.count)
+        _record_workers(trial, "spread.epoch", _read(trial, mount, paths, 4, math.inf))
+    large = trial.catalog.prepare("large")
+    with trial.mount(large, *flags) as mount:
+        job = partial(readers.stream, _paths(mount, large)[0], large.body(0).size)
+        _record_workers(trial, "spread.stream", trial.measure(mount, [job]))
+
+
+def _record_workers(trial: Trial, figure: str, done: Pass) -> None:
+    """Busiest first, so that a median over runs cannot even out what no run did."""
+    seconds = sorted(done.cpu.by_role.get("worker", ()), reverse=True)
+    check_count("workers", len(seconds), SPREAD_WORKERS)
+    trial.figures |= {f"{figure}.{rank}": value for rank, value in enumerate(seconds)}
 
 
 def first_epoch(figure: str, workers: int, trial: Trial, bucket: Bucket) -> None:
@@ -55,7 +97,9 @@ def sizeless(trial: Trial, bucket: Bucket) -> None:
 
 
 def sampler(trial: Trial, bucket: Bucket) -> None:
-    from s3mountfs import PrefetchSampler
+    is_release = trial.contender == RELEASE
+    with installs.release_imports(trial.launcher.directory) if is_release else contextlib.nullcontext():
+        from s3mountfs import PrefetchSampler
 
     quarter = sum(map(sample_size, range(bucket.count))) // 4
     # Memory is a cache too: the default limit would hold the whole dataset.
@@ -75,28 +119,29 @@ def decoding(trial: Trial, bucket: Bucket) -> None:
     with trial.mount(bucket) as mount:
         dataset = trial.call(partial(images.image_folder, mount.train)).value
         check_count("images", len(dataset), bucket.count)
-        for seed, figure in enumerate(["images", "images-later"] if trial.contender == OURS else ["images"]):
+        figures = ["images", "images-later"] if trial.contender in VERSIONS else ["images"]
+        for seed, figure in enumerate(figures):
             job = partial(images.read_images, dataset, shuffled(bucket.count, seed), pixels, trial.cutoff)
             trial.record_files(figure, trial.measure(mount, [job]), bucket.count)
 
 
 def scan(trial: Trial, bucket: Bucket) -> None:
     with trial.mount(bucket) as mount:
-        cpu = mount.cpu_seconds()
+        cpu = mount.cpu_by_process()
         (paths, classes_known), began, ended = trial.call(partial(readers.scan, mount.train, trial.cutoff))
         if ended < classes_known + trial.cutoff:
             check_count("files", len(paths), bucket.count)
         # A scan that was cut off would have listed the root only once.
         seconds = classes_known - began + (ended - classes_known) * bucket.count / len(paths)
-        done = Pass(len(paths), bucket.count / seconds, seconds, mount.cpu_seconds() - cpu, fetched=0)
+        done = Pass(len(paths), bucket.count / seconds, seconds, Cpu.since(cpu, mount), fetched=0)
         trial.record_files("scan", done, bucket.count)
 
 
-def stream(trial: Trial, bucket: Bucket) -> None:
+def stream(figure: str, trial: Trial, bucket: Bucket) -> None:
     size = bucket.body(0).size
     with trial.mount(bucket) as mount:
         job = partial(readers.stream, _paths(mount, bucket)[0], size)
-        trial.record_bytes("stream", trial.measure(mount, [job]), size)
+        trial.record_bytes(figure, trial.measure(mount, [job]), size)
 
 
 def mapped(trial: Trial, bucket: Bucket) -> None:
@@ -132,32 +177,44 @@ def members(workers: int, trial: Trial, bucket: Bucket) -> None:
 
 def manifest(figure: str, trial: Trial, bucket: Bucket) -> None:
     flags = ("--manifest", str(trial.catalog.key_list(bucket)))
-    with trial.mount(bucket, *flags) as mount:
+    memory = MemoryWatch()
+    with trial.mount(bucket, *flags, memory=memory) as mount:
         trial.figures[f"{figure}.cold"] = mount.start_seconds
         _walk(trial, mount, bucket, stat=False)
-        trial.figures[f"{figure}.peak"] = mount.megabytes("VmHWM")
+        trial.figures[f"{figure}.peak"] = memory.peak_megabytes()
     with trial.mount(bucket, *flags) as mount:
         trial.figures[f"{figure}.warm"] = mount.start_seconds
 
 
 def open_streams(trial: Trial, bucket: Bucket) -> None:
-    with trial.mount(bucket, "--memory-limit", "256MiB") as mount:
+    workers = ("--workers", "2") if trial.contender == OURS else ()  # The release is one process.
+    memory = MemoryWatch()
+    with trial.mount(bucket, "--memory-limit", "256MiB", *workers, memory=memory) as mount:
         trial.call(partial(readers.stream_together, _paths(mount, bucket), bucket.body(0).size))
-        trial.figures["open-streams.peak"] = mount.megabytes("VmHWM")
+        trial.figures["open-streams.peak"] = memory.peak_megabytes()
 
 
 def live_keys(trial: Trial, bucket: Bucket) -> None:
-    with trial.mount(bucket) as mount:
+    memory = MemoryWatch()
+    with trial.mount(bucket, memory=memory) as mount:
         for figure in ("live-keys.first", "live-keys.second"):
             _walk(trial, mount, bucket, stat=True)
-            trial.figures[figure] = mount.megabytes("VmHWM")
+            trial.figures[figure] = memory.peak_megabytes()
 
 
 def full_cache(trial: Trial, _bucket: Bucket) -> None:
-    from benchmarks import cache_start
+    cache, chunks = trial.launcher.scratch / "cache", trial.catalog.scaled(1_000_000)
+    if trial.contender == RELEASE:
+        # This measurement calls into the package, so the release brings its own copy of it.
+        script = installs.release_file("benchmarks/cache_start.py")
+        command = [*installs.release_python(trial.launcher.directory), "-c", script]
+        command += ["--chunks", str(chunks), "--directory", cache]
+        figures = json.loads(trial.call(partial(subprocess.check_output, command)).value)
+    else:
+        from benchmarks import cache_start
 
-    job = partial(cache_start.measure, trial.launcher.scratch / "cache", trial.catalog.scaled(1_000_000))
-    trial.figures |= {f"cache-start.{name}": value for name, value in trial.call(job).value.items()}
+        figures = trial.call(partial(cache_start.measure, cache, chunks)).value
+    trial.figures |= {f"cache-start.{name}": value for name, value in figures.items()}
 
 
 def _paths(mount: Mount, bucket: Bucket) -> list[str]:
@@ -171,8 +228,11 @@ def _walk(trial: Trial, mount: Mount, bucket: Bucket, *, stat: bool) -> None:
 class Workload(NamedTuple):
     run: Callable[[Trial, Bucket], None]
     bucket: str
-    rivals: tuple[str, ...] = ()
+    peers: tuple[str, ...] = ()
     once: bool = False  # Long, and about memory or scale: its figures hardly vary.
+    tls: bool = False
+    key_list: bool = False
+    versions: tuple[str, ...] = VERSIONS
 
 
 WORKLOADS = {
@@ -180,17 +240,20 @@ WORKLOADS = {
     "epoch-16": Workload(partial(first_epoch, "epoch-16", 16), "files", PEERS),
     "images": Workload(decoding, "images", (*PEERS, LOCAL)),
     "scan": Workload(scan, "scan", PEERS),
-    "stream": Workload(stream, "large", PEERS),
+    "stream": Workload(partial(stream, "stream"), "large", PEERS),
+    "epoch-https": Workload(partial(first_epoch, "epoch-https", 4), "files", PEERS, tls=True),
+    "stream-https": Workload(partial(stream, "stream-https"), "large", PEERS, tls=True),
+    "spread": Workload(spread, "files", versions=(OURS,)),
     "shards": Workload(shards, "shards", PEERS),
     "mapped": Workload(mapped, "large", PEERS),
     "sampler": Workload(sampler, "files"),
-    "sizeless": Workload(sizeless, "files"),
+    "sizeless": Workload(sizeless, "files", key_list=True),
     "members-1": Workload(partial(members, 1), "class-tars", (RATARMOUNT,)),
     "members-8": Workload(partial(members, 8), "class-tars", (RATARMOUNT,)),
     "epoch-100k": Workload(partial(first_epoch, "epoch-100k", 4), "many-files", once=True),
     "open-streams": Workload(open_streams, "streams", once=True),
     "cache-start": Workload(full_cache, "million", once=True),
-    "manifest-1m": Workload(partial(manifest, "manifest-1m"), "million", once=True),
-    "manifest-10m": Workload(partial(manifest, "manifest-10m"), "ten-million", once=True),
+    "manifest-1m": Workload(partial(manifest, "manifest-1m"), "million", once=True, key_list=True),
+    "manifest-10m": Workload(partial(manifest, "manifest-10m"), "ten-million", once=True, key_list=True),
     "live-keys": Workload(live_keys, "million", once=True),
 }
