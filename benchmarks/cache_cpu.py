@@ -19,11 +19,11 @@ from s3mountfs.model import KIB, MIB, ObjectRef, Priority
 
 LIMIT = 4096 * MIB
 FILLED = 200 * MIB
-BATCH_BYTES = 4 * MIB
+BATCH_BYTES = 15 * MIB
 
 
 def measure(directory: Path, size: int) -> dict[str, float]:
-    memory = memoryview(mmap.mmap(-1, size))
+    memory = memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE))
     memory[:] = random.Random(0).randbytes(size)
     keys = [
         ChunkKey(ObjectRef("bucket", f"train/{n}.jpg"), f"{n:032x}", 0, size) for n in range(FILLED // size)

@@ -10,6 +10,7 @@ where it is. The rest passes through an aligned buffer.
 import ctypes
 import errno
 import fcntl
+import itertools
 import mmap
 import os
 import threading
@@ -22,7 +23,10 @@ from s3mountfs.model import KIB, MIB, Bytes
 SMALLEST_WRITE = 256 * KIB
 """Below this, waiting for the disk costs more than the page cache does."""
 _STAGING_SIZE = 4 * MIB
-_SCRATCH_SIZE = MIB + 256 * KIB
+_HUGE_PAGE = 2 * MIB
+_SCRATCH_SIZE = _HUGE_PAGE
+_HUGE_SCRATCHES = 4
+"""How many threads read into a huge page. In small pages, a thread pays only for its largest read."""
 
 # ctypes gives the address of writable buffers only. This is a Py_buffer, whose first word is the address.
 _BufferInfo = ctypes.c_size_t * 16
@@ -34,20 +38,24 @@ _release_buffer = ctypes.PYFUNCTYPE(None, _BufferInfo)(("PyBuffer_Release", ctyp
 
 def can_write_in_place(data: Bytes) -> bool:
     """Whether the data starts on a page, and is large enough to be worth padding the file for."""
-    if len(data) < SMALLEST_WRITE:
-        return False
+    return len(data) >= SMALLEST_WRITE and _address(data) % PAGE == 0
+
+
+def _address(data: Bytes) -> int:
     info = _BufferInfo()
     _get_buffer(data, info, 0)
     address: int = info[0]
     _release_buffer(info)
-    return address % PAGE == 0
+    return address
 
 
-def _aligned_memory(size: int, advice: int) -> memoryview:
-    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+def _aligned_memory(size: int, huge: bool) -> memoryview:
+    """Huge pages are far quicker to pin, and make larger requests of the disk."""
+    memory = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
     with suppress(OSError):
-        memory.madvise(advice)
-    return memoryview(memory)
+        memory.madvise(mmap.MADV_HUGEPAGE if huge else mmap.MADV_NOHUGEPAGE)
+    view = memoryview(memory)
+    return view[-_address(view) % _HUGE_PAGE :][:size]
 
 
 def _set_direct(file: OpenFile, direct: bool) -> None:
@@ -56,12 +64,13 @@ def _set_direct(file: OpenFile, direct: bool) -> None:
 
 class _Scratch(threading.local):
     memory: memoryview | None = None
+    _made = itertools.count()
 
     def take(self, size: int) -> memoryview:
         if size > _SCRATCH_SIZE:
-            return _aligned_memory(size, mmap.MADV_HUGEPAGE)
-        if self.memory is None:  # In small pages, so that a thread pays only for its largest read.
-            self.memory = _aligned_memory(_SCRATCH_SIZE, mmap.MADV_NOHUGEPAGE)
+            return _aligned_memory(size, huge=True)
+        if self.memory is None:
+            self.memory = _aligned_memory(_SCRATCH_SIZE, huge=next(self._made) < _HUGE_SCRATCHES)
         return self.memory[:size]
 
 
@@ -114,8 +123,8 @@ class DirectWriter:
         return file.write(pieces, offset)
 
     def _write_pages(self, file: OpenFile, pieces: Sequence[Bytes], offset: int) -> None:
-        if self._staging is None:  # Huge pages are quicker to pin and make larger requests.
-            self._staging = _aligned_memory(_STAGING_SIZE, mmap.MADV_HUGEPAGE)
+        if self._staging is None:
+            self._staging = _aligned_memory(_STAGING_SIZE, huge=True)
         staging = self._staging
         runs: list[Bytes] = []
         listed = filled = 0  # How much of the staging buffer is in `runs`, and how much is in use.
