@@ -29,6 +29,7 @@ def test_demo_reads_every_dataset_and_leaves_nothing(cli, sandbox, temporary):
 
     for found in ("160 JPEGs of 4 classes", "200 samples from 4 tar shards", "20 frames", "20 rows"):
         assert found in result.stdout
+    assert "20 JPEGs from the folders hexagon, pentagon, square, triangle" in result.stdout
     assert "--manifest off" in result.stdout + result.stderr
     assert not list(temporary.iterdir())
     assert not [path for path in sandbox.home.rglob("*") if path.is_file()]
@@ -39,7 +40,7 @@ def test_kept_demo_lasts_until_its_last_unmount(cli, temporary):
     output = cli("demo", "--keep", env={"TMPDIR": str(temporary)}, timeout=110, check=True).stdout
 
     mountpoints = mountpoints_below(temporary)
-    assert [path.name for path in mountpoints] == ["shapes", "videos", "captions"]
+    assert [path.name for path in mountpoints] == ["shapes", "videos", "captions", "flat"]
     assert (mountpoints[0] / "train/square/000.jpg").read_bytes().startswith(b"\xff\xd8")
     assert f"unmount {' '.join(map(str, mountpoints))}" in output
     for mountpoint in mountpoints:

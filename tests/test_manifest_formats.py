@@ -7,8 +7,6 @@ import json
 import tempfile
 from pathlib import Path
 
-import pyarrow
-import pyarrow.parquet
 import pytest
 from braceexpand import braceexpand
 from hypothesis import given, settings
@@ -17,62 +15,11 @@ from hypothesis import strategies as st
 from s3mountfs.errors import ManifestError
 from s3mountfs.manifests import catalog as catalog_module
 from s3mountfs.manifests import limits
-from s3mountfs.manifests.document import Document
-from s3mountfs.manifests.finding import find_manifests
 from s3mountfs.manifests.formats import BY_NAME, index
-from s3mountfs.manifests.loading import load_catalog
 from s3mountfs.manifests.options import FORMATS, ManifestOptions
-from s3mountfs.manifests.parsing import Job
 from s3mountfs.manifests.rows import rows_of_local_file
-from s3mountfs.manifests.shelf import Shelf
-from s3mountfs.model import File, ObjectRef, Source, Version, is_valid_name, join
-
-SOURCE = Source("s3", "bucket", "d/")
-
-
-class MemoryShelf(Shelf):
-    """The bucket, as a dict."""
-
-    def __init__(self, objects):
-        self.objects = {
-            key: data.encode() if isinstance(data, str) else data for key, data in objects.items()
-        }
-
-    def existing(self, refs):
-        return [ref for ref in refs if ref.key in self.objects]
-
-    def _stored(self, location, ref):
-        if (data := self.objects.get(ref.key)) is None:
-            return None
-        return Document(
-            location, str(hash(data)), 0, lambda: io.BytesIO(data), File(ref, Version(len(data), "e", 0))
-        )
-
-
-class Parsed:
-    """The first of `objects` is the manifest, unless `locations` says otherwise."""
-
-    def __init__(self, objects, state_dir=None, source=SOURCE, **given):
-        options = ManifestOptions(**{"locations": (f"s3://bucket/{next(iter(objects), '')}",), **given})
-        shelf = MemoryShelf(objects)
-        job = Job(find_manifests(options, source, shelf, can_list=True), options, source, shelf, "/mnt")
-        self.catalog, self.summary = load_catalog(job, "endpoint", state_dir)
-        self.remarks = " ".join(self.summary.remarks)
-        self.rows = self.catalog.paths_by_rank(0, 10**6)
-
-    def walk(self, folder=""):
-        listing = self.catalog.listing(folder)
-        for name in listing.names:
-            yield from self.walk(join(folder, name)) if name in listing.folders else [join(folder, name)]
-
-    def keys(self):
-        return {path: self.catalog.find(path).ref.key for path in self.rows}
-
-
-def parquet(rows):
-    file = io.BytesIO()
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), file)
-    return file.getvalue()
+from s3mountfs.model import ObjectRef, Version, is_valid_name
+from tests.manifest_samples import SOURCE, Parsed, parquet
 
 
 def as_csv(names, delimiter=","):
@@ -118,7 +65,7 @@ def test_every_format_can_be_named():
 @settings(max_examples=200)
 @given(st.lists(paths, min_size=1, max_size=8), st.sampled_from(list(WRITERS)), st.sampled_from(list(SAVERS)))
 def test_names_come_back_from_every_format_however_it_is_saved(names, kind, saved):
-    parsed = Parsed({"d/manifest": SAVERS[saved](WRITERS[kind](names))})
+    parsed = Parsed({"d/manifest": SAVERS[saved](WRITERS[kind](names))} | {f"d/{name}": "" for name in names})
     assert parsed.summary.formats == [kind]
     assert parsed.rows == names
 
@@ -201,6 +148,14 @@ def test_a_folder_too_large_for_memory_behaves_like_a_list(monkeypatch):
         ('[{"prefix": "s3://bucket/d/img-"}, "1", "2"]', [], ["img-1", "img-2"]),
         ("sep=;\nid; Image \n1; x\\a \n;\n", ["image"], ["x/a"]),
         ("Export of May\n\nid\tfile_name\n1\ta,b\n", [], ["a,b"]),
+        ("file_name,label,note\n1.jpg,cat\n2.jpg\n", [], ["1.jpg", "2.jpg"]),
+        ("image,mask\na,b\nc\n", ["image", "mask"], ["a", "b", "c"]),
+        ("0,1\ncat,a.jpg\n", ["1"], ["a.jpg"]),
+        ('[["a.jpg", 3], ["b.jpg", 4]]', ["1"], ["a.jpg", "b.jpg"]),
+        ('["a", "b"]', ["1=x/{}.jpg"], ["x/a.jpg", "x/b.jpg"]),
+        ('{"id": 7}', ["id=img-{}.png"], ["img-7.png"]),
+        ("2025-06-01 12:00:00   0 d/y=1_$folder$\n2025-06-01 12:00:00   1 d/y=1/a\n", [], ["y=1/a"]),
+        (as_index(["a_$folder$", "b_$folder$"]).replace('$",1', '$",0', 1), [], ["b_$folder$"]),
         ("file_name\na\nfile_name\nb\n", [], ["a", "b"]),
         (".\n./x\n./x/a\ns3://bucket/d/b\nx/../c\n", [], ["x", "x/a", "b", "c"]),
         ("gs://bucket/d/:\ngs://bucket/d/a\n\ngs://bucket/d/x/:\ngs://bucket/d/x/b\n", [], ["a", "x/b"]),
@@ -240,6 +195,8 @@ def test_rows_name_these_files(content, keys, expected):
         ("image,text\na.jpg,b\n", "--manifest-key .*'image', 'text'"),
         ("a.jpg\t3\nb.jpg\t4\n", "'a.jpg', '3'.*add a header line"),
         ("file_name,text\na,b\nc,d,e\n", "line 3: the row has 3 cells and the header has 2"),
+        ("id,file_name\n1,a\n2\n", "line 3: the row has 1 cells"),
+        ("file_name,label\na.jpg,1\nb.jpg;2\n", "line 3: the row has 1 cells"),
         ('file_name,text\na,"b\nc,d\n', "line 3: this is not valid CSV"),
         ('[\n"a",\n"b",\n7]', "line 4: expected a name"),
         ('[\n"a",\n"b"', "line 3: this is not valid JSON"),
@@ -272,10 +229,11 @@ def test_a_broken_manifest_is_refused_with_its_line_and_cause(content, message):
         ("MAX_ENTRIES", "a\n" * 2000, "limit of 1,000 entries"),
         ("MAX_LINE", "a" * 2000, "line 1: the line is longer"),
         ("MAX_LINE", f'["{"a" * 200_000}"]', "line 1: a value is longer"),
+        ("MAX_LINE", f'{{"a": "{"a" * 200_000}"}}', "line 1: a value is longer"),
         ("MAX_BYTES", "a\n" * 2000, "larger than the limit"),
         ("MAX_BYTES", gzip.compress(b"a\n" * 2000), "larger than the limit"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_limits_hold(monkeypatch, limit, content, message):
     monkeypatch.setattr(limits, limit, 1000)

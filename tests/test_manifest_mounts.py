@@ -10,6 +10,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.archive_samples import make_tar, make_zip
 from tests.support import fails_with, faults, random_bytes, read_tree, wait_until
 
 
@@ -146,17 +147,83 @@ def test_a_header_or_a_total_is_no_file_until_it_exists(s3, mount, tmp_path, con
 
 
 @pytest.mark.parametrize(
-    ("content", "key", "message"),
+    ("content", "flags", "message"),
     [
-        ("img/a.jpg 0\n", None, "such as 'img/a.jpg 0', were not found under s3://bucket/."),
-        ('{"image": "a.jpg"}', "image=images", "such as 'a.jpg', were not found under s3://bucket/images/."),
+        ("img/a.jpg 0\n", [], "'img/a.jpg 0' is no object, but its column 1 is. Give --manifest-key 1."),
+        (
+            '{"image": "a.jpg"}',
+            ["--manifest-key", "image=images"],
+            "'a.jpg' was not found under s3://bucket/images/",
+        ),
     ],
 )
-def test_names_that_lead_nowhere_are_warned_about(s3, mount, tmp_path, content, key, message):
+def test_names_that_lead_nowhere_are_refused(s3, cli, tmp_path, content, flags, message):
     s3.put("img/a.jpg", "a")
-    (tmp_path / "names").write_text(content)
+    s3.put("names", content)
     s3.deny_list = True
-    assert message in mount(manifest=tmp_path / "names", manifest_key=key).output
+    result = cli(
+        "mount", s3.source(), tmp_path, "--endpoint-url", s3.url, "--manifest", s3.source("names"), *flags
+    )
+    assert f"s3://bucket/names, line 1: {message}" in result.stderr
+    assert not os.path.ismount(tmp_path)
+
+
+def test_a_label_list_shows_class_folders_that_are_fetched_ahead_and_refreshed(s3, mount, cli, tmp_path):
+    names = [f"val/grey heron {number * 37 % 100:02}.jpg" for number in range(100)]
+    stored = put_named(s3, "", names)
+    paths = [f"{number % 7}/{name[4:]}" for number, name in enumerate(names)]
+    lines = s3.put(
+        "lists/val.txt", "".join(f"{name} {path[0]}\r\n" for name, path in zip(names, paths, strict=True))
+    )
+    mounted = mount(
+        manifest=s3.source("lists/val.txt"), manifest_key=1, manifest_label=2, metadata_ttl="indefinite"
+    )
+    s3.clear_log()
+    s3.latency = 0.02
+    for path in paths[:20]:
+        (mounted / path).read_bytes()
+    wait_until(lambda: s3.count("GET", names[24]))
+    s3.latency = 0
+    assert read_tree(mounted.path) == dict(zip(paths, stored.values(), strict=True))
+    assert s3.count("GET") == 100
+    assert "omits" not in mounted.output + mounted.log
+    s3.put(names[0], "new")
+    cli("refresh", mounted / "0", check=True)
+    assert (mounted / paths[0]).read_text() == "new"
+    (tmp_path / "val.txt").write_bytes(lines)
+    warmed = cli("warm", mounted.path, "--from", tmp_path / "val.txt", "--manifest-key", "1", check=True)
+    assert "Cached 100 files" in warmed.stdout
+
+
+@pytest.mark.parametrize("deny_list", [False, True])
+def test_a_manifest_names_the_members_of_archives(s3, mount, cli, tmp_path, deny_list):
+    s3.put("d/images.zip", make_zip({"a.jpg": b"a", "sub/b c.jpg": b"b", "unnamed.jpg": b"u"}))
+    s3.put("d/x/more.tar", make_tar({"c.jpg": b"c"}))
+    s3.put("d/loose/d.jpg", "d")
+    tree = {"images/a.jpg": b"a", "images/sub/b c.jpg": b"b", "x/more.tar/c.jpg": b"c", "loose/d.jpg": b"d"}
+    (tmp_path / "names").write_text("\n".join(tree))
+    s3.deny_list = deny_list
+    mounted = mount(prefix="d", manifest=tmp_path / "names", archives=True)
+    assert read_tree(mounted.path) == tree
+    assert "Warning" not in mounted.output
+    s3.put("d/images.zip", make_zip({"a.jpg": b"new"}))
+    cli("refresh", mounted / "images", check=True)
+    assert (mounted / "images/a.jpg").read_text() == "new"
+
+
+def test_a_csv_of_ids_labels_the_members_of_a_zip_and_needs_archives(s3, mount, cli, tmp_path):
+    s3.put("train.zip", make_zip({"0a.jpg": b"a", "0b.jpg": b"b"}))
+    s3.put("labels.csv", "id,breed\n0a,pug\n0b,../collie\n")
+    flags = [
+        "--manifest",
+        s3.source("labels.csv"),
+        "--manifest-key",
+        "id=train/{}.jpg",
+        "--manifest-label",
+        "breed",
+    ]
+    assert read_tree(mount(*flags, archives=True).path) == {"pug/0a.jpg": b"a", "..%2Fcollie/0b.jpg": b"b"}
+    assert "add --archives" in cli("mount", s3.source(), tmp_path, "--endpoint-url", s3.url, *flags).stderr
 
 
 def test_a_field_with_two_folders_names_a_file_in_each(s3, mount, tmp_path):

@@ -57,6 +57,7 @@ def command(keep: bool) -> None:
 class Demo:
     folder: Path
     objects: dict[str, bytes]
+    """What each path below the folder should hold."""
 
     def mount(self, prefix: str, *flags: str) -> Path:
         mountpoint = self.folder / prefix
@@ -99,6 +100,14 @@ def _tour(demo: Demo) -> None:
     _heading("A JSON Lines dataset, listed from its rows")
     manifest = ("--manifest", f"s3://{BUCKET}/captions/train.jsonl", "--manifest-key", "image")
     demo.load(demo_loaders.captioned_rows, demo.mount("captions", *manifest))
+
+    _heading("A flat folder and its list of labels, shown as class folders")
+    manifest = ("--manifest", f"s3://{BUCKET}/flat/val.txt", "--manifest-key", "1")
+    labelled = demo.mount("flat", *manifest, "--manifest-label", "2")
+    for line in demo.objects["flat/val.txt"].decode().splitlines():
+        name, label = line.split()
+        demo.objects[f"flat/{label}/{Path(name).name}"] = demo.objects[f"flat/{name}"]
+    demo.load(demo_loaders.label_folders, labelled)
 
     click.secho("\nEvery file was the same as the object that was uploaded.", fg="green")
 

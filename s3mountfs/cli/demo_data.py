@@ -1,4 +1,4 @@
-"""The demo's datasets: pictures of shapes, in four of the forms that training data takes."""
+"""The demo's datasets: pictures of shapes, in five of the forms that training data takes."""
 
 import io
 import json
@@ -17,7 +17,7 @@ Objects = Iterator[tuple[str, bytes]]
 
 def generate() -> dict[str, bytes]:
     """Every object of the bucket, by key."""
-    return dict([*_class_folders(), *_tar_shards(), *_imaginaire(), *_jsonl()])
+    return dict([*_class_folders(), *_tar_shards(), *_imaginaire(), *_jsonl(), *_label_list()])
 
 
 def _class_folders() -> Objects:
@@ -57,6 +57,16 @@ def _jsonl() -> Objects:
         rows.append(json.dumps({"image": name, "caption": f"A {shape}."}) + "\n")
         yield f"captions/{name}", _photo(shape, number)
     yield "captions/train.jsonl", "".join(rows).encode()
+
+
+def _label_list() -> Objects:
+    """One flat folder, as ImageNet's validation set is."""
+    lines = []
+    for number in range(20):
+        name, shape = f"val/{number:03}.jpg", _shape(number)
+        lines.append(f"{name} {shape}\n")
+        yield f"flat/{name}", _photo(shape, number)
+    yield "flat/val.txt", "".join(lines).encode()
 
 
 def _shape(number: int) -> str:

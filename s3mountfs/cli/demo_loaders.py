@@ -49,5 +49,13 @@ def captioned_rows(root: Path, read: Read) -> str:
     return f"{len(rows)} rows of train.jsonl, each with its image"
 
 
+def label_folders(root: Path, read: Read) -> str:
+    samples = sorted(root.glob("*/*.jpg"))
+    for sample in samples:
+        _decode(read(sample))
+    classes = sorted({sample.parent.name for sample in samples})
+    return f"{len(samples)} JPEGs from the folders {', '.join(classes)}"
+
+
 def _decode(content: bytes) -> None:
     Image.open(io.BytesIO(content)).load()

@@ -39,11 +39,16 @@ Examples:
 @click.option("--rows", metavar="START:STOP", help="Only these rows of FILE, counted as in a Python slice.")
 @click.option("--shard", metavar="I/N", help="Only the I-th of N contiguous shares of the rows, from 0.")
 @click.option(
-    "--manifest-key", "keys", multiple=True, metavar="FIELD[=FOLDER]", help="A field that names a file."
+    "--manifest-key",
+    "keys",
+    multiple=True,
+    metavar="FIELD[=FOLDER]",
+    help="A field or column that names a file.",
 )
 @click.option(
     "--manifest-url-key", "url_keys", multiple=True, metavar="FIELD", help="A field that holds a URL."
 )
+@click.option("--manifest-separator", "separator", metavar="NAME", help="What separates the columns.")
 @click.option(
     "--manifest-format", "format_name", metavar="FORMAT", help="The format, if it is not recognised."
 )
@@ -54,6 +59,7 @@ def command(
     shard: str | None,
     keys: tuple[str, ...],
     url_keys: tuple[str, ...],
+    separator: str | None,
     format_name: str | None,
 ) -> None:
     """Fetch files and folders of a mount into its disk cache.
@@ -63,9 +69,9 @@ def command(
     if manifest is not None:
         if len(paths) > 1:
             raise click.UsageError("With --from, give one PATH: the folder that its names are relative to.")
-        options = ManifestOptions(format=format_name, keys=keys, url_keys=url_keys)
+        options = ManifestOptions(format=format_name, keys=keys, url_keys=url_keys, separator=separator)
         paths = _paths_of_rows(manifest, paths[0] if paths else None, options, rows, shard)
-    elif rows or shard or keys or url_keys or format_name:
+    elif rows or shard or keys or url_keys or separator or format_name:
         raise click.UsageError("--rows, --shard and the --manifest-* flags need --from FILE.")
     elif not paths:
         raise click.UsageError("Give a PATH on a mount, or --from FILE.")
@@ -108,21 +114,23 @@ def _paths_of_rows(
     folder = base or str(manifest.parent)
     mount = control.find_mount(folder)
     source = parse_source(mount.source) if mount else None
-    table = list(rows_of_local_file(manifest, options, source))
-    paths = []
-    for row in chosen_rows(len(table), rows, shard):
-        for name in table[row]:
-            if mount and source:
-                inside = path_in_mount(source, name)
-                paths.append(os.path.join(folder, name) if inside is None else f"{mount.mountpoint}/{inside}")
-            elif os.path.isabs(name):
-                paths.append(name)
-            else:
-                raise ConfigError(
-                    f"The names in {manifest} need a folder on a mount to start from, and {folder} is none. "
-                    f"Give one, as in `s3mountfs warm /mnt/data --from {manifest}`."
-                )
-    return tuple(paths)
+
+    def path_of(name: str) -> str | None:
+        if mount and source:
+            inside = path_in_mount(source, name)
+            return os.path.join(folder, name) if inside is None else f"{mount.mountpoint}/{inside}"
+        return name if os.path.isabs(name) else None
+
+    table = list(
+        rows_of_local_file(manifest, options, source, lambda name: os.path.isfile(path_of(name) or ""))
+    )
+    paths = [path_of(name) for row in chosen_rows(len(table), rows, shard) for name in table[row]]
+    if None in paths:
+        raise ConfigError(
+            f"The names in {manifest} need a folder on a mount to start from, and {folder} is none. "
+            f"Give one, as in `s3mountfs warm /mnt/data --from {manifest}`."
+        )
+    return tuple(filter(None, paths))
 
 
 def _warm(mount: control.MountInfo, paths: list[str]) -> control.Message:

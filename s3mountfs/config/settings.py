@@ -15,7 +15,7 @@ from s3mountfs.config import machine, values
 from s3mountfs.config.option import Option, suggestion
 from s3mountfs.config.source import parse_source
 from s3mountfs.errors import ConfigError
-from s3mountfs.manifests.options import FORMATS, LAYOUTS, ManifestOptions
+from s3mountfs.manifests.options import FORMATS, LAYOUTS, SEPARATORS, ManifestOptions
 from s3mountfs.model import KIB, MIB, Source
 from s3mountfs.store.connection import Connection
 
@@ -84,8 +84,12 @@ class Settings:
         "Take the names from a manifest: a URI, a local file or a brace pattern. Default: auto.")
     manifest_format: str | None = option(CONTENTS, values.Choice(*FORMATS), "FORMAT", None,
         "The manifest's format. Default: recognised from its content.")
-    manifest_key: tuple[str, ...] = option(CONTENTS, values.text, "FIELD[=FOLDER]", (),
-        "Field of the manifest's rows that names a file.")
+    manifest_key: tuple[str, ...] = option(CONTENTS, values.field, "FIELD[=FOLDER]", (),
+        "Field of the manifest's rows that names a file, or a column's number from 1.")
+    manifest_label: str | None = option(CONTENTS, values.field, "FIELD", None,
+        "Field or column whose value is the folder that each file shows in.")
+    manifest_separator: str | None = option(CONTENTS, values.Choice(*SEPARATORS), "NAME", None,
+        "What separates columns: tab, comma, semicolon, bar or space. Default: the one that names objects.")
     manifest_url_key: tuple[str, ...] = option(CONTENTS, values.text, "FIELD", (),
         "Field that holds an http(s) URL to show as a file.")
     manifest_layout: str | None = option(CONTENTS, values.Choice(*LAYOUTS), "LAYOUT", None,
@@ -180,6 +184,8 @@ class Settings:
             keys=self.manifest_key,
             url_keys=self.manifest_url_key,
             layout=self.manifest_layout,
+            label=self.manifest_label,
+            separator=self.manifest_separator,
         )
 
 

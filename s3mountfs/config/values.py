@@ -40,6 +40,11 @@ def text(value: object) -> str:
     return value
 
 
+def field(value: object) -> str:
+    """A field's name, or a column's number."""
+    return str(value) if type(value) is int else text(value)
+
+
 def switch(value: object) -> bool:
     word = _word(value)
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):

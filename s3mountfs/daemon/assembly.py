@@ -176,6 +176,13 @@ def _namespace(
     has_listed = can_list and not settings.manifest_options().explicit
     live = LiveNamespace(store, source.bucket, source.prefix, ttl, can_list=can_list, has_listed=has_listed)
     namespace: Namespace = live
+    with_archives = partial(
+        ArchiveNamespace,
+        cache=cache,
+        store=store,
+        state_dir=state and state / "archives",
+        encoding=settings.archive_encoding,
+    )
     if archive is None:
         namespace = open_manifest_view(
             settings.manifest_options(),
@@ -188,6 +195,7 @@ def _namespace(
             state_dir=state and state / "manifests",
             notify=notify,
             mountpoint=settings.mountpoint,
+            archives=with_archives(live, through_names=True) if settings.archives else None,
         )
         if namespace is live and not can_list:
             notify(
@@ -195,14 +203,7 @@ def _namespace(
                 "Pass a --manifest to see the rest, or check the credentials and --requester-pays."
             )
     if archive is not None or settings.archives:
-        namespace = ArchiveNamespace(
-            namespace,
-            cache,
-            store,
-            state and state / "archives",
-            root=archive,
-            encoding=settings.archive_encoding,
-        )
+        namespace = with_archives(namespace, root=archive)
     if archive is not None:
         namespace.list("")  # A broken archive is refused before mounting.
     return namespace

@@ -13,7 +13,7 @@ from typing import Any
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 VERSION = 2
-"""Of the file and all that is in it. Raise it whenever a manifest would be read differently."""
+"""Of the file and all that is in it. Raising it has every manifest parsed again."""
 _HEADER = -1
 _CHECKSUM_SIZE = 8
 

@@ -7,7 +7,7 @@ from s3mountfs.manifests.document import Document, Flaw
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.places import Named, Places, is_inside
 from s3mountfs.manifests.shelf import Shelf
-from s3mountfs.model import ObjectRef, Version
+from s3mountfs.model import ObjectRef, Version, is_hadoop_marker
 
 Rows = Iterator[Sequence[Named]]
 """What every format yields: for each row, in order, the files that it names."""
@@ -49,12 +49,19 @@ class Context:
         return ObjectRef(bucket, key[: key.rfind("/") + 1])
 
     def listed(
-        self, document: Document, bucket: str, key: str, version: Version | None = None
+        self,
+        document: Document,
+        bucket: str,
+        key: str,
+        version: Version | None = None,
+        size: int | None = None,
     ) -> Sequence[Named]:
         """The row for a key from a listing of a bucket, which is treated as a live listing would be."""
         source = self.places.source
         if bucket == source.bucket and not key.startswith(source.prefix):
             self.tally("Keys left out because they lie outside the source", document)
+            return ()
+        if is_hadoop_marker(key, version.size if version else size or 0):
             return ()
         try:
             named = self.places.of_key(bucket, key, version)

@@ -21,7 +21,7 @@ def find_manifests(
         return _named(options, shelf)
     if document := _found_at_root(options, source, shelf, can_list):
         return [document]
-    if given_keys(options):
+    if given_keys(options) or options.label:
         raise ConfigError(
             f"There is no metadata.* in {source} to take fields from. Name one with --manifest."
         )
@@ -42,7 +42,7 @@ def _found_at_root(options: ManifestOptions, source: Source, shelf: Shelf, can_l
         refs = [ObjectRef(source.bucket, source.prefix + name) for name in names]
         return [f"{source.scheme}://{bucket}/{key}" for bucket, key in shelf.existing(refs)]
 
-    if given_keys(options):
+    if given_keys(options) or options.label:
         return next(map(shelf.get, present(*_HUGGING_FACE)), None)
     if (found := present(imaginaire.NAMES)) and present(imaginaire.EXTENSIONS):
         document = shelf.get(found[0])

@@ -37,15 +37,16 @@ def parse_line(line: str) -> Any:
     return value
 
 
-def events(document: Document) -> Iterator[Event]:
+def events(document: Document, *, several: bool = False) -> Iterator[Event]:
     """ijson's events. The parser is fed line by line, since it cannot say itself where it is."""
     ready = ijson.sendable_list()
-    parser = ijson.basic_parse_coro(ready)
+    parser = ijson.basic_parse_coro(ready, multiple_values=several)
     depth = waiting = 0
     with document.open_text() as text:
         at_line_start = True
         try:
-            while piece := text.readline(64 * KIB):
+            # The parser starts an unfinished value over with each piece, so pieces grow with it.
+            while piece := text.readline(64 * KIB + waiting // 4):
                 document.line += at_line_start
                 at_line_start = piece[-1] in "\r\n"
                 parser.send(piece.encode(errors="surrogateescape"))

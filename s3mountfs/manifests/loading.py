@@ -14,9 +14,12 @@ from s3mountfs._version import __version__
 from s3mountfs.errors import ManifestError
 from s3mountfs.manifests.blocks import VERSION, BlockReader, Damaged
 from s3mountfs.manifests.catalog import Catalog
+from s3mountfs.manifests.cells import has_separator
+from s3mountfs.manifests.fields import given_keys
+from s3mountfs.manifests.formats.columns import is_number
 from s3mountfs.manifests.parsing import Job, Summary
 from s3mountfs.manifests.shelf import Shelf
-from s3mountfs.model import ObjectRef
+from s3mountfs.model import HADOOP_MARKER, ObjectRef
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +36,11 @@ def _file_name(job: Job, endpoint: str) -> str:
     options = job.options
     # Rewritten copies hold absolute paths.
     mountpoint = job.mountpoint if options.url_keys else None
-    identity = [__version__, VERSION, endpoint, job.source, manifests, vars(options), mountpoint]
+    # Options that came later count only where they are used, so that existing catalogs keep their names.
+    chosen = {
+        name: value for name, value in vars(options).items() if value or name not in ("label", "separator")
+    }
+    identity = [__version__, VERSION, endpoint, job.source, manifests, chosen, mountpoint]
     return f"{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]}.sqlite"
 
 
@@ -48,12 +55,27 @@ def _kept(job: Job, path: Path) -> BlockReader | None:
         if os.path.exists(path):
             log.warning("the parsed manifest in the cache cannot be used (%s), and is being rebuilt", damage)
         return None
-    if not _still_holds(_summary(blocks), job.shelf):
+    needs_archives = blocks.header.get("names_members") and not job.shelf.has_archives
+    if needs_archives or _may_be_misread(blocks, job) or not _still_holds(_summary(blocks), job.shelf):
         blocks.close()
         return None
     with suppress(OSError):
         os.utime(path)  # The cache prunes the files that were used longest ago.
     return blocks
+
+
+def _may_be_misread(blocks: BlockReader, job: Job) -> bool:
+    """Before the first revision, columns and Hadoop's markers passed for names, and none had to exist."""
+    if "revision" in blocks.header:
+        return False
+    summary = _summary(blocks)
+    if any("were not found" in remark for remark in summary.remarks):
+        return True
+    if any(map(is_number, given_keys(job.options))):
+        return True
+    is_list = "list" in summary.formats
+    paths = (blocks.read(number).decode() for number in blocks.header["contents"]["order_blocks"])
+    return any(HADOOP_MARKER in text or (is_list and has_separator(text)) for text in paths)
 
 
 def _still_holds(summary: Summary, shelf: Shelf) -> bool:

@@ -12,13 +12,17 @@ FORMATS = (
     "csv",
     "parquet",
     "list",
+    "columns",
     "json",
+    "json-object",
     "aws-ls",
+    "ls",
     "sagemaker",
     "inventory",
     "index",
 )
 LAYOUTS = ("folder", "bucket-root", "base-folder", "lmdb")
+SEPARATORS = {"tab": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,9 @@ class ManifestOptions:
     """Each is FIELD or FIELD=FOLDER."""
     url_keys: tuple[str, ...] = ()
     layout: str | None = None
+    label: str | None = None
+    separator: str | None = None
+    """A key of SEPARATORS."""
 
     def __post_init__(self) -> None:
         for word in (AUTO, OFF):
@@ -41,6 +48,10 @@ class ManifestOptions:
             raise ConfigError(f"--manifest-format must be one of {', '.join(FORMATS)}.")
         if self.layout not in (None, *LAYOUTS):
             raise ConfigError(f"--manifest-layout must be one of {', '.join(LAYOUTS)}.")
+        if self.separator not in (None, *SEPARATORS):
+            raise ConfigError(f"--manifest-separator must be one of {', '.join(SEPARATORS)}.")
+        if self.label and self.off:
+            raise ConfigError("--manifest-label needs a manifest. Leave it out, or --manifest off.")
         if not all(self.locations):
             raise ConfigError("--manifest is empty. Give auto, off, a file, an s3:// URI or a brace pattern.")
         if not all(key.partition("=")[0] for key in self.keys + self.url_keys):

@@ -1,7 +1,7 @@
 """Reads a mount's manifests, and writes their catalog."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +10,17 @@ from s3mountfs.errors import ManifestError
 from s3mountfs.manifests.blocks import BlockWriter
 from s3mountfs.manifests.builder import Builder
 from s3mountfs.manifests.context import Context
-from s3mountfs.manifests.document import Document, quoted
+from s3mountfs.manifests.document import Document, Flaw, quoted
 from s3mountfs.manifests.fields import NoFileField, given_keys
-from s3mountfs.manifests.formats import BY_NAME, braces, format_of
+from s3mountfs.manifests.formats import BY_NAME, WITH_FIELDS, braces, format_of
+from s3mountfs.manifests.labels import DistinctNames
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.places import Places
+from s3mountfs.manifests.places import Named, Places
 from s3mountfs.manifests.shelf import Shelf
 from s3mountfs.model import Source
+
+REVISION = 1
+"""Of the readers. loading.py knows which catalogs of an earlier one still hold."""
 
 Manifest = Document | str
 """A file, or a brace pattern."""
@@ -52,7 +56,12 @@ class Job:
             context = Context(
                 self.options, Places(self.source), self.shelf, self.mountpoint, builder.write_copy
             )
-            formats = [self._add(manifest, context, builder) for manifest in self.manifests]
+            if self.options.label:
+                formats = self._add_labelled(context, builder)
+            else:
+                formats = [
+                    self._add(manifest, context, builder, builder.add_row) for manifest in self.manifests
+                ]
             for document in context.consulted:
                 _show(document, context, builder)
             contents = builder.finish()
@@ -70,24 +79,60 @@ class Job:
                 )
             consulted = [(document.location, document.identity) for document in context.consulted]
             summary = Summary(formats, remarks, consulted, context.missing, context.prefers_live)
-            blocks.finish({"contents": vars(contents), "summary": dataclasses.asdict(summary)})
+            blocks.finish(
+                {
+                    "contents": vars(contents),
+                    "summary": dataclasses.asdict(summary),
+                    "revision": REVISION,
+                    "names_members": self.shelf.has_found_members,
+                }
+            )
 
     def names(self) -> str:
         return ", ".join(map(location_of, self.manifests))
 
-    def _add(self, manifest: Manifest, context: Context, builder: Builder) -> str:
+    def _add_labelled(self, context: Context, builder: Builder) -> list[str]:
+        with closing(DistinctNames()) as distinct:
+            formats = [self._add(manifest, context, builder, distinct.add_row) for manifest in self.manifests]
+            renamed, example = 0, ""
+            for named, is_renamed in distinct.files():
+                builder.add_row((named,))
+                if is_renamed:
+                    renamed, example = renamed + 1, named.path
+        if renamed:
+            context.notes.append(
+                f"Files renamed, as they share a label and a name: {renamed:,} (one is {quoted(example)})."
+            )
+        return formats
+
+    def _add(
+        self,
+        manifest: Manifest,
+        context: Context,
+        builder: Builder,
+        add_row: Callable[[Sequence[Named]], None],
+    ) -> str:
         if isinstance(manifest, str):
+            if self.options.label:
+                raise ManifestError(
+                    f"The pattern {quoted(manifest)} has no labels. Leave out --manifest-label."
+                )
             for row in braces.read(manifest, context):
-                builder.add_row(row)
+                add_row(row)
             return "brace pattern"
         with manifest.blamed():
             name = format_of(manifest, self.options)
+            if self.options.label and name not in WITH_FIELDS:
+                raise Flaw(
+                    f"--manifest-label needs fields or columns, and this is read as {quoted(name)}. "
+                    "Give --manifest-key too."
+                )
             _show(manifest, context, builder, pinned=name == "index")
             try:
                 for row in BY_NAME[name].read(manifest, context):
-                    builder.add_row(row)
+                    add_row(row)
             except NoFileField:
-                if self.options.explicit or given_keys(self.options):
+                if self.options.explicit or given_keys(self.options) or self.options.label:
                     raise
                 raise NotAManifest from None
         return name
@@ -98,7 +143,8 @@ def location_of(manifest: Manifest) -> str:
 
 
 def _show(document: Document, context: Context, builder: Builder, *, pinned: bool = False) -> None:
-    if document.stored and context.shows(document):
+    # Among labels, the manifest's own folder would pass for a class.
+    if document.stored and context.shows(document) and not context.options.label:
         ref, version, _ = document.stored
         for named in context.listed(document, ref.bucket, ref.key, version if pinned else None):
             builder.add_extra(named)

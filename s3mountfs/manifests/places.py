@@ -150,6 +150,9 @@ class Places:
             raise Flaw(f"{quoted(key)} {reason}.")
         return Named(path, ref, version)
 
+    def ref_of(self, named: Named) -> ObjectRef:
+        return named.ref or ObjectRef(self.root.bucket, self.root.key + named.path)
+
     def of_url(self, url: str) -> Named:
         if "\0" in url or not _is_unicode(url):
             raise Flaw("the URL holds a NUL or is not valid UTF-8.")

@@ -1,7 +1,7 @@
 """The rows of a local manifest, for commands that take a list of files."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from os import PathLike, fspath
 
@@ -46,14 +46,26 @@ class _AsWritten(Places):
         return Named(url)
 
 
+class _LocalShelf(Shelf):
+    def __init__(self, exists: Callable[[str], bool]) -> None:
+        self._exists = exists
+
+    def existing(self, refs: Sequence[ObjectRef]) -> list[ObjectRef]:
+        return [ref for ref in refs if not is_url(ref.key) and self._exists(ref.key)]
+
+
 def rows_of_local_file(
-    path: str | PathLike[str], options: ManifestOptions, source: Source | None = None
+    path: str | PathLike[str],
+    options: ManifestOptions,
+    source: Source | None = None,
+    exists: Callable[[str], bool] = lambda name: False,
 ) -> Iterator[list[str]]:
     """For each row, in order, the paths, s3:// URIs and URLs that it holds. Raises ManifestError.
 
     `source` gives a bucket to the keys of `aws s3 ls`, and drops the keys of listings that lie outside it.
+    `exists` is asked about a few paths and URIs, to tell names from columns.
     """
-    shelf = Shelf()
+    shelf = _LocalShelf(exists)
     options = replace(options, layout=options.layout or "folder")  # There is no store to probe.
     context = Context(options, _AsWritten(source or Source("s3", "", "")), shelf)
     document = shelf.get(fspath(path))

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import IO
 
@@ -19,6 +19,11 @@ from s3mountfs.store.store import Store
 
 class Shelf:
     """Local files only."""
+
+    has_store = False
+    """Whether what `existing` leaves out is known not to exist."""
+    has_archives = False
+    has_found_members = False
 
     def find(self, location: str) -> Document | None:
         """None if the file does not exist, as far as we are allowed to know."""
@@ -46,17 +51,31 @@ class Shelf:
 
 
 class StoreShelf(Shelf):
-    def __init__(self, store: Store, cache: ChunkCache) -> None:
+    has_store = True
+
+    def __init__(
+        self, store: Store, cache: ChunkCache, is_member: Callable[[ObjectRef], bool] | None = None
+    ) -> None:
+        """`is_member` says whether a key that is no object leads into an archive."""
+        self._is_member = is_member
+        self.has_archives = is_member is not None
         self._store = store
         self._cache = cache
         self._found: dict[str, Document] = {}
 
     def existing(self, refs: Sequence[ObjectRef]) -> list[ObjectRef]:
         answers = [self._store.workers.submit(partial(self._exists, ref), DEMAND) for ref in refs]
-        return [ref for ref, answer in zip(refs, answers, strict=True) if answer.result()]
+        return [
+            ref for ref, answer in zip(refs, answers, strict=True) if answer.result() or self._in_archive(ref)
+        ]
+
+    def _in_archive(self, ref: ObjectRef) -> bool:
+        is_member = self._is_member is not None and _is_key(ref.key) and self._is_member(ref)
+        self.has_found_members |= is_member
+        return is_member
 
     def _exists(self, ref: ObjectRef) -> bool:
-        if "\0" in ref.key or len(ref.key.encode()) > MAX_KEY_BYTES:
+        if not _is_key(ref.key):
             return False  # The store would call the request itself invalid.
         try:
             self._store.head(ref)
@@ -84,6 +103,10 @@ class StoreShelf(Shelf):
 
     def _open(self, ref: ObjectRef, version: Version) -> IO[bytes]:
         return open_object(self._cache, ref, version)
+
+
+def _is_key(text: str) -> bool:
+    return "\0" not in text and len(text.encode()) <= MAX_KEY_BYTES
 
 
 def _local(path: str) -> Document | None:

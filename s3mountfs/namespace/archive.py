@@ -23,7 +23,10 @@ T = TypeVar("T")
 
 
 class ArchiveNamespace(Namespace):
-    """With `root`, the view is that one archive of `inner` and nothing else."""
+    """With `root`, the view is that one archive of `inner` and nothing else.
+
+    With `through_names`, a path may also lead through the archive's own name, as in `images.zip/a.jpg`.
+    """
 
     def __init__(
         self,
@@ -34,12 +37,13 @@ class ArchiveNamespace(Namespace):
         *,
         root: str | None = None,
         encoding: str | None = None,
+        through_names: bool = False,
     ) -> None:
         self._inner = inner
         self._cache = cache
         self._workers = store.workers
         self._root = root
-        self._doors = Doors(inner)
+        self._doors = Doors(inner, through_names)
         self._library = Library(cache, store, state_dir, encoding)
         self._lock = threading.Lock()
         self._listings: LRUCache[tuple[File, str], Listing] = LRUCache(
@@ -97,6 +101,10 @@ class ArchiveNamespace(Namespace):
         for _ in inside[1:PARALLEL_GUESSES]:
             self._workers.submit(lambda: self._index_all(shared, errand), errand)
         self._index_all(shared, errand)
+
+    def is_inside(self, path: str) -> bool:
+        """Whether the path leads through an archive that is in use. Takes no request."""
+        return self._recall(path) is not None
 
     def _index_all(self, places: Iterator[Place], errand: Errand) -> None:
         for place in places:

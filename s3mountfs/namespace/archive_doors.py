@@ -38,7 +38,8 @@ class Doors:
     kernel looks a door up again from time to time, and each of those lookups decides anew.
     """
 
-    def __init__(self, inner: Namespace) -> None:
+    def __init__(self, inner: Namespace, through_names: bool = False) -> None:
+        self._through_names = through_names
         self._inner = inner
         self._lock = threading.Lock()
         self._archives: dict[str, str] = {}
@@ -69,8 +70,11 @@ class Doors:
             folder, reached = reached, join(reached, name)
             if place := self.listed(reached):
                 return Place(place.archive, path[len(reached) + 1 :])
-            if reached != path and self._real(reached, errand) is FOLDER:
+            real = self._real(reached, errand) if reached != path else None
+            if real is FOLDER:
                 continue
+            if real and self._through_names and is_archive_name(name):
+                return self._remember(reached, name, path)
             if archive := self._probe(folder, name, errand, missing=path):
                 return self._remember(reached, archive, path)
         return None

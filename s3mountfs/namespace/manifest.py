@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from s3mountfs.archives import is_archive_name
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.errors import AccessDenied, NotFound, printable
 from s3mountfs.manifests.catalog import NO_RANK, Catalog, Item
@@ -11,7 +12,7 @@ from s3mountfs.manifests.finding import find_manifests
 from s3mountfs.manifests.loading import load_catalog
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.parsing import Job, NotAManifest, Summary, location_of
-from s3mountfs.manifests.places import OTHER_BUCKETS, why_unshowable
+from s3mountfs.manifests.places import OTHER_BUCKETS, is_inside, object_path, why_unshowable
 from s3mountfs.manifests.shelf import StoreShelf
 from s3mountfs.model import (
     DEMAND,
@@ -23,12 +24,15 @@ from s3mountfs.model import (
     ObjectRef,
     Source,
     Version,
+    is_hadoop_marker,
     join,
     split,
 )
+from s3mountfs.namespace.archive import ArchiveNamespace
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.namespace.live import LiveNamespace
 from s3mountfs.namespace.manifest_ahead import StatAhead
+from s3mountfs.namespace.manifest_members import Members
 from s3mountfs.namespace.manifest_versions import Versions
 from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.store import Store
@@ -50,9 +54,14 @@ def open_manifest_view(
     state_dir: Path | None,
     mountpoint: Path,
     notify: Callable[[str], None],
+    archives: ArchiveNamespace | None = None,
 ) -> Namespace:
-    """Gives `live` where no manifest applies. Raises ManifestError for one that is broken."""
-    shelf = StoreShelf(store, cache)
+    """Gives `live` where no manifest applies. Raises ManifestError for one that is broken.
+
+    With `archives`, which is a view of `live`, manifests may name the members of archives.
+    """
+    members = Members(source, archives) if archives else None
+    shelf = StoreShelf(store, cache, members.has if members else None)
     job = Job(
         find_manifests(options, source, shelf, can_list=can_list), options, source, shelf, str(mountpoint)
     )
@@ -72,7 +81,8 @@ def open_manifest_view(
         return live
     for line in _description(job, catalog, summary):
         notify(printable(line))
-    view = ManifestNamespace(catalog, live, Versions(source, live, store, cache, ttl), store)
+    versions = Versions(source, live, store, cache, ttl)
+    view = ManifestNamespace(catalog, live, versions, store, source, members, is_labelled=bool(options.label))
     if warning := view.omission_among(listed):
         notify(warning)
     return view
@@ -81,19 +91,32 @@ def open_manifest_view(
 class ManifestNamespace(Namespace):
     """What the catalog does not name is left to `live`, so that it opens by name without being listed."""
 
-    def __init__(self, catalog: Catalog, live: LiveNamespace, versions: Versions, store: Store) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        live: LiveNamespace,
+        versions: Versions,
+        store: Store,
+        source: Source,
+        members: Members | None,
+        *,
+        is_labelled: bool,
+    ) -> None:
+        self._source = source
+        self._members = members
+        self._is_labelled = is_labelled
         self._catalog = catalog
         self._live = live
         self._versions = versions
         self._ahead = StatAhead(catalog, versions, store.workers)
-        self._has_warned = False
+        self._has_warned = is_labelled  # Labels show no object at its key, so there is nothing to compare.
         self._compared: set[str] = set()
 
     def lookup(self, path: str, errand: Errand = DEMAND) -> Entry:
-        return self._entry(path, errand, self._stat)
+        return self._entry(path, errand, to_read=False)
 
     def resolve(self, path: str, errand: Errand = DEMAND) -> Entry:
-        return self._entry(path, errand, self._before_reading)
+        return self._entry(path, errand, to_read=True)
 
     def list(self, path: str, errand: Errand = DEMAND) -> Listing:
         return self._catalog.listing(path) if self._catalog.is_folder(path) else self._live.list(path, errand)
@@ -104,6 +127,8 @@ class ManifestNamespace(Namespace):
             return self._live.peek(path)
         if item.ref is None:
             return None
+        if members := self._members_behind(item):
+            return members.peek(item.ref)
         version = item.version or self._versions.peek(path, item.ref)
         return self._catalog.copy(path) or (version and File(item.ref, version))
 
@@ -115,7 +140,15 @@ class ManifestNamespace(Namespace):
 
     def forget(self, path: str) -> None:
         item = self._catalog.find(path)
-        self._versions.forget(path, item.ref if item else None)
+        ref = item.ref if item else None
+        self._versions.forget(path, ref)
+        if ref is None:
+            if self._is_labelled or self._members:  # The objects behind the folder may lie anywhere.
+                self._live.forget("")
+        elif is_inside(self._source, ref):
+            self._live.forget(object_path(self._source, ref))
+            if self._members:
+                self._members.forget(ref)
 
     def changed(self, path: str) -> None:
         if (item := self._catalog.find(path)) and item.version:
@@ -139,7 +172,7 @@ class ManifestNamespace(Namespace):
 
     def omission_among(self, listed: Iterable[str]) -> str | None:
         """A warning, only ever one, if LIST has shown a path that the manifest lacks."""
-        omitted = next((path for path in listed if self._catalog.find(path) is None), None)
+        omitted = next((path for path in listed if self._is_omitted(path)), None)
         if omitted is None or self._has_warned:
             return None
         self._has_warned = True
@@ -148,27 +181,43 @@ class ManifestNamespace(Namespace):
             "They open by name but are not listed. The manifest may be out of date."
         )
 
-    def _entry(
-        self, path: str, errand: Errand, ask: Callable[[str, ObjectRef, Item, Errand], Version]
-    ) -> Entry:
+    def _is_omitted(self, path: str) -> bool:
+        return self._catalog.find(path) is None and not (self._members and is_archive_name(path))
+
+    def _entry(self, path: str, errand: Errand, *, to_read: bool) -> Entry:
         item = self._catalog.find(path)
         if item is None:
             return self._neighbour(path, errand)
         if item.ref is None:
             return FOLDER
-        return self._catalog.copy(path) or File(item.ref, item.version or ask(path, item.ref, item, errand))
-
-    def _stat(self, path: str, ref: ObjectRef, item: Item, errand: Errand) -> Version:
-        if errand is DEMAND and self._versions.takes_a_request_each(ref):
-            self._ahead.note(item)
+        ref, members = item.ref, self._members_behind(item)
+        if file := self._catalog.copy(path) or (members and members.find(ref, errand, to_read=to_read)):
+            return file
+        ask = self._before_reading if to_read else self._stat
         try:
-            version = self._versions.stat(path, ref, errand)
-        except NotFound:
-            if errand is DEMAND:  # Nobody else reports a failed stat, since most are routine.
+            return File(ref, item.version or ask(path, ref, item, errand))
+        except (NotFound, AccessDenied) as error:
+            if self._members and (file := self._members.find(ref, errand, to_read=to_read)):
+                return file
+            # Nobody else reports a failed stat, since most are routine.
+            if isinstance(error, NotFound) and errand is DEMAND and not to_read:
                 log.error(
                     "%s is in the manifest, but %s does not exist", printable(path), printable(str(ref))
                 )
             raise
+
+    def _members_behind(self, item: Item) -> Members | None:
+        members = self._members
+        return (
+            members
+            if members and item.ref and not item.version and members.is_behind_a_door(item.ref)
+            else None
+        )
+
+    def _stat(self, path: str, ref: ObjectRef, item: Item, errand: Errand) -> Version:
+        if errand is DEMAND and self._versions.takes_a_request_each(ref):
+            self._ahead.note(item)
+        version = self._versions.stat(path, ref, errand)
         if not self._has_warned and len(self._compared) < _MOST_COMPARED_FOLDERS:
             self._compare_with_live(split(path)[0])
         return version
@@ -204,7 +253,11 @@ def _first_paths(store: Store, source: Source, live: LiveNamespace) -> list[str]
     except AccessDenied:
         live.can_list = False
         return []
-    paths = (key[len(source.prefix) :] for key, _ in page.objects if not key.endswith("/"))
+    paths = (
+        key[len(source.prefix) :]
+        for key, version in page.objects
+        if not key.endswith("/") and not is_hadoop_marker(key, version.size)
+    )
     return [path for path in paths if not why_unshowable(path)]
 
 

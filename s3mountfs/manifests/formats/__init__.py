@@ -6,12 +6,15 @@ from s3mountfs.manifests.context import Context, Rows
 from s3mountfs.manifests.document import Document
 from s3mountfs.manifests.formats import (
     aws_ls,
+    columns,
     csv_rows,
     imaginaire,
     index,
     inventory,
     json_list,
+    json_object,
     jsonl,
+    ls,
     parquet,
     plain_list,
     sagemaker,
@@ -32,14 +35,22 @@ BY_NAME: dict[str, Format] = {
     "index": index,
     "inventory": inventory,
     "imaginaire": imaginaire,
+    "json-object": json_object,
     "jsonl": jsonl,
     "sagemaker": sagemaker,
     "json": json_list,
+    "columns": columns,
     "aws-ls": aws_ls,
+    "ls": ls,
     "csv": csv_rows,
     "list": plain_list,
 }
+WITH_FIELDS = ("parquet", "json-object", "jsonl", "json", "columns", "csv")
 
 
 def format_of(document: Document, options: ManifestOptions) -> str:
+    if options.format in ("list", "csv") and columns.recognise(document, options):
+        return "columns"
+    if options.format == "json" and document.head.startswith("{"):
+        return "json-object"
     return options.format or next(name for name, kind in BY_NAME.items() if kind.recognise(document, options))

@@ -7,7 +7,7 @@ from s3mountfs.manifests.document import Document, Flaw, quoted
 from s3mountfs.manifests.options import ManifestOptions
 
 _TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
-_ROW = re.compile(rf"\s*{_TIME}[ \t]+\d+[ \t](.+)")
+_ROW = re.compile(rf"\s*{_TIME}[ \t]+(\d{{1,20}})[ \t](.+)")
 _ROUNDED = re.compile(rf"\s*{_TIME} +(\d+ Bytes?|[\d.]+ [KMGTPE]iB) ")
 _FOOTER = re.compile(r"\s*(Total (Objects|Size): .*)?")
 
@@ -23,7 +23,7 @@ def read(document: Document, context: Context) -> Rows:
         if _ROUNDED.match(line):
             raise Flaw("the sizes have units. List again without --human-readable.")
         if row := _ROW.fullmatch(line):
-            yield context.listed(document, bucket, row[1])
+            yield context.listed(document, bucket, row[2], size=int(row[1]))
         elif line.lstrip().startswith("PRE "):
             raise Flaw("this lists only one folder. List again with --recursive.")
         elif not _FOOTER.fullmatch(line):

@@ -1,27 +1,27 @@
 """CSV with a header, as programs and spreadsheets save it."""
 
-import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import islice, zip_longest
 
-from s3mountfs.manifests import limits
+from s3mountfs.manifests.cells import cut, first_lines, parse_cells
 from s3mountfs.manifests.context import Context, Rows
 from s3mountfs.manifests.document import Document, Flaw, quoted
-from s3mountfs.manifests.fields import Record, given_keys, may_name_files, plain, read_records
+from s3mountfs.manifests.fields import NoFileField, Record, given_keys, may_name_files, plain, read_records
+from s3mountfs.manifests.formats.columns import holds_more_than_a_name
+from s3mountfs.manifests.names import extension
 from s3mountfs.manifests.options import ManifestOptions
 
 _DELIMITERS = ",;\t|"
-_TITLE_LINES = 20
 
 
 def recognise(document: Document, options: ManifestOptions) -> bool:
     if _find_header(document, options):
         return True
     # Without a known field, tell a table from a list of names. Read as a list, it would invent files.
-    lines = [line for line in _first_lines(document) if line.strip()]
+    lines = [line for line in first_lines(document) if line.strip()]
     if not lines or "\0" in document.head:
         return False
     is_wordy = not re.search(r"[./\\]", lines[0])
@@ -32,24 +32,28 @@ def recognise(document: Document, options: ManifestOptions) -> bool:
 
 
 def read(document: Document, context: Context) -> Rows:
-    lines = _first_lines(document)
-    start = next((number for number, line in enumerate(lines) if line.strip()), 0)
-    skipped, delimiter = _find_header(document, context.options) or (
-        start,
-        _likeliest_delimiter(lines[start]),
-    )
+    lines = first_lines(document)
+    start = next((number for number, line in enumerate(lines) if line.strip()), None)
+    if start is None:
+        return iter(())
+    header = _find_header(document, context.options)
+    skipped, delimiter = header or (start, _likeliest_delimiter(lines[start]))
+    if header is None:
+        _refuse_a_row_as_header(document, cut(lines[start].strip(), delimiter).cells, start)
     if any(line.strip(f"{_DELIMITERS} \r\n") and not line.startswith("sep=") for line in lines[:skipped]):
         context.notes.append(f"Its header is on line {skipped + 1}. The lines above are taken as a title.")
     records = partial(_records, document, context.options, skipped, delimiter)
     return read_records(document, context, records, typed=True)
 
 
-def parse_cells(lines: Iterable[str], delimiter: str = ",") -> Iterator[list[str]]:
-    csv.field_size_limit(limits.MAX_LINE)
-    try:
-        yield from csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    except csv.Error as error:
-        raise Flaw(f"this is not valid CSV: {error}. Look for a stray quote here or above.") from None
+def _refuse_a_row_as_header(document: Document, cells: list[str], index: int) -> None:
+    for number, cell in enumerate(cells, 1):
+        if extension(cell.strip()):
+            document.line = index + 1
+            raise NoFileField(
+                f"{quoted(cells)} has no known column. Give its name to --manifest-key. "
+                f"If this is a row, give --manifest-key {number}, or add a header line."
+            )
 
 
 def _records(document: Document, options: ManifestOptions, skipped: int, delimiter: str) -> Iterator[Record]:
@@ -64,12 +68,14 @@ def _records(document: Document, options: ManifestOptions, skipped: int, delimit
     for cells in rows:
         if not "".join(cells).strip():
             continue
-        if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
+        if len(cells) != width and (
+            "".join(cells[width:]).strip() or _lacks_its_name(cells, header, selected)
+        ):
             raise Flaw(
                 f"the row has {len(cells)} cells and the header has {width}. "
                 f"Give every column a cell, and quote values that hold {delimiter!r}."
             )
-        record = dict(zip(header, cells, strict=False))
+        record = dict(zip_longest(header, cells[:width], fillvalue=""))
         for name in selected:
             record[name] = record[name].strip()
         if selected and record[selected[0]].lstrip("\ufeff") == selected[0]:
@@ -77,15 +83,18 @@ def _records(document: Document, options: ManifestOptions, skipped: int, delimit
         yield record
 
 
-def _first_lines(document: Document) -> list[str]:
-    with document.open_text() as text:
-        return [text.readline(limits.MAX_LINE) for _ in range(_TITLE_LINES)]
+def _lacks_its_name(cells: list[str], header: list[str], selected: list[str]) -> bool:
+    """Programs may leave out a row's last, empty cells. A row with another separator is short too."""
+    if len(cells) >= len(header) or not selected:
+        return False
+    names = [cell for name, cell in zip(header, cells, strict=False) if name in selected]
+    return not names or any(holds_more_than_a_name(name.strip()) for name in names)
 
 
 def _find_header(document: Document, options: ManifestOptions) -> tuple[int, str] | None:
     """How many lines come before the first one that has a selected column, and its delimiter."""
     given = set(map(plain, given_keys(options)))
-    for number, line in enumerate(_first_lines(document)):
+    for number, line in enumerate(first_lines(document)):
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
             with suppress(Flaw):
                 for cell in next(parse_cells([line], delimiter), []):

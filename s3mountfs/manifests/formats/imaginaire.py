@@ -65,7 +65,9 @@ def recognise(document: Document, options: ManifestOptions) -> bool:
     if document.name == NAMES:
         return head.startswith("{")
     is_rows = re.search(r"\}[ \t]*+[\r\n]\s*+\{", head) or document.name.lower().endswith(".jsonl")
-    return shape is not None and not is_rows and not may_name_files(shape[1], options)
+    has_keys = bool(options.keys) and len(options.locations) == 1
+    is_other = has_keys or re.search(r'"\s*:\s*\[\s*\{', head)
+    return shape is not None and not is_rows and not is_other and not may_name_files(shape[1], options)
 
 
 def read(document: Document, context: Context) -> Rows:

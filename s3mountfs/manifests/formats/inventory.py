@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote_plus
 
+from s3mountfs.manifests.cells import parse_cells
 from s3mountfs.manifests.context import Context, Rows
 from s3mountfs.manifests.document import Document, Flaw, quoted
 from s3mountfs.manifests.fields import Record
-from s3mountfs.manifests.formats import csv_rows, parquet
+from s3mountfs.manifests.formats import parquet
 from s3mountfs.manifests.json_stream import load_object
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.places import checked_bucket
@@ -59,7 +60,7 @@ def _local_part(report: Document, context: Context, key: str) -> Document | None
 
 
 def _csv_records(part: Document, schema: list[str]) -> Iterator[Record]:
-    for cells in filter(None, csv_rows.parse_cells(part.lines())):
+    for cells in filter(None, parse_cells(part.lines())):
         if len(cells) != len(schema):
             raise Flaw(f"the row has {len(cells)} cells, and the report's fileSchema has {len(schema)}.")
         record = dict(zip(schema, cells, strict=True))

@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from s3mountfs.manifests.context import Context, Rows
 from s3mountfs.manifests.document import Document, Flaw, quoted
-from s3mountfs.manifests.fields import read_records
+from s3mountfs.manifests.fields import Record, given_keys, read_records
 from s3mountfs.manifests.json_stream import array_items
-from s3mountfs.manifests.names import Names
+from s3mountfs.manifests.names import Home, Names
 from s3mountfs.manifests.options import ManifestOptions
 
 T = TypeVar("T")
@@ -21,15 +21,31 @@ def recognise(document: Document, options: ManifestOptions) -> bool:
 
 
 def read(document: Document, context: Context) -> Rows:
-    if isinstance(next(array_items(document), None), dict):
-        yield from read_records(document, context, lambda: _items(document, dict, "an object"))
+    first = next(array_items(document), None)
+    if isinstance(first, dict | list) or "1" in given_keys(context.options):
+        yield from read_records(document, context, lambda: _records(document, type(first)))
         return
-    names = Names(document, context, filter(None, _items(document, str, "a name")))
+    if context.options.label:
+        raise Flaw("the array has only names. Leave out --manifest-label.")
+    names = Names(document, context, filter(None, _items(document, str, "a name")), Home())
     for name in _items(document, str, "a name"):
         if not name:
             context.tally("Rows that name no file", document)
         named = names.place(name) if name else None
         yield (named,) if named else ()
+    names.finish("1")
+
+
+def _records(document: Document, kind: type) -> Iterator[Record]:
+    """The fields of a row that is an array, or a bare name, are called by their numbers."""
+    if kind is dict:
+        return _items(document, dict, "an object")
+    rows = (
+        _items(document, list, "an array")
+        if kind is list
+        else ([name] for name in _items(document, str, "a name"))
+    )
+    return ({str(number): value for number, value in enumerate(row, 1)} for row in rows)
 
 
 def _items(document: Document, kind: type[T], description: str) -> Iterator[T]:

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from s3mountfs.manifests.context import Context, Rows
 from s3mountfs.manifests.document import Document, Flaw, quoted
-from s3mountfs.manifests.fields import Record, may_name_files, read_records
+from s3mountfs.manifests.fields import Record, may_name_files, plain, read_records
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.model import MIB
 
@@ -22,7 +22,9 @@ def read(document: Document, context: Context) -> Rows:
         """Other columns may be whole images. All are read for a rewritten copy, or to say what there is."""
         options = context.options
         chosen = [leaf for leaf in leaves if any(may_name_files(part, options) for part in leaf.split("."))]
-        return chosen if chosen and not options.url_keys else None
+        label = plain(options.label or "").split(".")[0]
+        labels = [leaf for leaf in leaves if plain(leaf).split(".")[0] == label and leaf not in chosen]
+        return chosen + labels if chosen and not options.url_keys else None
 
     return read_records(document, context, lambda: records(document, choose))
 

@@ -1,11 +1,17 @@
 """One name or URI on each line."""
 
+from collections import Counter
 from collections.abc import Iterator
 
+from s3mountfs.manifests.cells import SPACE, cut, has_separator, unquoted
 from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Document, Flaw
-from s3mountfs.manifests.names import Names
-from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.document import Document, Flaw, quoted
+from s3mountfs.manifests.formats.columns import holds_more_than_a_name
+from s3mountfs.manifests.names import PROBED_NAMES, Home, Names, extension, found
+from s3mountfs.manifests.options import SEPARATORS, ManifestOptions
+
+_MOST_QUESTIONS = 50
+_MOST_COLUMNS = 12
 
 
 def recognise(document: Document, options: ManifestOptions) -> bool:
@@ -15,18 +21,75 @@ def recognise(document: Document, options: ManifestOptions) -> bool:
 
 
 def read(document: Document, context: Context) -> Rows:
-    place = Names(document, context, _names(document), typed=True).place
+    names = Names(document, context, _names(document), Home(), typed=True)
+    place, guard = names.place, _ColumnGuard(document, context, names)
     for name in _names(document):
+        if has_separator(name) and not name.endswith(guard.trusted):
+            guard.check(name)
         if named := place(name):
             yield (named,)
+    names.finish("N" if guard.has_doubts else "1")
 
 
 def _names(document: Document) -> Iterator[str]:
     for line in document.lines():
-        name = line.strip(" \t\r\n\ufeff")
-        if len(name) > 1 and name[0] == name[-1] == '"':  # As a spreadsheet saves one column.
-            name = name[1:-1].replace('""', '"')
-        if name.endswith("/:") and "://" in name:  # As `gsutil ls -r` heads each folder.
-            name = name[:-1]
-        if name:
-            yield name
+        if name := line.strip(" \t\r\n\ufeff"):
+            if name[-1] == '"':  # As a spreadsheet saves one column.
+                name = unquoted(name)
+            elif (
+                name[-1] == ":" and name.endswith("/:") and "://" in name
+            ):  # As `gsutil ls -r` heads a folder.
+                name = name[:-1]
+            if name:
+                yield name
+
+
+class _ColumnGuard:
+    """Refuses lines that hold more than a name. The store is asked about the first few of each kind."""
+
+    def __init__(self, document: Document, context: Context, names: Names) -> None:
+        self.trusted: tuple[str, ...] = ()
+        """Extensions of lines that had a separator, and were names all the same."""
+        self.has_doubts = False
+        self._document, self._context, self._names = document, context, names
+        self._asked: Counter[tuple[str, bool]] = Counter()
+
+    def check(self, line: str) -> None:
+        if line[0] == "#" or line[-1] == "/":
+            return
+        if self._context.options.format == "list" and not self._names.lead_nowhere:
+            return
+        kind = ending, has_inner_extension = extension(line), holds_more_than_a_name(line)
+        if self._asked[kind] >= PROBED_NAMES or self._asked.total() >= _MOST_QUESTIONS:
+            return
+        self._asked[kind] += 1
+        if self._found([line]):
+            self._asked[kind] = PROBED_NAMES
+            self.trusted += (ending,) if ending else ()
+            return
+        self.has_doubts = True
+        columns = _columns(line)
+        if existing := self._found(list(columns)):
+            number = columns[max(existing, key=len)]
+            problem = f"is no object, but its column {number} is. Give --manifest-key {number}"
+        elif has_inner_extension:
+            problem = "seems to hold more than a name. Give the name's column, as in --manifest-key 1"
+        else:
+            return
+        otherwise = "" if self._names.lead_nowhere else ", or --manifest-format list if each line is one name"
+        raise Flaw(f"{quoted(line)} {problem}{otherwise}.")
+
+    def _found(self, names: list[str]) -> list[str]:
+        return found(names, self._document, self._context, Home())
+
+
+def _columns(line: str) -> dict[str, int]:
+    """The parts of a line that could be a name, and the number of the column at which each begins."""
+    columns: dict[str, int] = {}
+    for separator in SEPARATORS.values():
+        row = cut(line, separator)
+        ends = [index for index, cell in enumerate(row.cells) if separator == SPACE and extension(cell)]
+        for start in range(min(len(row.cells), _MOST_COLUMNS)):
+            for last in (start, next((end for end in ends if end >= start), start)):
+                columns.setdefault(row.text(start, last + 1), start + 1)
+    return {text: number for text, number in columns.items() if text not in ("", line)}
