@@ -39,6 +39,7 @@ EXAMPLES = {
         {
             "captions/train.jsonl": '{"image": "1.jpg", "mask": "1.png"}',
             "captions/val.jsonl": '{"image": "2.jpg", "mask": "2.png"}',
+            **{f"captions/{name}": "x" for name in ("images/1.jpg", "images/2.jpg", "masks/1.png")},
         },
         "captions/masks/2.png",
         "captions/masks/2.png",

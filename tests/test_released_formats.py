@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from s3mountfs import __version__
 from s3mountfs.cache.disk import DiskCache
 from tests import released
 from tests.released import FILES, FLAGS, MANIFEST, MEMBERS, OBJECTS, SampleStore
@@ -53,12 +52,11 @@ def test_chunks_and_archive_indexes_are_used_even_after_new_writes(s3, mount, sa
     assert files_in(samples / "cache/archives") == before
 
 
-def test_a_parsed_manifest_is_used_or_made_again_by_another_version(s3, mount, samples):
+def test_a_parsed_manifest_is_used(s3, mount, samples):
     before = files_in(samples / "cache/manifests")
     assert read_tree(mount(cache_dir=samples / "cache", **FLAGS, **MANIFEST).path) == LISTED
     assert s3.count("GET", FILES) == 0
-    is_same_version = json.loads((samples / "stats.json").read_text())["version"] == __version__
-    assert (files_in(samples / "cache/manifests") == before) == is_same_version
+    assert files_in(samples / "cache/manifests") == before
 
 
 def test_an_index_file_mounts_and_checks(s3, mount, cli, samples):

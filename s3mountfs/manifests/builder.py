@@ -37,6 +37,11 @@ def scratch_database() -> sqlite3.Connection:
     return database
 
 
+def check_count(entries: int) -> None:
+    if entries > limits.MAX_ENTRIES:
+        raise Flaw(f"there are more than the limit of {limits.MAX_ENTRIES:,} entries. Mount it in parts.")
+
+
 @dataclass
 class _GrowingCopy:
     document: Document
@@ -134,8 +139,7 @@ class Builder:
     def _flush_batch(self) -> None:
         count = len(self._batch) // 2
         self._staged += count
-        if self._staged > limits.MAX_ENTRIES:
-            raise Flaw(f"there are more than the limit of {limits.MAX_ENTRIES:,} entries. Mount it in parts.")
+        check_count(self._staged)
         if count:
             self._unsorted.execute("INSERT INTO entries VALUES " + ",".join(["(?,?)"] * count), self._batch)
         self._batch = []

@@ -54,6 +54,7 @@ def is_well_known(name: str, value: object) -> bool:
     return _is_hugging_face(name) or (type(value) is str and "://" in value and plain(name).endswith("-ref"))
 
 
+@lru_cache(maxsize=256)
 def shared_parent(key: str, label: str) -> str:
     """The dotted path of the innermost object that holds both fields. A well-known one has no key."""
     parents = [plain(field).split(".")[:-1] for field in (key or label, label)]
@@ -120,9 +121,11 @@ class _Reader:
             fields = " or ".join(map(quoted, self._keys)) or "that names a file"
             raise Flaw(f"the row has no field {fields}. If it is meant to name no file, give that as null.")
         if context.options.label:
-            row = list(self._labelled_files(record, context.options.label))
+            row = self._labelled_files(record, slots, context.options.label)
         else:
-            row = [named for slot in slots for named in self._files(slot)]
+            row = []
+            for slot in slots:
+                row += self._files(slot)
         if self._url_keys:
             line = f"{json.dumps(record, default=_as_json)}\n".encode()
             context.write_copy(self._copy_path, self._document, line)
@@ -149,49 +152,49 @@ class _Reader:
         key, holder, name = slot
         context = self._context
         context.used_keys.add(key)
+        is_url_key = key in self._url_keys
         files: list[Named] = []
         paths: list[str | None] = []
         for text in _texts(name, holder[name], key in self._takes_numbers):
-            if key in self._url_keys and is_url(text.lstrip()):
-                placed = [context.places.of_url(text.strip())]
+            first = len(files)
+            if is_url_key and is_url(text.lstrip()):
+                files.append(context.places.of_url(text.strip()))
             else:
-                placed = [named for names in self._names[key] if (named := names.place(text))]
+                for names in self._names[key]:
+                    if named := names.place(text):
+                        files.append(named)
             if folders is not None:
-                placed = [
-                    labels.labelled(named, folder, context.places)
-                    for named in placed
-                    for folder in folders
-                    if not named.path.endswith("/")
-                ]
-            files += placed
-            paths.append(placed[0].path if placed else None)
-        if key in self._url_keys:
-            holder[name] = _replaced(
-                holder[name], (path and f"{context.mountpoint}/{path}" for path in paths)
-            )
+                files[first:] = labels.labelled(files[first:], folders, context.places)
+            if is_url_key:
+                paths.append(f"{context.mountpoint}/{files[first].path}" if len(files) > first else None)
+        if is_url_key:
+            holder[name] = _replaced(holder[name], iter(paths))
         return files
 
-    def _labelled_files(self, record: Record, label: str) -> Iterator[Named]:
+    def _labelled_files(self, record: Record, slots: list[Slot], label: str) -> list[Named]:
+        if len(slots) == 1 and type(value := record.get(label)) is str:  # Nearly every row is this simple.
+            return self._files(slots[0], labels.folders_of(value))
+        files = []
         for key in self._names:
             for part in _parts(record, shared_parent(key, label)):
-                slots = [slot for slot in self._slots(part) if slot[0] == key]
-                values = [holder[name] for _, holder, name in _given_slots(part, [label])]
-                if slots and not values:
-                    fields = ", ".join(map(quoted, islice(slots[0][1], 20)))
-                    raise Flaw(
-                        f"there is no field {quoted(label)} for --manifest-label beside these: {fields}."
-                    )
-                folders = labels.folders_of(values)
-                if (
-                    len(folders) > 1
-                    and len(_texts(key, [holder[name] for _, holder, name in slots], True)) > 1
-                ):
-                    raise Flaw(
-                        "the row has several files and several labels, and does not say which go together. "
-                        "Give --manifest-label a field that stands beside each file's name."
-                    )
-                for slot in slots:
-                    yield from self._files(slot, folders)
+                if slots := [slot for slot in self._slots(part) if slot[0] == key]:
+                    folders = _label_folders(part, slots, label)
+                    files += [named for slot in slots for named in self._files(slot, folders)]
+        return files
+
+
+def _label_folders(record: Record, slots: list[Slot], label: str) -> list[str]:
+    values = [holder[name] for _, holder, name in _given_slots(record, [label])]
+    if not values:
+        fields = ", ".join(map(quoted, islice(slots[0][1], 20)))
+        raise Flaw(f"there is no field {quoted(label)} for --manifest-label beside these: {fields}.")
+    folders = labels.folders_of(values)
+    if len(folders) > 1 and len(_texts(slots[0][2], [holder[name] for _, holder, name in slots], True)) > 1:
+        raise Flaw(
+            "the row has several files and several labels, and does not say which go together. "
+            "Give --manifest-label a field that stands beside each file's name."
+        )
+    return folders
 
 
 def _parts(record: Record, parent: str) -> list[Record]:

@@ -10,18 +10,19 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from s3mountfs._version import __version__
 from s3mountfs.errors import ManifestError
 from s3mountfs.manifests.blocks import VERSION, BlockReader, Damaged
 from s3mountfs.manifests.catalog import Catalog
 from s3mountfs.manifests.cells import has_separator
 from s3mountfs.manifests.fields import given_keys
 from s3mountfs.manifests.formats.columns import is_number
-from s3mountfs.manifests.parsing import Job, Summary
+from s3mountfs.manifests.parsing import REVISION, Job, Summary
 from s3mountfs.manifests.shelf import Shelf
 from s3mountfs.model import HADOOP_MARKER, ObjectRef
 
 log = logging.getLogger(__name__)
+_NAMING = "0.1.0"
+"""Part of every file's name. It stays from release to release, so that an upgrade parses nothing again."""
 
 
 def load_catalog(job: Job, endpoint: str, state_dir: Path | None) -> tuple[Catalog, Summary]:
@@ -40,7 +41,7 @@ def _file_name(job: Job, endpoint: str) -> str:
     chosen = {
         name: value for name, value in vars(options).items() if value or name not in ("label", "separator")
     }
-    identity = [__version__, VERSION, endpoint, job.source, manifests, chosen, mountpoint]
+    identity = [_NAMING, VERSION, endpoint, job.source, manifests, chosen, mountpoint]
     return f"{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]}.sqlite"
 
 
@@ -67,7 +68,7 @@ def _kept(job: Job, path: Path) -> BlockReader | None:
 def _may_be_misread(blocks: BlockReader, job: Job) -> bool:
     """Before the first revision, columns and Hadoop's markers passed for names, and none had to exist."""
     if "revision" in blocks.header:
-        return False
+        return bool(blocks.header["revision"] != REVISION)
     summary = _summary(blocks)
     if any("were not found" in remark for remark in summary.remarks):
         return True

@@ -20,7 +20,7 @@ from s3mountfs.manifests.shelf import Shelf
 from s3mountfs.model import Source
 
 REVISION = 1
-"""Of the readers. loading.py knows which catalogs of an earlier one still hold."""
+"""Of the readers. Raise it whenever a manifest would be read differently."""
 
 Manifest = Document | str
 """A file, or a brace pattern."""
@@ -92,7 +92,7 @@ class Job:
         return ", ".join(map(location_of, self.manifests))
 
     def _add_labelled(self, context: Context, builder: Builder) -> list[str]:
-        with closing(DistinctNames()) as distinct:
+        with closing(DistinctNames(context.places)) as distinct:
             formats = [self._add(manifest, context, builder, distinct.add_row) for manifest in self.manifests]
             renamed, example = 0, ""
             for named, is_renamed in distinct.files():

@@ -114,6 +114,13 @@ class _Table:
             return candidates[0]
         rows = spread(lines[1:] or lines, PROBED_NAMES)
         fitting = [each for each in candidates if self._fits(each, lines[0], rows)]
+        if (
+            not fitting
+            and len(everywhere := [each for each in candidates if all(each in line for line in lines)]) == 1
+        ):
+            return everywhere[
+                0
+            ]  # What is wrong is then the column or its folder, and the rows will show that.
         if len(fitting) == 2 and SPACE in fitting:  # As in `a.jpg | cat`, where spaces are padding.
             fitting.remove(SPACE)
         if len(fitting) != 1:
@@ -137,14 +144,14 @@ class _Table:
         if not all(is_number(column.field) for column in self._columns):
             return True
         column = next(each for each in self._columns if each.home)
-        if re.search(r"[./\\]", row.line) or self._found_length(row, column.position, column):
+        if not row.line or re.search(r"[./\\]", row.line) or self._found_length(row, column.position, column):
             return False
         self._context.notes.append(f"Line {self._document.line} names no object, and is taken as a header.")
         return True
 
     def _record(self, row: Cells) -> Record:
         record: Record = {}
-        shift, width = 0, len(row.cells)
+        start, shift, width = 0, 0, len(row.cells)
         for column in self._columns:
             start = column.position + shift
             if start >= width:
@@ -159,7 +166,7 @@ class _Table:
                 self._check_label(row, start, column)
             record[column.field] = row.text(start, start + length)
             shift += length - 1
-        if all(record[column.field] is None for column in self._columns if column.home):
+        if start >= width and all(record[column.field] is None for column in self._columns if column.home):
             raise Flaw(
                 f"{quoted(row.line.strip())} has too few columns. "
                 "Check --manifest-key and --manifest-separator."
@@ -179,6 +186,11 @@ class _Table:
             )
 
     def _length_of_name(self, row: Cells, start: int, column: _Column) -> int:
+        _, dot, ending = row.cells[start].rpartition(".")
+        if (
+            dot + ending in self._endings and dot and row.line.count(".") == 1
+        ):  # Nearly every row is this simple.
+            return 1
         if length := self._lengths.get(self._shape(row, start, column)):
             return length
         self._questions += 1

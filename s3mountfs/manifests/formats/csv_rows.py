@@ -15,6 +15,8 @@ from s3mountfs.manifests.names import extension
 from s3mountfs.manifests.options import ManifestOptions
 
 _DELIMITERS = ",;\t|"
+_MOST_COLUMNS = 50_000
+"""That are searched for a selected one."""
 
 
 def recognise(document: Document, options: ManifestOptions) -> bool:
@@ -97,7 +99,7 @@ def _find_header(document: Document, options: ManifestOptions) -> tuple[int, str
     for number, line in enumerate(first_lines(document)):
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
             with suppress(Flaw):
-                for cell in next(parse_cells([line], delimiter), []):
+                for cell in dict.fromkeys(next(parse_cells([line], delimiter), [])[:_MOST_COLUMNS]):
                     is_word = plain(cell) in given or re.fullmatch(r"[\w -]+", cell.strip())
                     if is_word and may_name_files(cell, options):
                         return number, delimiter
