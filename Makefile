@@ -28,6 +28,7 @@ demo: fuse $(VENV)/has-demo ## Mount and read a sample dataset (ARGS=--keep leav
 	@$(VENV)/bin/s3mountfs demo $(ARGS)
 
 test: fuse $(VENV)/has-dev ## Test real mounts on moto and on a server that injects faults
+	@scripts/system-packages openssl compiler
 	. $(VENV)/bin/activate && python $(PYTEST) --ignore tests/real --ignore tests/guest $(ARGS)
 
 test-real: real-tools ## Test PyTorch and other real loaders on MinIO, and the packaging (6 GB)

@@ -23,8 +23,8 @@ def mount(source: str, mountpoint: str | os.PathLike[str] | None = None, **optio
     import dataclasses
     import logging
 
+    from s3mountfs.client import launch
     from s3mountfs.config.settings import Settings, from_keywords
-    from s3mountfs.daemon import launch
 
     folder = "/" if mountpoint is None else mountpoint
     settings = Settings.resolve(str(source), folder, from_keywords(options))

@@ -7,6 +7,7 @@ an error, each as a line of JSON. Such sockets have no permissions, so both ends
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import json
 import os
@@ -194,18 +195,20 @@ def connect(mount: MountInfo) -> Channel:
 
 def call(mount: MountInfo, command: str, **arguments: Any) -> Generator[Message, None, None]:
     """Run a command in the daemon and yield its replies. Nothing is sent before the first is asked for."""
-    channel = connect(mount)
-    try:
+    with contextlib.closing(connect(mount)) as channel:
+        if not (yield from ask(channel, command, arguments)):
+            raise MountError(f"The daemon of {mount.mountpoint} stopped before it had finished.")
+
+
+def ask(channel: Channel, command: str, arguments: Message) -> Generator[Message, None, bool]:
+    """Yields the replies, and returns whether they came to their end."""
+    with contextlib.suppress(OSError):
         channel.send({"command": command, "arguments": arguments})
         while message := channel.receive():
             if "reply" not in message:
-                return
+                return True
             yield message["reply"]
-    except OSError:
-        pass
-    finally:
-        channel.close()
-    raise MountError(f"The daemon of {mount.mountpoint} stopped before it had finished.")
+    return False
 
 
 def _socket_names(device: str) -> set[bytes]:

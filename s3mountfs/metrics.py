@@ -1,17 +1,26 @@
 """What a mount has done so far.
 
-Counters are bumped without a lock: `+=` on an attribute holds the GIL throughout.
+The figures lie in memory that the supervisor shares with the server. So the supervisor reports them without
+asking anybody, and they outlive the server. Only the server writes, and needs no lock: `+=` on a field
+holds the GIL throughout.
 """
 
+import ctypes
 import logging
 import time
-from collections import deque
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 log = logging.getLogger(__name__)
 
-REQUEST_KINDS = ("get", "head", "list")
+REQUEST_KINDS = {"get": 0, "head": 1, "list": 2}
+COUNTERS = (
+    "opens", "bytes_read", "bytes_fetched", "memory_hits", "disk_hits", "misses",
+    "lookahead_fetched", "lookahead_used", "retries", "throttled", "hedges", "errors",
+)  # fmt: skip
+GAUGES = ("memory_used", "disk_used", "disk_limit", "open_files")
+_LATENCIES_KEPT = 1024
+_ERRORS_KEPT = 20
+_TEXT_BYTES = 4096
 
 
 class Failure(NamedTuple):
@@ -20,33 +29,53 @@ class Failure(NamedTuple):
     message: str
 
 
-@dataclass(slots=True)
-class Metrics:
-    opens: int = 0
-    bytes_read: int = 0
-    """Asked of us by the kernel. Repeats that its page cache serves never get here."""
-    bytes_fetched: int = 0
-    memory_hits: int = 0
-    disk_hits: int = 0
-    misses: int = 0
-    """Chunk reads that waited for the network."""
-    lookahead_fetched: int = 0
-    """Bytes fetched before anybody asked for them."""
-    lookahead_used: int = 0
-    """The part of those that was read later. The rest is wasted, so far."""
-    retries: int = 0
-    throttled: int = 0
-    hedges: int = 0
-    errors: int = 0
-    requests: dict[str, int] = field(default_factory=lambda: dict.fromkeys(REQUEST_KINDS, 0))
-    latencies: dict[str, deque[float]] = field(
-        default_factory=lambda: {kind: deque(maxlen=1024) for kind in REQUEST_KINDS}
-    )
-    """Seconds that the latest successful requests took."""
-    latest_errors: deque[Failure] = field(default_factory=lambda: deque(maxlen=20))
+class _StoredFailure(ctypes.Structure):
+    _fields_: ClassVar = [
+        ("time", ctypes.c_double),
+        ("key", ctypes.c_char * _TEXT_BYTES),
+        ("message", ctypes.c_char * _TEXT_BYTES),
+    ]
+
+
+class Metrics(ctypes.Structure):
+    """docs/monitoring.md says what each of `COUNTERS` and `GAUGES` means."""
+
+    _fields_: ClassVar = [
+        *((name, ctypes.c_int64) for name in COUNTERS + GAUGES),
+        ("_sent", ctypes.c_int64 * len(REQUEST_KINDS)),
+        ("_answered", ctypes.c_int64 * len(REQUEST_KINDS)),
+        ("_latencies", ctypes.c_double * (_LATENCIES_KEPT * len(REQUEST_KINDS))),
+        ("_failures", _StoredFailure * _ERRORS_KEPT),
+    ]
+
+    @property
+    def requests(self) -> dict[str, int]:
+        return dict(zip(REQUEST_KINDS, self._sent, strict=True))
+
+    def note_request(self, kind: str) -> None:
+        self._sent[REQUEST_KINDS[kind]] += 1
+
+    def note_latency(self, kind: str, seconds: float) -> None:
+        row, answered = REQUEST_KINDS[kind], self._answered
+        self._latencies[row * _LATENCIES_KEPT + answered[row] % _LATENCIES_KEPT] = seconds
+        answered[row] += 1
+
+    def latencies(self, kind: str) -> list[float]:
+        """Seconds that the latest successful requests took, in rising order."""
+        row = REQUEST_KINDS[kind]
+        first = row * _LATENCIES_KEPT
+        return sorted(self._latencies[first : first + min(self._answered[row], _LATENCIES_KEPT)])
 
     def report_error(self, key: str, message: str) -> None:
         """Keep and log a failure that reached a reader, since loaders tend to hide it."""
+        texts = (text.encode(errors="backslashreplace")[:_TEXT_BYTES] for text in (key, message))
+        self._failures[self.errors % _ERRORS_KEPT] = _StoredFailure(time.time(), *texts)
         self.errors += 1
-        self.latest_errors.append(Failure(time.time(), key, message))
         log.error("%s: %s", key, message)
+
+    def latest_errors(self) -> list[Failure]:
+        numbers = range(max(0, self.errors - _ERRORS_KEPT), self.errors)
+        return [
+            Failure(kept.time, kept.key.decode(errors="replace"), kept.message.decode(errors="replace"))
+            for kept in (self._failures[number % _ERRORS_KEPT] for number in numbers)
+        ]

@@ -128,16 +128,16 @@ class Priority(IntEnum):
 
 
 @dataclass(slots=True, eq=False)
-class Errand:
+class RequestContext:
     """How much a request matters. That can change while it runs."""
 
     priority: Priority
     cancelled: bool = False
-    parent: Errand | None = None
+    parent: RequestContext | None = None
 
-    def child(self) -> Errand:
-        """A part of this errand that can be promoted alone."""
-        return Errand(self.priority, parent=self)
+    def child(self) -> RequestContext:
+        """A part of this context that can be promoted alone."""
+        return RequestContext(self.priority, parent=self)
 
     @property
     def is_cancelled(self) -> bool:
@@ -147,7 +147,7 @@ class Errand:
         return self.parent.is_cancelled
 
 
-DEMAND = Errand(Priority.DEMAND)
+DEMAND = RequestContext(Priority.DEMAND)
 
 
 def join(folder: str, name: str) -> str:

@@ -66,27 +66,35 @@ def s3() -> Iterator[FaultyS3]:
         yield server
 
 
+@pytest.fixture(scope="module")
+def engine() -> dict[str, object]:
+    """The flags that choose it. tests/support/engines.py has one for both drivers."""
+    return {}
+
+
 @pytest.fixture
-def mount(s3: FaultyS3, sandbox: Sandbox) -> Callable[..., Mount]:
+def mount(s3: FaultyS3, sandbox: Sandbox, engine: dict[str, object]) -> Callable[..., Mount]:
     """`mount(prefix="train", cache_size=0)` mounts `s3`, or `server=moto`; see Sandbox.mount."""
-    return partial(_mount, sandbox, server=s3)
+    return partial(_mount, sandbox, server=s3, **engine)
 
 
 @pytest.fixture(scope="module")
-def module_s3() -> Iterator[FaultyS3]:
+def module_s3(engine: dict[str, object]) -> Iterator[FaultyS3]:
     with FaultyS3() as server:
         yield server
 
 
 @pytest.fixture(scope="module")
-def module_sandbox() -> Iterator[Sandbox]:
+def module_sandbox(engine: dict[str, object]) -> Iterator[Sandbox]:
     with Sandbox() as sandbox:
         yield sandbox
 
 
 @pytest.fixture(scope="module")
-def module_mount(module_s3: FaultyS3, module_sandbox: Sandbox) -> Callable[..., Mount]:
-    return partial(_mount, module_sandbox, server=module_s3)
+def module_mount(
+    module_s3: FaultyS3, module_sandbox: Sandbox, engine: dict[str, object]
+) -> Callable[..., Mount]:
+    return partial(_mount, module_sandbox, server=module_s3, **engine)
 
 
 @pytest.fixture(scope="session")

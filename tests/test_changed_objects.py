@@ -14,8 +14,10 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support import KiB, MiB, fails_with, faults, random_bytes
+from tests.support import KiB, MiB, engines, fails_with, faults, random_bytes
 from tests.support.helpers import digest, eventually, open_uncached
+
+engine = engines.engine
 
 OLD = random_bytes(12 * MiB, "old")
 NEW = {
@@ -86,16 +88,19 @@ def test_a_change_between_stat_and_open_gives_the_whole_new_object_or_estale(mod
 
 
 @replacements
-def test_while_an_old_handle_lives_a_new_open_gets_the_old_version_or_estale(module_s3, shared, key, new):
+def test_while_an_old_handle_lives_a_new_open_gets_the_new_version(module_s3, shared, key, new, engine):
     with (shared / key).open("rb", buffering=0) as old_handle:
         old_handle.read(100)
         module_s3.settle(0.05)
         module_s3.put(key, new, mtime=MTIME)
         read_until_stale(old_handle)
-        with fails_with(errno.ESTALE), (shared / key).open("rb", buffering=0) as new_handle:
-            assert new_handle.read(100) == OLD[:100]
-            new_handle.read()
+        if engine["driver"] == "fusepy":  # libfuse has one inode for both.
+            with fails_with(errno.ESTALE):
+                (shared / key).read_bytes()
+        else:
+            assert digest((shared / key).read_bytes()) == digest(new)
         assert os.pread(old_handle.fileno(), 100, 0) == OLD[:100]
+        assert os.fstat(old_handle.fileno()).st_size == len(OLD)
     assert digest((shared / key).read_bytes()) == digest(new)
 
 
@@ -169,13 +174,15 @@ def test_readers_who_race_with_a_writer_get_whole_versions(s3, mount, ttl):
         assert len(set.union(*(reader.result() for reader in readers))) > 1
 
 
-def test_an_old_handle_holds_the_path_on_its_version_until_it_closes(s3, mount):
+def test_an_old_handle_keeps_its_version_whatever_new_opens_get(s3, mount, engine):
     s3.put("file", "old")
     path = mount(metadata_ttl=0) / "file"
     with path.open() as old_handle:
         assert old_handle.read() == "old"
         s3.put("file", "newer")
-        assert [(path.read_text(), path.stat().st_size) for _ in range(3)] == [("old", 3)] * 3
+        expected = ("old", 3) if engine["driver"] == "fusepy" else ("newer", 5)
+        assert [(path.read_text(), path.stat().st_size) for _ in range(3)] == [expected] * 3
+        assert (os.pread(old_handle.fileno(), 9, 0), os.fstat(old_handle.fileno()).st_size) == (b"old", 3)
     assert path.read_text() == "newer"
 
 

@@ -10,8 +10,7 @@ from tests.support import fails_with, faults, read_tree
 from tests.support.helpers import eventually
 
 NO_KEYS = {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}
-OBJECTS = {"folder/fast": b"1", "folder/boto3\x01": b"2"}
-"""The fast lane cannot fetch a key with a control character."""
+OBJECTS = {"folder/plain": b"1", "folder/odd\x01": b"2"}
 
 
 def in_shared_file(sandbox, key):
@@ -59,8 +58,8 @@ def test_new_keys_are_picked_up_by_whichever_request_meets_them(s3, sandbox, mou
     os.listdir(mounted / "folder")
 
     actions = {
-        "second": lambda: (mounted / "folder/fast").read_bytes() == b"1",
-        "third": lambda: (mounted / "folder/boto3\x01").read_bytes() == b"2",
+        "second": lambda: (mounted / "folder/plain").read_bytes() == b"1",
+        "third": lambda: (mounted / "folder/odd\x01").read_bytes() == b"2",
         "fourth": lambda: (mounted / "looked-up/file").stat().st_size == 1,
         "fifth": lambda: os.listdir(mounted / "listed") == ["file"],
     }
@@ -81,18 +80,18 @@ def test_refused_keys_are_an_error_and_never_an_absence(s3, sandbox, mount):
     mounted = mount(env=NO_KEYS, retry_deadline=1, **in_shared_file(sandbox, "first"))
     accepted[:] = ["second"]
     with fails_with(errno.EACCES, errno.EIO):
-        (mounted / "folder/fast").stat()
+        (mounted / "folder/plain").stat()
     assert "expired" in mounted.log.lower()
 
     in_shared_file(sandbox, "second")
-    assert eventually((mounted / "folder/fast").read_bytes, despite=[errno.EACCES, errno.EIO]) == b"1"
+    assert eventually((mounted / "folder/plain").read_bytes, despite=[errno.EACCES, errno.EIO]) == b"1"
 
 
 def test_requester_pays(s3, mount):
     s3.put_many(OBJECTS)
     s3.inject(faults.requester_pays)
     mounted = mount(requester_pays=True)
-    assert (mounted / "folder/fast").stat().st_size == 1
+    assert (mounted / "folder/plain").stat().st_size == 1
     assert read_tree(mounted.path) == OBJECTS
     assert not [request for request in s3.log if request.status == 403]
 

@@ -162,7 +162,7 @@ def test_reads_in_another_process_protect_their_data(
 
 def test_insisting_displaces_the_least_recently_read_at_once(cache: DiskCache) -> None:
     recent, stale = flat(dataset("recent", 0.4)), flat(dataset("stale", 0.6))
-    warmed = flat(dataset("warmed", 0.5), priority=Priority.BULK, insist=True)
+    warmed = flat(dataset("warmed", 0.5), priority=Priority.BULK, force_admit=True)
     fill(cache, recent + stale)
     hits(cache, recent)
     assert fill(cache, warmed) == len(warmed)

@@ -195,7 +195,7 @@ def test_caches_on_one_directory_see_each_others_chunks_as_the_index_grows(
 @pytest.mark.parametrize("limit", [256 * KiB, 3 * MiB])
 def test_the_limit_holds_as_du_counts_it(open_cache: Opener, folder: Path, limit: int, size: int) -> None:
     cache = open_cache(limit)
-    data = [each._replace(insist=True) for each in chunks(min(3 * limit // size + 2, 8000), size)]
+    data = [each._replace(force_admit=True) for each in chunks(min(3 * limit // size + 2, 8000), size)]
     for start in range(0, len(data), 128):
         admitted = cache.write(data[start : start + 128])
         # The file system adds blocks of its own when it likes, and the reserve is there for those.
@@ -284,7 +284,7 @@ def test_a_chunk_that_another_writer_has_reserved_is_not_stored_twice(open_cache
 def test_a_segment_may_be_evicted_while_it_is_written(open_cache: Opener, folder: Path) -> None:
     slow, other, data = open_cache(MiB), open_cache(MiB), chunks(1, 300 * KiB)
     with paused_writes([slow], [data]) as results:
-        fill(other, [each._replace(insist=True) for each in chunks(20, 100 * KiB, "new")])
+        fill(other, [each._replace(force_admit=True) for each in chunks(20, 100 * KiB, "new")])
     assert (results, hits(slow, data)) == ([[False]], 0)
     assert du(folder) <= MiB
 
@@ -321,7 +321,7 @@ def test_what_an_older_version_appends_is_counted_and_kept(open_cache: Opener, f
 def churn(folder: Path, seed: int) -> None:
     cache, data, choose = DiskCache(folder, 2 * MiB, ENDPOINT), chunks(600, 9000), random.Random(seed)
     for _ in range(150):
-        cache.write([each._replace(insist=True) for each in choose.sample(data, 8)])
+        cache.write([each._replace(force_admit=True) for each in choose.sample(data, 8)])
         hits(cache, choose.sample(data, 20))
 
 
@@ -460,7 +460,7 @@ def test_a_full_disk_behaves_like_a_full_cache(tmp_path: Path, monkeypatch: pyte
     ):
         old, new = (
             chunks(60, 100 * KiB),
-            [each._replace(insist=True) for each in chunks(20, 100 * KiB, "new")],
+            [each._replace(force_admit=True) for each in chunks(20, 100 * KiB, "new")],
         )
         fill(cache, old)
         assert hits(cache, old) >= 35

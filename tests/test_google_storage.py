@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import s3mountfs
-from s3mountfs.store.client import make_client
+from s3mountfs.store.access.client import make_client
 from s3mountfs.store.connection import Connection
 from tests.support import MiB, faults, random_bytes, read_tree
 from tests.support.messages import Reply, error_reply

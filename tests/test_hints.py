@@ -84,7 +84,7 @@ def test_off_our_mounts_nothing_happens_and_nothing_heavy_is_imported(tmp_path):
         import sys, s3mountfs
         s3mountfs.prefetch([sys.argv[1]])
         print(list(s3mountfs.PrefetchSampler([1, 0], [sys.argv[1]] * 2)))
-        print({"boto3", "mfusepy", "torch", "obstore"} & set(sys.modules))
+        print({"boto3", "mfusepy", "torch", "pycurl"} & set(sys.modules))
     """
     assert run_python(code, tmp_path / "a").splitlines() == ["[1, 0]", "set()"]
 

@@ -61,7 +61,7 @@ def test_a_live_mount_is_joined_or_refused_and_a_dead_one_cleared(cli, s3, folde
     os.kill(first, signal.SIGKILL)
     wait_until(lambda: cli("list", folder).stdout.endswith("dead\n"))
     assert "has died" in cli("stats", folder).stderr
-    assert "Cleared a dead mount" in cli("mount", s3.source(), folder, check=True).stderr
+    assert "Clearing a dead mount" in cli("mount", s3.source(), folder, check=True).stderr
     assert (folder / "a.txt").read_text() == "hello" and mountpoints_below(folder) == [folder]
 
     os.kill(report_of(folder)["pid"], signal.SIGKILL)

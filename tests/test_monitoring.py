@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from s3mountfs import MountError, control
-from s3mountfs.daemon import logs
+from s3mountfs import MountError, control, logs
+from s3mountfs.host import log_files
 from tests.support import fails_with, faults, run_python
 from tests.support.processes import NOBODY, hear, python, report_of, running
 from tests.support.sandbox import COMMAND, SECRET_KEY
@@ -111,7 +111,7 @@ def test_the_debug_log_has_no_secrets_and_no_forged_lines(used):
 def test_logs_are_bounded_and_private(tmp_path):
     code = f"""
         import logging, pathlib, sys
-        from s3mountfs.daemon import logs
+        from s3mountfs import logs
         logs.start_logging(pathlib.Path(sys.argv[1]), debug=False)
         for _ in range(250):
             logging.getLogger("s3mountfs").log({logging.ERROR}, "x" * 100_000)
@@ -123,13 +123,13 @@ def test_logs_are_bounded_and_private(tmp_path):
 
 
 def test_only_old_default_logs_are_removed(sandbox):
-    old, fresh = logs.default_log_file(Path("/a")), logs.default_log_file(Path("/b"))
+    old, fresh = log_files.default_log_file(Path("/a")), log_files.default_log_file(Path("/b"))
     old.parent.mkdir(parents=True)
     for file in (old, fresh, notes := old.with_name("notes.log")):
         file.touch()
     for file in (old, notes):
         os.utime(file, (0, 0))
-    logs.remove_old_logs(old.parent)
+    log_files.remove_old_logs(old.parent)
     assert set(old.parent.iterdir()) == {fresh, notes}
 
 
@@ -161,7 +161,7 @@ def test_another_user_cannot_control_the_mount(used):
 def test_a_client_trusts_only_a_daemon_of_the_mounts_owner(tmp_path):
     code = f"""
         import os
-        from s3mountfs.daemon.server import ControlServer
+        from s3mountfs.ipc.control_server import ControlServer
         os.seteuid({NOBODY})
         ControlServer({{"stats": lambda _: iter([{{"pid": 1}}])}}, {{}}).start("test{os.getpid()}")
         print("listening")

@@ -10,8 +10,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.support import MiB, fails_with, faults, random_bytes, read_tree
+from tests.support import MiB, engines, fails_with, faults, random_bytes, read_tree
 from tests.support.tree_model import expected_tree, guessed_tree, is_showable, listed_tree
+
+engine = engines.engine
 
 ODD_NAMES = [
     *("a b", " lead", "trail ", "a+b", "100%", "%2F", "%41", "a#b", "a?b=c&d", "<x>", "'\"", "back\\slash"),

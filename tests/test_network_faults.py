@@ -127,11 +127,11 @@ def web_page(request, answer):
     ],
     ids=lambda lie: lie.__qualname__.partition(".")[0],
 )
-@pytest.mark.parametrize("lane", ["fast", "boto3"])
-def test_a_reply_that_does_not_fit_the_request_is_never_served(module_s3, shared, folder, lie, lane):
+@pytest.mark.parametrize("attempt", ["first", "second"])
+def test_a_reply_that_does_not_fit_the_request_is_never_served(module_s3, shared, folder, lie, attempt):
     keys = {f"{folder}/small": SMALL, f"{folder}/large": LARGE}
     for key, data in keys.items():
-        if lane == "boto3":
+        if attempt == "second":
             module_s3.inject(faults.reset, kind="GET", key=key, times=1)
         rule = module_s3.inject(lie, kind="GET", key=key, times=1)
         assert digest(eventually((shared / key).read_bytes)) == digest(data)
@@ -149,7 +149,7 @@ def test_a_store_without_ranges_gives_the_right_bytes(module_s3, shared, folder,
         assert digest(file.read()) == digest(LARGE)
 
 
-@pytest.mark.parametrize("name", ["fast.gz", "boto3\x01.gz"])
+@pytest.mark.parametrize("name", ["plain.gz", "odd\x01.gz"])
 def test_gzip_content_encoding_comes_back_as_stored(module_s3, shared, folder, name):
     stored = gzip.compress(LARGE + bytes(MiB), compresslevel=1)
     module_s3.put(f"{folder}/{name}", stored, headers={"Content-Encoding": "gzip"})
@@ -171,7 +171,7 @@ def test_permanent_errors_fail_at_once_and_are_logged(module_s3, shared, folder,
     module_s3.inject(fault, kind="GET", key=key)
     with fails_with(*numbers):
         (shared / key).read_bytes()
-    assert module_s3.count("GET", key) <= 4  # On each lane, for the kernel's read and its repeat.
+    assert module_s3.count("GET", key) <= 2  # The kernel's read and its repeat.
     assert any(key in line and cause.lower() in line.lower() for line in shared.log.splitlines())
 
 
@@ -199,13 +199,10 @@ def test_stalls_and_trickles_are_given_up(module_s3, shared, folder_names):
         ("GET", "file", faults.stall()),
         ("GET", "file", faults.stall_body()),
         ("GET", "file", faults.trickle()),
-        ("GET", "boto3\x01", faults.stall()),
-        ("GET", "boto3\x01", faults.stall_body()),
-        ("GET", "boto3\x01", faults.trickle()),
     ]
 
     def suffer(folder, kind, name, fault):
-        module_s3.put_many({f"{folder}/file": SMALL, f"{folder}/boto3\x01": SMALL})
+        module_s3.put_many({f"{folder}/file": SMALL, f"{folder}/other": SMALL})
         (shared / folder).stat()
         with module_s3.inject(fault, kind=kind, key=f"{folder}/{name}", times=1) as rule:
             assert (shared / folder / "file").stat().st_size == len(SMALL)
@@ -333,36 +330,30 @@ def test_the_kernels_repeat_of_a_failed_read_does_not_double_the_deadline(s3, mo
     assert 1.5 < arrivals[-1] - arrivals[0] < 4.5
 
 
-FAILING_RESOLVER = """
-import os, pathlib, socket
+UNKNOWN_HOST = """
+import os, socket
 
-def resolve(*arguments, real=socket.getaddrinfo, **options):
-    for token in pathlib.Path(os.environ["FAILURES"]).iterdir():
-        token.unlink(missing_ok=True)
+def resolve(host, *arguments, real=socket.getaddrinfo, **options):
+    if os.path.exists(os.environ["FAILING"]):
         raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
-    return real(*arguments, **options)
+    addresses = os.environ["ADDRESSES"].split()
+    return [answer for address in addresses for answer in real(address, *arguments, **options)]
 
 socket.getaddrinfo = resolve
 """
 
 
-def test_dns_failures_are_retried(s3, mount, tmp_path):
-    """The daemon's resolver is replaced by one that fails once for each file in a folder."""
-    (tmp_path / "sitecustomize.py").write_text(FAILING_RESOLVER)
-    (failures := tmp_path / "failures").mkdir()
-    s3.put("folder/file", SMALL)
+def test_connections_use_the_addresses_that_dns_gave_even_once_it_fails(s3, mount, tmp_path):
+    """Only the replaced resolver knows that the store is on the second address. The first one refuses."""
+    (tmp_path / "sitecustomize.py").write_text(UNKNOWN_HOST)
+    s3.put_many(objects := {f"folder/{number}": b"data" for number in range(6)})
     s3.inject(faults.set_header("Connection", "close"))
-    s3.inject(faults.reset, kind="GET", times=1)  # Moves the GET to boto3, which uses Python's resolver.
-    mounted = mount(env={"PYTHONPATH": str(tmp_path), "FAILURES": str(failures)}, prefetch="off")
-    for action in (
-        (mounted / "folder/file").stat,
-        lambda: os.listdir(mounted / "folder") == ["file"],
-        lambda: (mounted / "folder/file").read_bytes() == SMALL,
-    ):
-        for number in range(3):
-            (failures / str(number)).touch()
-        assert action()
-        assert not os.listdir(failures)
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    env = {"PYTHONPATH": path, "FAILING": str(tmp_path / "failing"), "ADDRESSES": "127.0.0.2 127.0.0.1"}
+    mounted = mount(env=env, endpoint_url=f"http://store.localhost:{s3.port}")
+    (tmp_path / "failing").touch()
+    s3.inject(faults.accept_keys((), "ExpiredToken"), times=1)  # Has the route worked out again.
+    assert read_tree(mounted.path) == objects
 
 
 def test_tls_failures_are_retried(mount, tmp_path):

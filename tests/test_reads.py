@@ -11,8 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import KiB, MiB, fails_with, faults, random_bytes, run_python, wait_until
+from tests.support import KiB, MiB, engines, fails_with, faults, random_bytes, run_python, wait_until
 from tests.support.helpers import digest, open_uncached
+
+engine = engines.engine
 
 SIZES = [0, 1, 4095, 4096, 4097, MiB - 1, MiB, MiB + 1, 4 * MiB, 4 * MiB + 1, 13 * MiB + 5]
 DATA = random_bytes(6 * MiB + 17)
@@ -134,7 +136,7 @@ def test_writes_get_erofs(shared, write):
         write(shared.path)
 
 
-def test_the_page_cache_is_kept_across_opens(shared):
+def test_only_the_kernel_driver_keeps_the_page_cache_across_opens(shared, engine):
     (shared / "kept").read_bytes()
     with (shared / "kept").open("rb") as file:
         code = """
@@ -146,7 +148,7 @@ def test_the_page_cache_is_kept_across_opens(shared):
             assert ctypes.CDLL(None).mincore(address, len(mapped), resident) == 0
             print(sum(page & 1 for page in resident.raw) / len(resident))
         """
-        assert float(run_python(code, file.name)) > 0.9
+        assert (float(run_python(code, file.name)) > 0.9) == (engine["driver"] == "kernel")
 
 
 def test_64_slow_reads_do_not_hold_up_a_cached_one(module_s3, shared):

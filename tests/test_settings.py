@@ -13,8 +13,8 @@ from s3mountfs import ConfigError
 from s3mountfs.config import OPTIONS, Settings, machine, parse_object_uri, parse_source
 from s3mountfs.config.fstab import parse_mount_options
 from s3mountfs.config.settings import from_keywords, resolve_connection
-from s3mountfs.daemon import logs
-from s3mountfs.daemon.mountpoint import runtime_dir
+from s3mountfs.host import log_files
+from s3mountfs.host.mountpoint import runtime_dir
 from s3mountfs.model import GIB, MIB, Source
 
 
@@ -138,7 +138,7 @@ def test_a_user_without_a_home_folder(monkeypatch):
     with pytest.raises(ConfigError, match="--cache-dir"):
         settings()
     assert resolve_connection({}).scheme == "s3"
-    assert logs.default_log_file(Path("/mnt/data")).parent == runtime_dir()
+    assert log_files.default_log_file(Path("/mnt/data")).parent == runtime_dir()
 
 
 def test_given_options_beat_variables_which_beat_the_file(monkeypatch):

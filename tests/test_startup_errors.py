@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from s3mountfs import MountError
-from s3mountfs.daemon import host
-from s3mountfs.fs.libfuse import load_libfuse
+from s3mountfs.fuse.libfuse import load_libfuse
+from s3mountfs.host import checks
 from tests.support import faults
 from tests.support.processes import NOBODY, is_mounted, python
 
@@ -62,12 +62,12 @@ def test_https_to_a_plain_port(refusal, s3):
 
 
 def test_missing_libfuse(refusal, tmp_path):
-    said = refusal(env={"FUSE_LIBRARY_PATH": str(tmp_path / "libfuse3.so")})
+    said = refusal("--driver", "fusepy", env={"FUSE_LIBRARY_PATH": str(tmp_path / "libfuse3.so")})
     assert "libfuse" in said and "install fuse3" in said
 
 
 def test_libfuse_2_is_refused(monkeypatch):
-    old = SimpleNamespace(_libfuse=object(), fuse_version_major=2, fuse_version_minor=9)
+    old = SimpleNamespace(fuse_version_major=2, fuse_version_minor=9)
     monkeypatch.setitem(sys.modules, "mfusepy", old)
     monkeypatch.setenv("FUSE_LIBRARY_NAME", "fuse")
     with pytest.raises(MountError, match=r"libfuse 2\.9 is too old.*install fuse3"):
@@ -95,9 +95,9 @@ def test_metrics_port_in_use(refusal):
 
 
 def test_missing_fuse_device(monkeypatch, tmp_path):
-    monkeypatch.setattr(host, "FUSE_DEVICE", str(tmp_path / "fuse"))
+    monkeypatch.setattr(checks, "FUSE_DEVICE", str(tmp_path / "fuse"))
     with pytest.raises(MountError, match=r"modprobe fuse.*--device /dev/fuse"):
-        host.check_device()
+        checks.check_device()
 
 
 def test_fuse_device_closed_to_an_ordinary_user(tmp_path):
@@ -108,13 +108,13 @@ def test_fuse_device_closed_to_an_ordinary_user(tmp_path):
     code = f"""
         import os
         from s3mountfs import MountError
-        from s3mountfs.daemon import host
-        host.FUSE_DEVICE = "{device}"
+        from s3mountfs.host import checks
+        checks.FUSE_DEVICE = "{device}"
         if os.geteuid() == 0:
             os.setgid({NOBODY})
             os.setuid({NOBODY})
         try:
-            host.check_device()
+            checks.check_device()
         except MountError as error:
             print(error)
     """
@@ -126,10 +126,10 @@ def test_what_an_ordinary_user_needs_besides(monkeypatch, tmp_path):
     monkeypatch.setattr(os, "geteuid", lambda: NOBODY)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(MountError, match="fusermount3 is missing"):
-        host.check_privileges()
+        checks.check_privileges()
     config = tmp_path / "fuse.conf"
     config.write_text("user_allow_other\n")
-    host.check_allow_other(config)
+    checks.check_allow_other(config)
     config.write_text("#user_allow_other\n")
     with pytest.raises(MountError, match="user_allow_other"):
-        host.check_allow_other(config)
+        checks.check_allow_other(config)

@@ -11,7 +11,7 @@ import pytest
 from botocore.config import Config
 
 import s3mountfs
-from s3mountfs.store.client import make_client
+from s3mountfs.store.access.client import make_client
 from tests.support import FaultyS3, MiB, faults, random_bytes, read_tree, wait_until
 from tests.support.helpers import digest
 from tests.support.messages import Disconnect, error_reply

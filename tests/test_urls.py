@@ -1,5 +1,6 @@
-"""http(s) URLs: the store's lane for them against servers of every kind, and then a mount."""
+"""http(s) URLs: their reader against servers of every kind, and then a mount."""
 
+import asyncio
 import errno
 import json
 import ssl
@@ -9,13 +10,17 @@ from dataclasses import replace
 import pytest
 import trustme
 
+from s3mountfs import eventloop
 from s3mountfs.errors import AccessDenied, NotFound, ObjectChanged, StoreError, Unavailable
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import ObjectRef, Version
-from s3mountfs.store import url_spool, url_web
+from s3mountfs.model import DEMAND, ObjectRef, Version
 from s3mountfs.store.connection import Connection
+from s3mountfs.store.http.download import BytesSink
+from s3mountfs.store.scheduler import Request
 from s3mountfs.store.store import Store
-from s3mountfs.store.url import UrlLane
+from s3mountfs.store.urls import spool as url_spool
+from s3mountfs.store.urls import web as url_web
+from s3mountfs.store.urls.reader import UrlReader
 from tests.support import FaultyS3, KiB, MiB, fails_with, faults, random_bytes
 from tests.support.messages import Disconnect, Reply
 
@@ -35,7 +40,7 @@ def until_close(request, answer):
         raise Disconnect
 
     reply = answer(request)
-    return replace(reply, headers=reply.headers | {"Content-Length": ""}, delivery=pieces())
+    return replace(reply, headers=reply.headers | {"Content-Length": None}, delivery=pieces())
 
 
 def unknown_total(request, answer):
@@ -61,18 +66,45 @@ SERVERS = {
 }
 
 
+class UrlRequest(Request):
+    """What the server and a worker do together, in one process."""
+
+    def __init__(self, client, url, stop, sink, done):
+        super().__init__(ObjectRef("", url), DEMAND)
+        self.client, self.stop, self.sink, self.done = client, stop, sink, done
+
+    def attempt(self):
+        sink, scheduler = self.sink, self.client.store.scheduler
+        get = self.client.urls.get(self.ref, sink.version, sink.position, self.stop, sink, self.terms.timeout)
+        self.task = asyncio.ensure_future(get)
+        self.task.add_done_callback(
+            lambda task: scheduler.attempt_ended(self, task.exception() or task.result())
+        )
+
+    def abort(self):
+        raise AssertionError("nothing cancels it")
+
+    def finish(self, outcome):
+        self.done(outcome)
+
+
 class Client:
-    def __init__(self, spool_dir, **settings) -> None:
-        connection = Connection(endpoint_url="http://127.0.0.1", retry_deadline=30, **settings)
-        self.store = Store(connection, Metrics(), "unused", urls=UrlLane(connection, spool_dir))
+    def __init__(self, spool_dir, ca_bundle=None) -> None:
+        self.store = Store(
+            Connection(endpoint_url="http://127.0.0.1", retry_deadline=30), Metrics(), "unused"
+        )
+        self.urls = UrlReader(self.store.transport, ca_bundle, spool_dir)
 
     def head(self, url: str) -> Version:
-        return self.store.head(ObjectRef("", url))
+        return self._get(url, 0, 1, None).version
 
     def read(self, url: str, start: int = 0, stop: int = 4 * MiB, version: Version | None = None) -> bytes:
-        pieces = []
-        self.store.get(ObjectRef("", url), start, stop, version, lambda _, piece: pieces.append(piece))
-        return b"".join(pieces)
+        return self._get(url, start, stop, version).data
+
+    def _get(self, url, start, stop, version):
+        sink, submit = BytesSink(start, stop, version), self.store.scheduler.submit
+        eventloop.wait_for(self.store.loop, lambda done: submit(UrlRequest(self, url, stop, sink, done)))
+        return sink
 
 
 @pytest.fixture

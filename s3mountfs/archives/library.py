@@ -16,10 +16,10 @@ from s3mountfs.archives.shelf import Shelf
 from s3mountfs.archives.tar import tar_items
 from s3mountfs.archives.tree import Tree
 from s3mountfs.archives.zip import zip_items
-from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.cache.object_file import open_object
 from s3mountfs.errors import ArchiveError, printable
-from s3mountfs.model import KIB, MIB, Errand, File, ObjectRef, Priority
+from s3mountfs.model import KIB, MIB, File, ObjectRef, Priority, RequestContext
 from s3mountfs.store.failures import Cancelled
 from s3mountfs.store.shared_calls import SharedCalls
 from s3mountfs.store.store import Store
@@ -36,12 +36,12 @@ Identity = tuple[ObjectRef, str, int]
 
 class Library:
     def __init__(
-        self, cache: ChunkCache, store: Store, directory: Path | None, encoding: str | None = None
+        self, cache: BlockingCache, store: Store, directory: Path | None, encoding: str | None = None
     ) -> None:
         self._cache = cache
         self._encoding = encoding
         self._shelf = Shelf(directory, store.endpoint, encoding) if directory else None
-        self._calls: SharedCalls[Index | str] = SharedCalls(store.workers)
+        self._calls: SharedCalls[Index | str] = SharedCalls(store.tasks)
         self._guesses = threading.Semaphore(PARALLEL_GUESSES)
         self._lock = threading.Lock()
         self._known: LRUCache[Identity, Index | str] = LRUCache(MEMORY_LIMIT, getsizeof=_weight)
@@ -52,15 +52,15 @@ class Library:
         known = self._recall(archive)
         return known if isinstance(known, Index) else None
 
-    def get(self, archive: File, is_zip: bool, errand: Errand) -> Index:
-        in_demand = errand.priority is Priority.DEMAND
+    def get(self, archive: File, is_zip: bool, context: RequestContext) -> Index:
+        in_demand = context.priority is Priority.DEMAND
         if in_demand:
             self._reader_seen_at = time.monotonic()
         known = self._recall(archive)
         if known is None:
             load = partial(self._load, archive, is_zip, time.monotonic())
             with nullcontext() if in_demand else self._guesses:
-                known = self._calls.call(_identity(archive), load, errand)
+                known = self._calls.call(_identity(archive), load, context)
         if isinstance(known, str):
             raise ArchiveError(f"{printable(str(archive.ref))}: {known}")
         return known
@@ -69,12 +69,12 @@ class Library:
         with self._lock:
             return self._known.get(_identity(archive))
 
-    def _load(self, archive: File, is_zip: bool, asked_at: float, errand: Errand) -> Index | str:
+    def _load(self, archive: File, is_zip: bool, asked_at: float, context: RequestContext) -> Index | str:
         if known := self._recall(archive):
             return known
         try:
             known = self._kept(archive, is_zip) or Index(
-                _identity(archive), self._build(archive, is_zip, asked_at, errand)
+                _identity(archive), self._build(archive, is_zip, asked_at, context)
             )
             if known.warning:
                 log.warning("%s: %s", printable(str(archive.ref)), known.warning)
@@ -89,12 +89,12 @@ class Library:
         index = Index(_identity(archive), packed) if packed else None
         return None if index and is_zip and index.may_have_cut_a_character() else index
 
-    def _build(self, archive: File, is_zip: bool, asked_at: float, errand: Errand) -> bytes:
+    def _build(self, archive: File, is_zip: bool, asked_at: float, context: RequestContext) -> bytes:
         def while_wanted(items: Iterable[tuple[str, Item]]) -> Iterator[tuple[str, Item]]:
-            self._check_wanted(archive, asked_at, errand)
+            self._check_wanted(archive, asked_at, context)
             for item in items:
                 yield item
-                self._check_wanted(archive, asked_at, errand)
+                self._check_wanted(archive, asked_at, context)
 
         with open_object(self._cache, archive.ref, archive.version, sequential=not is_zip) as file:
             items = (zip_items if is_zip else tar_items)(file, archive.size, self._encoding)
@@ -103,14 +103,14 @@ class Library:
             self._shelf.save(archive, packed)
         return packed
 
-    def _check_wanted(self, archive: File, asked_at: float, errand: Errand) -> None:
+    def _check_wanted(self, archive: File, asked_at: float, context: RequestContext) -> None:
         """Indexing a tar may download all of it, so a guess ends once the reader has stopped."""
         now = time.monotonic()
-        if errand.priority is Priority.DEMAND:
+        if context.priority is Priority.DEMAND:
             self._reader_seen_at = now
             return
         idle = now - max(asked_at, self._reader_seen_at)
-        if errand.is_cancelled or (errand.priority is Priority.AHEAD and idle > READER_GONE_AFTER):
+        if context.is_cancelled or (context.priority is Priority.AHEAD and idle > READER_GONE_AFTER):
             raise Cancelled(f"the index of {archive.ref} is no longer wanted")
         if archive.version.cold:
             raise Cancelled(f"{archive.ref} has a retrieval fee, so it is not indexed on a guess")

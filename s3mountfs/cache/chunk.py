@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
-from s3mountfs.model import Bytes, ObjectRef, Priority
+from s3mountfs.model import MIB, Bytes, ObjectRef, Priority, Version
+
+REQUEST_SIZE = 4 * MIB
+"""Adjacent chunks share a GET up to this size, and an object no larger is fetched whole."""
 
 
 class ChunkKey(NamedTuple):
@@ -14,6 +17,19 @@ class ChunkKey(NamedTuple):
     stop: int
 
 
+def chunk_keys(ref: ObjectRef, version: Version, start: int, stop: int, chunk_size: int) -> list[ChunkKey]:
+    """The chunks that hold a range."""
+    size, first = version.size, start - start % chunk_size
+    if start >= stop or start >= size:
+        return []
+    if stop - first <= chunk_size:
+        return [ChunkKey(ref, version.etag, first, min(first + chunk_size, size))]
+    return [
+        ChunkKey(ref, version.etag, offset, min(offset + chunk_size, size))
+        for offset in range(first, min(stop, size), chunk_size)
+    ]
+
+
 class ChunkWrite(NamedTuple):
     """A chunk on its way to the disk."""
 
@@ -21,5 +37,5 @@ class ChunkWrite(NamedTuple):
     data: Bytes
     priority: Priority
     """DEMAND where it was read or asked for by name; anything else is a guess."""
-    insist: bool = False
+    force_admit: bool = False
     """The user asked for it to be kept, so it displaces the least recently read data at once."""

@@ -1,50 +1,156 @@
-"""Bytes of an object version by range, with one fetch for a chunk however many readers want it."""
+"""The table of the chunks that workers hold or are fetching. It lives on the server's loop.
 
-from collections.abc import Iterable, Iterator
+A chunk enters the table when its fetch is planned, so there is one fetch however many readers want it. It
+leaves when its memory is needed. No byte passes through here: the table only tells workers what to fetch, to
+write and to drop. Each link keeps its messages in order, so a chunk that is dropped after a read was sent for
+it is still there for that read.
+"""
 
-from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
+import itertools
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from s3mountfs.cache.chunk import REQUEST_SIZE, ChunkKey, chunk_keys
 from s3mountfs.cache.disk import DiskCache
-from s3mountfs.cache.fetch import Fetch, Flight
-from s3mountfs.cache.fetcher import Fetcher
-from s3mountfs.cache.tiers import Tiers
+from s3mountfs.cache.fetch import Fetch, Fetcher
+from s3mountfs.cache.memory import OVERHEAD, Chunk, MemoryBudget
+from s3mountfs.cache.reads import Reads
+from s3mountfs.errors import ObjectChanged
+from s3mountfs.eventloop import Done
+from s3mountfs.ipc.link import Link
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import DEMAND, MIB, Bytes, Errand, ObjectRef, Priority, Version
+from s3mountfs.model import DEMAND, MIB, ObjectRef, Priority, RequestContext, Version
 from s3mountfs.store.store import Store
 
-REQUEST_SIZE = 4 * MIB
-"""Adjacent chunks share a GET up to this size, and an object no larger is fetched whole."""
-_MEMORY_POLL = 0.5
-"""Freed memory wakes only a few waiters, who may no longer need it."""
+_STRIPE = 8 * MIB
+"""A large object changes worker after this much. A read across such an edge costs a copy."""
 _BULK_FILES = 320
 _BULK_BYTES = 128 * MIB
+_WRITE_TIMEOUT = 0.25
+_MOST_UNREAD = 1_500_000
 
 
 class ChunkCache:
     def __init__(
-        self, store: Store, metrics: Metrics, *, chunk_size: int, memory_limit: int, disk: DiskCache | None
+        self,
+        store: Store,
+        metrics: Metrics,
+        *,
+        chunk_size: int,
+        memory_limit: int,
+        disk: DiskCache | None,
+        workers: int,
+        handoff: int,
     ) -> None:
-        self.chunk_size = chunk_size
-        self.tiers = Tiers(memory_limit, disk, metrics)
-        self._store = store
-        self._metrics = metrics
-        self._lock = self.tiers.lock
-        self._memory = self.tiers.memory
-        self._fetcher = Fetcher(store, self.tiers, metrics)
-        self._flights = self._fetcher.flights
+        self.chunk_size, self.disk = chunk_size, disk
+        self.memory = MemoryBudget(memory_limit, disk is not None, self._drop)
+        self.bulk_in_flight = 0
+        self.on_change: Callable[[ObjectRef, Version], None] = lambda ref, version: None
+        """Hears of each version that the store refuses."""
+        self._store, self._scheduler, self._metrics = store, store.scheduler, metrics
+        self._chunks: dict[ChunkKey, Chunk] = {}
+        self._by_number: dict[int, Chunk] = {}
+        self._numbers = itertools.count(1)
+        self._awaiting_memory: deque[Fetch] = deque()
+        self._unread: set[int] = set()
+        """Hashes of the guesses in memory or on the disk, to tell used from wasted."""
+        self._disk_room = (0, float("-inf"))
+        self._is_watching_writes = False
 
-    @property
-    def bulk_in_flight(self) -> int:
-        """Bytes that bulk fetches have yet to hand to the tiers."""
-        return self._fetcher.bulk_in_flight
+        handlers: dict[str, Callable[..., None]] = {}
+        self.links = [Link(store.loop, handlers, partial(self._lose, worker)) for worker in range(workers)]
+        self._fetcher = fetcher = Fetcher(
+            store.scheduler, self.links, metrics, self._on_version, self._on_finish
+        )
+        self.reads = Reads(self, self.links, handoff, metrics)
+        handlers |= {"found": fetcher.found, "stalled": fetcher.stalled, "ended": fetcher.ended}
+        handlers |= {"arrived": self._arrived, "written": self._written, "delivered": self.reads.delivered}
 
-    def read(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[Bytes]:
-        """Every byte of the range that lies within the object, or an error."""
-        return [
-            self._read_chunk(
-                key, version, max(start, key.start) - key.start, min(stop, key.stop) - key.start, stop
-            )
-            for key in self._keys(ref, version, start, stop)
-        ]
+    # For readers
+
+    def find(self, key: ChunkKey) -> Chunk | None:
+        return self._chunks.get(key)
+
+    def on_disk(self, key: ChunkKey) -> bool:
+        return self.disk is not None and key in self.disk
+
+    def demand(self, key: ChunkKey, version: Version, read_stop: int, force_admit: bool = False) -> Chunk:
+        """Plan to fetch a missing chunk, with its neighbours. `start_demanded` must follow."""
+        keys = [key]
+        if version.size > self.chunk_size:
+            start, stop = (0, version.size) if version.size <= REQUEST_SIZE else (key.start, read_stop)
+            missing = self.missing(key.ref, version, start, min(stop, start + REQUEST_SIZE))
+            keys = next((run for run in _runs(missing, REQUEST_SIZE) if key in run), keys)
+        self._awaiting_memory.append(self._plan(keys, version, DEMAND, force_admit))
+        return self._chunks[key]
+
+    def start_demanded(self) -> None:
+        """Start the planned fetches that there is memory for, which may evict other chunks."""
+        queue = self._awaiting_memory
+        while queue and self.memory.make_room(
+            sum([chunk.cost for chunk in queue[0].chunks]), Priority.DEMAND
+        ):
+            self._submit(queue.popleft())
+
+    def note_read(self, key: ChunkKey, chunk: Chunk | None, count: int) -> None:
+        """`count` bytes of a chunk go to a reader. It may be on the disk alone."""
+        if self._unread and (mark := hash(key)) in self._unread:
+            self._unread.remove(mark)
+            self._metrics.lookahead_used += key.stop - key.start
+        if chunk is None:
+            return
+        chunk.served += count
+        if chunk.fetch is not None:
+            self._scheduler.promote(chunk.fetch)
+        elif chunk.pool is not None:
+            if chunk.was_refused:
+                self.write_again(chunk, force_admit=False)
+            self.memory.keep_read(chunk)
+
+    def discover(
+        self, ref: ObjectRef, context: RequestContext, with_chunk: bool, done: Done[Version]
+    ) -> None:
+        """Learn an object's version from a GET of its first chunk, or of a byte if memory is short."""
+        with_chunk = with_chunk and self.memory.make_room(self.chunk_size + OVERHEAD, context.priority)
+        fetch = Fetch(self._fetcher, ref, None, context, self._worker_for(ref, 0))
+        fetch.on_version = done
+        if with_chunk:
+            self._add(ChunkKey(ref, "", 0, self.chunk_size), fetch)
+        self._submit(fetch)
+
+    def write_again(self, chunk: Chunk, *, force_admit: bool) -> None:
+        chunk.was_refused, chunk.force_admit = False, force_admit
+        self.memory.begin_write(chunk)
+        self.links[chunk.worker].send(("write", chunk.number, force_admit))
+
+    # For look-ahead
+
+    def missing(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[ChunkKey]:
+        """The chunks of the range that are neither cached nor on their way."""
+        chunks, disk = self._chunks, self.disk
+        keys = chunk_keys(ref, version, start, stop, self.chunk_size)
+        return [key for key in keys if key not in chunks and (disk is None or key not in disk)]
+
+    def fetch_ahead(
+        self,
+        missing: list[ChunkKey],
+        version: Version,
+        context: RequestContext,
+        request_size: int = REQUEST_SIZE,
+        force_admit: bool = False,
+    ) -> int:
+        """Start fetching chunks that `missing` has named. Returns how many there was memory for."""
+        started = 0
+        for keys in _runs(missing, request_size):
+            if not self.memory.make_room(
+                keys[-1].stop - keys[0].start + len(keys) * OVERHEAD, context.priority
+            ):
+                break
+            self._submit(self._plan(keys, version, context, force_admit))
+            started += len(keys)
+        return started
 
     def prefetch(
         self,
@@ -52,157 +158,171 @@ class ChunkCache:
         version: Version,
         start: int,
         stop: int,
-        errand: Errand,
-        *,
+        context: RequestContext,
         request_size: int = REQUEST_SIZE,
-        insist: bool = False,
+        force_admit: bool = False,
     ) -> int:
         """Start fetching what the range lacks. Returns the offset at which memory ran out, or `stop`."""
-        missing = list(self.missing(ref, version, start, stop))
-        started = self.fetch_ahead(missing, version, errand, request_size=request_size, insist=insist)
+        missing = self.missing(ref, version, start, stop)
+        started = self.fetch_ahead(missing, version, context, request_size, force_admit)
         return stop if started == len(missing) else max(start, missing[started].start)
 
-    def fetch_ahead(
-        self,
-        missing: list[ChunkKey],
-        version: Version,
-        errand: Errand,
-        *,
-        request_size: int = REQUEST_SIZE,
-        insist: bool = False,
-    ) -> int:
-        """Start fetching chunks that `missing` has named. Returns how many there was memory for."""
-        done = 0
-        for keys in _runs(missing, request_size):
-            while keys:
-                with self._lock:
-                    flights = self._fetcher.board(keys, Fetch(version, errand.child(), insist))
-                if flights is None:
-                    return done
-                self._fetcher.launch(flights)
-                # Boarding stops at a chunk that somebody else has taken in the meantime.
-                passed = min(len(flights) + 1, len(keys))
-                done, keys = done + passed, keys[passed:]
-        return done
+    def arriving(self, ref: ObjectRef, version: Version, start: int, stop: int) -> Chunk | None:
+        """The first chunk of the range that a read would wait for."""
+        for key in chunk_keys(ref, version, start, stop, self.chunk_size):
+            if (chunk := self._chunks.get(key)) is not None and chunk.fetch is not None:
+                return chunk
+        return None
 
-    def missing(self, ref: ObjectRef, version: Version, start: int, stop: int) -> Iterator[ChunkKey]:
-        """The chunks of the range that are neither cached nor on their way."""
-        for key in self._keys(ref, version, start, stop):
-            if not (key in self._flights or key in self._memory or self.tiers.on_disk(key)):
-                yield key
-
-    def is_arriving(self, ref: ObjectRef, version: Version, offset: int) -> bool:
-        """Whether a read here would wait for a fetch that is under way."""
-        return any(key in self._flights for key in self._keys(ref, version, offset, offset + 1))
+    def abandon(self, ref: ObjectRef, version: Version, start: int, stop: int) -> None:
+        """Free the memory of guesses that will not be read after all."""
+        for key in chunk_keys(ref, version, start, stop, self.chunk_size):
+            if (chunk := self._chunks.get(key)) is not None and self.memory.is_unread_guess(chunk):
+                self._drop(chunk)
 
     def bulk_headroom(self, file_size: int) -> int:
         """Bytes that a fill may add to what is between the store and the disk. More would only queue up."""
         depth = min(max(_BULK_FILES * file_size, 8 * MIB), _BULK_BYTES)
-        return depth - self.bulk_in_flight - self.tiers.unwritten
+        return depth - self.bulk_in_flight - self.memory.unwritten.size
 
-    def on_disk(self, ref: ObjectRef, version: Version, start: int, stop: int) -> bool:
-        return all(map(self.tiers.on_disk, self._keys(ref, version, start, stop)))
+    def room_for_bulk(self) -> int:
+        """Bytes that a fill may still fetch."""
+        if self.disk is None:
+            return self.memory.room_for(Priority.BULK)
+        room, reported_at = self._disk_room  # Our own view of the disk is up to a second behind the workers'.
+        room = room if time.monotonic() - reported_at < 2 else self.disk.room()
+        return room - self.memory.unwritten.size - self.bulk_in_flight
 
-    def secure(self, ref: ObjectRef, version: Version, start: int, stop: int) -> None:
-        """Make sure that the disk gets the range, waiting for it if need be."""
-        for key in self._keys(ref, version, start, stop):
-            # Waiting like this leaves a fetch its low priority.
-            if (flight := self._flights.get(key)) is not None:
-                flight.wait(-1)
-            if not self.tiers.on_disk(key):
-                data = (flight and flight.data) or self._await_chunk(key, version, key.stop)
-                self.tiers.persist(ChunkWrite(key, data, Priority.BULK, insist=True))
+    # A chunk's life
 
-    def abandon(self, ref: ObjectRef, version: Version, start: int, stop: int) -> None:
-        """Free the memory of guesses that will not be read after all."""
-        with self._lock:
-            for key in self._keys(ref, version, start, stop):
-                self._memory.drop_guess(key)
+    def _worker_for(self, ref: ObjectRef, offset: int) -> int:
+        """All of a URL goes to one worker, which may have had to download it whole."""
+        return (hash(ref.key) + (offset // _STRIPE if ref.bucket else 0)) % len(self.links)
 
-    def discover(self, ref: ObjectRef, errand: Errand = DEMAND) -> Version:
-        """Learn an object's version from a GET of its first chunk, which saves a HEAD."""
-        priority = errand.priority
-        if self.tiers.disk is not None and self.tiers.disk.knows(ref):
-            return self._store.head(ref, errand)
-        with self._lock:
-            reserved = self._memory.reserve(self.chunk_size, priority)
-        if not reserved:
-            return self._store.head(ref, errand)
-        pieces: list[Bytes] = []
-        try:
-            version = self._store.get(
-                ref, 0, self.chunk_size, None, lambda _, piece: pieces.append(piece), errand
+    def _plan(
+        self, keys: list[ChunkKey], version: Version, context: RequestContext, force_admit: bool
+    ) -> Fetch:
+        ref = keys[0].ref
+        fetch = Fetch(self._fetcher, ref, version, context, self._worker_for(ref, keys[0].start))
+        fetch.force_admit = force_admit
+        for key in keys:
+            self._chunks[key] = self._add(key, fetch)
+        return fetch
+
+    def _add(self, key: ChunkKey, fetch: Fetch) -> Chunk:
+        chunk = Chunk(key, next(self._numbers), fetch.worker, fetch)
+        chunk.is_bulk, chunk.force_admit = fetch.began_as is Priority.BULK, fetch.force_admit
+        self._by_number[chunk.number] = chunk
+        fetch.chunks.append(chunk)
+        return chunk
+
+    def _submit(self, fetch: Fetch) -> None:
+        self.memory.reserve(fetch.chunks, fetch.began_as)
+        if fetch.began_as is Priority.BULK:
+            for chunk in fetch.chunks:
+                self.bulk_in_flight += chunk.cost
+        self._scheduler.submit(fetch)
+
+    def _on_version(self, fetch: Fetch, version: Version) -> None:
+        fetch.version = version
+        for chunk in fetch.chunks:
+            self.bulk_in_flight -= chunk.cost * chunk.is_bulk
+            self.memory.resize(
+                chunk, ChunkKey(fetch.ref, version.etag, 0, min(version.size, self.chunk_size))
             )
-            if data := b"".join(pieces):
-                pieces.clear()
-                key = ChunkKey(ref, version.etag, 0, len(data))
-                with self._lock:
-                    self.tiers.keep(key, data, guessed=priority is not Priority.DEMAND, wanted=False)
-                self.tiers.persist(ChunkWrite(key, data, priority))
-            return version
-        finally:
-            with self._lock:
-                self._memory.release(self.chunk_size, priority)
-                self._fetcher.memory_freed.notify_all()
+            self.bulk_in_flight += chunk.cost * chunk.is_bulk
+            self._chunks.setdefault(chunk.key, chunk)
+        if fetch.ref.bucket:
+            self._store.note_version(version)
+        if (done := fetch.on_version) is not None:
+            fetch.on_version = None
+            done(version)
 
-    def _keys(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[ChunkKey]:
-        size, step = version.size, self.chunk_size
-        if start >= stop or start >= size:
-            return []
-        return [
-            ChunkKey(ref, version.etag, offset, min(offset + step, size))
-            for offset in range(start - start % step, min(stop, size), step)
-        ]
-
-    def _read_chunk(self, key: ChunkKey, version: Version, start: int, stop: int, read_stop: int) -> Bytes:
-        with self._lock:
-            data: Bytes | None = self.tiers.read_memory(key)
-        if data is not None:
-            self._metrics.memory_hits += 1
-        elif key not in self._flights and (part := self.tiers.read_disk(key, start, stop)) is not None:
-            self._metrics.disk_hits += 1
-            return part
+    def _arrived(self, number: int) -> None:
+        chunk = self._by_number.get(number)
+        if chunk is None or (fetch := chunk.fetch) is None:
+            return
+        chunk.fetch = None
+        self.bulk_in_flight -= chunk.cost * chunk.is_bulk
+        if self.disk is not None:
+            self.memory.begin_write(chunk)
+            if self.memory.unwritten.size > self.memory.write_limit and not self._is_watching_writes:
+                self._watch_writes()
+        if fetch.began_as is not Priority.DEMAND:
+            self._metrics.lookahead_fetched += chunk.cost - OVERHEAD
+            self._metrics.lookahead_used += chunk.cost - OVERHEAD if chunk.served else 0
+        if fetch.began_as is Priority.DEMAND or chunk.served:
+            self.memory.keep_read(chunk)
         else:
-            self._metrics.misses += 1
-            data = self._await_chunk(key, version, read_stop)
-        with self._lock:
-            self._memory.spend(key, stop - start)
-        return data if stop - start == len(data) else memoryview(data)[start:stop]
+            if len(self._unread) >= _MOST_UNREAD:
+                self._unread.clear()
+            self._unread.add(hash(chunk.key))
+            self.memory.keep_guess(chunk)
+        self._wake(chunk)
 
-    def _await_chunk(self, key: ChunkKey, version: Version, read_stop: int) -> Bytes:
-        while True:
-            keys = [key] if key in self._flights else self._worth_fetching_with(key, version, read_stop)
-            # A bulk fetch may have come and gone, all the way to the disk, since the caller looked there.
-            whole = self.tiers.read_disk(key, 0, key.stop - key.start) if self.tiers.on_disk(key) else None
-            if whole is not None:
-                return whole
-            with self._lock:
-                if (data := self.tiers.read_memory(key)) is not None:
-                    return data
-                flights: list[Flight] | None = []
-                if key not in self._flights:
-                    flights = self._fetcher.board(keys, Fetch(version, Errand(Priority.DEMAND)))
-                    if flights is None:
-                        self._fetcher.memory_freed.wait(_MEMORY_POLL)
-                        continue
-                if (flight := self._flights.get(key)) is not None:
-                    flight.wanted = True
-            self._fetcher.launch(flights or [])
-            if flight is None:  # Somebody took a chunk before ours in the meantime, which ended the run.
+    def _on_finish(self, fetch: Fetch, failure: Exception | None) -> None:
+        if isinstance(failure, ObjectChanged) and fetch.version:
+            self.on_change(fetch.ref, fetch.version)
+        for chunk in fetch.chunks:
+            if chunk.fetch is not None:
+                # The failure of a guess is no answer for a reader.
+                chunk.fetch, chunk.error = None, failure if fetch.priority is Priority.DEMAND else None
+                self.bulk_in_flight -= chunk.cost * chunk.is_bulk
+                self._drop(chunk)
+                self._wake(chunk)
+        if fetch.on_version is not None and failure is not None:
+            fetch.on_version(failure)
+
+    def _wake(self, chunk: Chunk) -> None:
+        while chunk.waiting:
+            chunk.waiting.pop()()
+        if self._awaiting_memory:
+            self.start_demanded()
+
+    def _written(self, written: list[tuple[int, bool, bool]], room: int) -> None:
+        self._disk_room = room, time.monotonic()
+        memory = self.memory
+        for number, is_admitted, was_guess in written:
+            if (chunk := self._by_number.get(number)) is None:
                 continue
-            self._fetcher.wait_for(flight)
-            if flight.data is not None:
-                return flight.data
-            # The failure of a guess is no answer. If it used up the deadline, the store remembers that.
-            if flight.error is not None and flight.fetch.priority is Priority.DEMAND:
-                raise flight.error
+            if not is_admitted and was_guess and (chunk.force_admit or not memory.is_unread_guess(chunk)):
+                self.write_again(chunk, force_admit=chunk.force_admit)
+            elif chunk.is_bulk and (is_admitted or chunk.force_admit) and memory.is_unread_guess(chunk):
+                self._drop(chunk)
+            else:
+                chunk.was_refused = was_guess and not is_admitted
+                memory.end_write(chunk)
+        self.start_demanded()
 
-    def _worth_fetching_with(self, key: ChunkKey, version: Version, read_stop: int) -> list[ChunkKey]:
-        if version.size <= self.chunk_size:
-            return [key]
-        start, stop = (0, version.size) if version.size <= REQUEST_SIZE else (key.start, read_stop)
-        runs = _runs(self.missing(key.ref, version, start, min(stop, start + REQUEST_SIZE)), REQUEST_SIZE)
-        return next((run for run in runs if key in run), [key])
+    def _watch_writes(self) -> None:
+        """Bulk waits for a slow disk. Other chunks wait briefly, and then go on without it."""
+        memory, overdue = self.memory, time.monotonic() - _WRITE_TIMEOUT
+        for chunk in list(memory.unwritten.chunks):
+            if memory.unwritten.size <= memory.write_limit or chunk.arrived_at > overdue:
+                break
+            if not (chunk.is_bulk or chunk.force_admit) or chunk.served:
+                self.links[chunk.worker].send(("skip_write", chunk.number))
+                memory.end_write(chunk)
+        self.start_demanded()
+        self._is_watching_writes = memory.unwritten.size > memory.write_limit
+        if self._is_watching_writes:
+            self._store.loop.call_later(_WRITE_TIMEOUT / 4, self._watch_writes)
+
+    def _drop(self, chunk: Chunk) -> None:
+        self.memory.release(chunk)
+        del self._by_number[chunk.number]
+        if self._chunks.get(chunk.key) is chunk:
+            del self._chunks[chunk.key]
+        self.links[chunk.worker].send(("drop", chunk.number))
+
+    def _lose(self, worker: int) -> None:
+        """A worker has died. Its successor gets the fetches and reads that were under way."""
+        for chunk in [chunk for chunk in self._by_number.values() if chunk.worker == worker]:
+            if chunk.fetch is None and chunk.pool is not None:
+                self._drop(chunk)
+        self._fetcher.lose(worker)
+        self.reads.lose(worker)
+        self.start_demanded()
 
 
 def _runs(keys: Iterable[ChunkKey], request_size: int) -> Iterator[list[ChunkKey]]:

@@ -1,88 +1,126 @@
-"""The state of one GET, and of the chunks that it is to bring."""
+"""The GETs for chunks: the scheduler decides when each makes an attempt, and a worker makes it."""
 
-import threading
+import itertools
+import pickle
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from s3mountfs.cache.chunk import ChunkKey
-from s3mountfs.model import Bytes, Errand, Version
+from s3mountfs.cache.hedging import should_hedge
+from s3mountfs.cache.memory import Chunk
+from s3mountfs.eventloop import Done
+from s3mountfs.ipc.link import Link
+from s3mountfs.metrics import Metrics
+from s3mountfs.model import ObjectRef, Priority, RequestContext, Version
+from s3mountfs.store.failures import Cancelled
+from s3mountfs.store.http.route import Route
+from s3mountfs.store.scheduler import Request, Scheduler
 
 
-class Flight:
-    """A chunk on its way. Everybody who needs it waits here."""
+class Fetch(Request):
+    """One GET for adjacent chunks. Without a version, the first reply sets it."""
 
-    __slots__ = ("_landed", "data", "error", "fetch", "hedged", "key", "wanted")
+    on_version: Done[Version] | None = None
+    hedge: "Fetch | None" = None
+    is_hedge = False
+    is_withdrawn = False
+    """Its chunks have come by another request."""
+    force_admit = False
+    attempt_number = 0
 
-    def __init__(self, key: ChunkKey, fetch: "Fetch") -> None:
-        self.key = key
-        self.fetch = fetch
-        self.wanted = False
-        self.hedged = False
-        self.data: bytes | None = None
-        self.error: Exception | None = None
-        # A bare lock costs a tenth of an Event.
-        self._landed = threading.Lock()
-        self._landed.acquire()
+    def __init__(
+        self,
+        fetcher: "Fetcher",
+        ref: ObjectRef,
+        version: Version | None,
+        context: RequestContext,
+        worker: int,
+    ) -> None:
+        super().__init__(ref, context)
+        self.version, self.worker = version, worker
+        self.chunks: list[Chunk] = []
+        self.began_as = context.priority
+        self._fetcher = fetcher
 
     @property
-    def landed(self) -> bool:
-        return self.data is not None or self.error is not None
+    def is_cancelled(self) -> bool:
+        return self.is_withdrawn or super().is_cancelled
 
-    def land(self, data: bytes | None, error: Exception | None) -> None:
-        self.data, self.error = data, error
-        self._landed.release()
+    def attempt(self) -> None:
+        self._fetcher.start_attempt(self)
 
-    def wait(self, seconds: float) -> bool:
-        if self._landed.acquire(timeout=seconds):
-            self._landed.release()
-        return self.landed
+    def abort(self) -> None:
+        self._fetcher.links[self.worker].send(("abort", self.attempt_number))
 
-
-class Fetch:
-    """One GET for adjacent chunks."""
-
-    __slots__ = ("errand", "insist", "priority", "progressed_at", "version")
-
-    def __init__(self, version: Version, errand: Errand, insist: bool = False) -> None:
-        self.version = version
-        self.errand = errand
-        self.priority = errand.priority
-        """What it began as. The errand may be promoted later."""
-        self.insist = insist
-        self.progressed_at: float | None = None
-        """When it started or last brought a chunk."""
+    def finish(self, outcome: Exception | None) -> None:
+        self._fetcher.finish(self, outcome)
 
 
-class Cutter:
-    """Cuts a body into its chunks, and hands each over as soon as it is whole."""
+class Fetcher:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        links: Sequence[Link],
+        metrics: Metrics,
+        on_version: Callable[[Fetch, Version], None],
+        on_finish: Callable[[Fetch, Exception | None], None],
+    ) -> None:
+        self.links = links
+        self._scheduler, self._metrics = scheduler, metrics
+        self._on_version, self._on_finish = on_version, on_finish
+        self._numbers = itertools.count(1)
+        self._attempts: dict[int, Fetch] = {}
+        self._routes: list[dict[str, Route]] = [{} for _ in links]
+        """What each worker has been told."""
 
-    __slots__ = ("_deliver", "_flights", "_missing", "_pieces")
+    def start_attempt(self, fetch: Fetch) -> None:
+        link, route = self.links[fetch.worker], fetch.route
+        if route is not None and self._routes[fetch.worker].get(route.bucket) is not route:
+            self._routes[fetch.worker][route.bucket] = route
+            link.send(("route", pickle.dumps(route)))
+        number = fetch.attempt_number = next(self._numbers)
+        self._attempts[number] = fetch
+        chunks = [(chunk.number, chunk.key.start, chunk.key.stop) for chunk in fetch.chunks if chunk.fetch]
+        version, terms = fetch.version and tuple(fetch.version), tuple(fetch.terms)
+        link.send(
+            ("fetch", number, *fetch.ref, version, terms, chunks, int(fetch.priority), fetch.force_admit)
+        )
 
-    def __init__(self, flights: list[Flight], deliver: Callable[[Flight, bytes], None]) -> None:
-        self._flights = flights[::-1]
-        self._deliver = deliver
-        self._pieces: list[Bytes] = []
-        self._missing = flights[0].key.stop - flights[0].key.start
+    def finish(self, fetch: Fetch, failure: Exception | None) -> None:
+        other, fetch.hedge = fetch.hedge, None
+        if other is not None:
+            other.hedge = None
+            if not (fetch.is_hedge and failure):  # The first request is still trying, and its outcome counts.
+                other.is_withdrawn = True
+                self._scheduler.reconsider()
+        if not fetch.is_hedge:
+            self._on_finish(fetch, failure)
 
-    def feed(self, _version: Version, piece: Bytes) -> None:
-        while self._flights and len(piece) >= self._missing:
-            if len(piece) == self._missing:
-                self._pieces.append(piece)
-                piece = b""
-            else:
-                view = memoryview(piece)
-                self._pieces.append(view[: self._missing])
-                piece = view[self._missing :]
-            self._finish_chunk()
-        if piece:
-            self._pieces.append(piece)
-            self._missing -= len(piece)
+    def lose(self, worker: int) -> None:
+        self._routes[worker].clear()
+        for number in [number for number, fetch in self._attempts.items() if fetch.worker == worker]:
+            self._scheduler.attempt_ended(self._attempts.pop(number), Cancelled("its worker has died"))
 
-    def _finish_chunk(self) -> None:
-        flight = self._flights.pop()
-        flight.fetch.progressed_at = time.monotonic()
-        self._deliver(flight, b"".join(self._pieces))
-        self._pieces.clear()
-        if self._flights:
-            key = self._flights[-1].key
-            self._missing = key.stop - key.start
+    # What workers report
+
+    def found(self, attempt: int, version: tuple[Any, ...]) -> None:
+        self._on_version(self._attempts[attempt], Version(*version))
+
+    def stalled(self, attempt: int, seconds: float) -> None:
+        fetch = self._attempts[attempt]
+        if fetch.priority is not Priority.DEMAND or fetch.hedge or fetch.version is None:
+            return
+        if should_hedge(seconds, self._metrics) and not self._scheduler.limiter.is_throttled(
+            time.monotonic()
+        ):
+            self._metrics.hedges += 1
+            hedge = fetch.hedge = Fetch(
+                self, fetch.ref, fetch.version, RequestContext(Priority.AHEAD), fetch.worker
+            )
+            hedge.chunks, hedge.hedge, hedge.is_hedge = fetch.chunks, fetch, True
+            hedge.force_admit = fetch.force_admit
+            self._scheduler.submit(hedge)
+
+    def ended(self, attempt: int, received: int, failure: bytes | None) -> None:
+        self._metrics.bytes_fetched += received
+        self._scheduler.attempt_ended(self._attempts.pop(attempt), failure and pickle.loads(failure))

@@ -3,8 +3,9 @@
 import io
 from typing import Any
 
-from s3mountfs.cache.chunks import REQUEST_SIZE, ChunkCache
-from s3mountfs.model import KIB, MIB, Errand, ObjectRef, Priority, Version
+from s3mountfs.cache.blocking import ObjectReader
+from s3mountfs.cache.chunk import REQUEST_SIZE
+from s3mountfs.model import KIB, MIB, ObjectRef, Priority, RequestContext, Version
 
 _WINDOW = 32 * MIB
 _BUFFER = 8 * KIB
@@ -12,16 +13,16 @@ _BUFFER = 8 * KIB
 
 
 def open_object(
-    cache: ChunkCache, ref: ObjectRef, version: Version, *, sequential: bool = True
+    cache: ObjectReader, ref: ObjectRef, version: Version, *, sequential: bool = True
 ) -> io.BufferedReader:
     """With `sequential`, what follows each read is fetched ahead."""
     return io.BufferedReader(_ObjectFile(cache, ref, version, sequential), _BUFFER)
 
 
 class _ObjectFile(io.RawIOBase):
-    def __init__(self, cache: ChunkCache, ref: ObjectRef, version: Version, sequential: bool) -> None:
+    def __init__(self, cache: ObjectReader, ref: ObjectRef, version: Version, sequential: bool) -> None:
         self._cache, self._ref, self._version = cache, ref, version
-        self._errand = Errand(Priority.AHEAD, cancelled=not sequential)
+        self._context = RequestContext(Priority.AHEAD, cancelled=not sequential)
         self._position = 0
         self._fetched_to = 0
 
@@ -40,9 +41,9 @@ class _ObjectFile(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         target, start = memoryview(buffer).cast("B"), self._position
-        if not self._errand.cancelled and self._fetched_to < start + _WINDOW - REQUEST_SIZE:
+        if not self._context.cancelled and self._fetched_to < start + _WINDOW - REQUEST_SIZE:
             self._fetched_to = self._cache.prefetch(
-                self._ref, self._version, max(start, self._fetched_to), start + _WINDOW, self._errand
+                self._ref, self._version, max(start, self._fetched_to), start + _WINDOW, self._context
             )
         filled = 0
         for piece in self._cache.read(
@@ -54,5 +55,5 @@ class _ObjectFile(io.RawIOBase):
         return filled
 
     def close(self) -> None:
-        self._errand.cancelled = True
+        self._context.cancelled = True
         super().close()

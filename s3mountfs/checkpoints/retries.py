@@ -1,17 +1,16 @@
 """Gives botocore's own retry loop the mount's policy: what a mount would retry, until its deadline."""
 
 import logging
-import random
 import threading
 import time
 from typing import Any
 
 from s3mountfs.errors import NotFound, S3MountError, printable
 from s3mountfs.store.failures import Transient, is_untrusted
+from s3mountfs.store.retry import pause_after
 
 log = logging.getLogger(__name__)
 
-LONGEST_PAUSE = 3.0
 CLEANUP_SECONDS = 10.0
 
 
@@ -38,4 +37,4 @@ def _pause(failure: S3MountError, attempts: int, context: dict[str, Any], deadli
         return None
     if attempts == 5:
         log.warning("retrying the upload for up to %.0f s more: %s", left, printable(str(failure)))
-    return min(left, random.uniform(0.25, 1) * min(0.05 * 2.0 ** min(attempts, 10), LONGEST_PAUSE))
+    return min(left, pause_after(attempts))

@@ -26,9 +26,10 @@ from s3mountfs.checkpoints.retries import Retries
 from s3mountfs.checkpoints.threads import Threads
 from s3mountfs.errors import AccessDenied, NotFound, S3MountError, StoreError, Unavailable
 from s3mountfs.model import MIB, ObjectRef
-from s3mountfs.store.client import make_client, request_arguments
+from s3mountfs.store.access.boto_failures import classify
+from s3mountfs.store.access.client import make_client, request_arguments
 from s3mountfs.store.connection import Connection
-from s3mountfs.store.failures import BadCredentials, Transient, classify, cure_for_unreachable
+from s3mountfs.store.failures import BadCredentials, Transient, cure_for_unreachable
 
 PART_SIZE = 16 * MIB
 MAX_PARALLEL_REQUESTS = 16

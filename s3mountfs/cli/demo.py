@@ -16,10 +16,10 @@ from pathlib import Path
 import click
 
 from s3mountfs.cli import demo_server
+from s3mountfs.client.lease import unmount_and_wait
 from s3mountfs.config.values import format_size
-from s3mountfs.daemon import host
-from s3mountfs.daemon.lease import unmount_and_wait
 from s3mountfs.errors import S3MountError
+from s3mountfs.host import checks
 
 BUCKET = "demo"
 _WAY_IN = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
@@ -36,8 +36,8 @@ def command(keep: bool) -> None:
         raise S3MountError(
             "The demo needs moto and Pillow. In a checkout, run `make demo`, or: pip install '.[demo]'"
         )
-    host.check_device()
-    host.check_privileges()
+    checks.check_device()
+    checks.check_privileges()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up, as after Ctrl-C.
     folder = Path(tempfile.mkdtemp(prefix="s3mountfs-demo-")).resolve()
     _set_aside_the_users_settings(folder)

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 
 from s3mountfs import control
 from s3mountfs.config.values import format_size
-from s3mountfs.daemon import host
 from s3mountfs.errors import S3MountError
-from s3mountfs.fs.libfuse import load_libfuse, version_of
+from s3mountfs.fuse.libfuse import load_libfuse, version_of
+from s3mountfs.host import checks
 from s3mountfs.model import GIB
 
 LOW_CACHE_SPACE = 10 * GIB
@@ -32,10 +32,13 @@ def attempt(subject: str, check: Callable[[], str | None], fine: str = "") -> Fi
 
 
 def check_machine(cache_dir: Path) -> Iterator[Finding]:
-    yield attempt("libfuse", lambda: f"version {version_of(load_libfuse())}")
-    yield attempt("FUSE device", host.check_device, f"{host.FUSE_DEVICE} opens")
+    libfuse = attempt("libfuse", lambda: f"version {version_of(load_libfuse())}")
+    if libfuse.verdict != "ok":
+        libfuse = Finding("libfuse", "warn", f"{libfuse.detail} Only --driver fusepy needs it.")
+    yield libfuse
+    yield attempt("FUSE device", checks.check_device, f"{checks.FUSE_DEVICE} opens")
     how = "as root" if os.geteuid() == 0 else "through fusermount3"
-    yield attempt("Permission", host.check_privileges, f"can mount {how}")
+    yield attempt("Permission", checks.check_privileges, f"can mount {how}")
     if dead := [mount.mountpoint for mount in control.our_mounts() if control.is_dead(mount)]:
         yield Finding("Mounts", "warn", f"Dead: {', '.join(dead)}. Mount again, or run `s3mountfs unmount`.")
     yield check_cache(cache_dir)

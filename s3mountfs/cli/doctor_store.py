@@ -14,7 +14,7 @@ from s3mountfs.cli.doctor_machine import Finding, attempt
 from s3mountfs.errors import S3MountError
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, Source
-from s3mountfs.store.client import Login, make_client
+from s3mountfs.store.access.client import Login, make_client
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import CREDENTIALS_CURE, BadCredentials
 from s3mountfs.store.store import Store
@@ -50,15 +50,17 @@ def check_store(connection: Connection, source: Source | None, key: str | None) 
 
 def _credentials(connection: Connection, *, needed: bool) -> Finding:
     try:
-        credentials = Login(connection).credentials
+        login = Login(connection)
+        if (credentials := login.credentials) is not None:
+            login.refuse_prompts()
+            login.keys()
     except S3MountError as error:
         return Finding("Credentials", "FAIL", str(error))
     if connection.anonymous:
         return Finding("Credentials", "ok", "none needed with --no-sign-request")
     if credentials is None:
         return Finding("Credentials", "FAIL" if needed else "warn", f"None found. {CREDENTIALS_CURE}")
-    origin = {"env": "the environment", "explicit": "--credentials-file"}.get(credentials.method)
-    return Finding("Credentials", "ok", f"from {origin or credentials.method}")
+    return Finding("Credentials", "ok", f"from {login.source}")
 
 
 def _check_bucket(store: Store, connection: Connection, source: Source, key: str | None) -> Iterator[Finding]:
@@ -96,7 +98,7 @@ def _check_reading(store: Store, ref: ObjectRef) -> Iterator[Finding]:
 
     def read_a_byte() -> None:
         started = time.monotonic()
-        store.get(ref, 0, 1, None, lambda _version, _piece: None)
+        store.get(ref, 0, 1)
         seconds.append(time.monotonic() - started)
 
     yield (reading := attempt("GET", read_a_byte, f"allowed on {ref}"))

@@ -13,7 +13,7 @@ import click
 from rich import progress as bars
 from rich.console import Console
 
-from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.cache.blocking import UncachedReader
 from s3mountfs.checkpoints.files import LocalFile
 from s3mountfs.checkpoints.transfer import upload_file
 from s3mountfs.cli.options import GroupedCommand, connection_options
@@ -26,7 +26,7 @@ from s3mountfs.manifests.shelf import Shelf, StoreShelf
 from s3mountfs.manifests.snapshot import Snapshot, replacing
 from s3mountfs.manifests.survey import survey
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import MIB, ObjectRef, Source
+from s3mountfs.model import ObjectRef, Source
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.store import Store
 
@@ -119,11 +119,9 @@ def _fetched(location: str, connection: Connection) -> Iterator[Document]:
         yield Shelf().get(location)
         return
     scheme, ref = parse_object_uri(location)
-    metrics = Metrics()
-    with closing(Store(replace(connection, scheme=scheme), metrics, ref.bucket)) as store:
+    with closing(Store(replace(connection, scheme=scheme), Metrics(), ref.bucket)) as store:
         store.check_without_list("")
-        cache = ChunkCache(store, metrics, chunk_size=MIB, memory_limit=128 * MIB, disk=None)
-        yield StoreShelf(store, cache).get(location)
+        yield StoreShelf(store, UncachedReader(store)).get(location)
 
 
 def _list_into(

@@ -44,8 +44,8 @@ def command(
 
     The command returns once the mount answers, and leaves it running in the background.
     """
-    from s3mountfs.daemon.foreground import serve_here, supervise
-    from s3mountfs.daemon.launch import leases
+    from s3mountfs.client.foreground import serve_here, supervise
+    from s3mountfs.client.launch import leases
 
     mounts = requested_mounts(source, mountpoint, config, parse_mount_options(fstab_options) | options)
 

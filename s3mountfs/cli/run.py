@@ -75,7 +75,7 @@ def command(
 
     Signals are passed on. Jobs that ask for the same mount share it until the last one ends.
     """
-    from s3mountfs.daemon.launch import leases
+    from s3mountfs.client.launch import leases
 
     job: list[str] = context.meta["job"]
     if not job or context.args:

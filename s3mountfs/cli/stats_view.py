@@ -32,17 +32,20 @@ def _summary(report: Message) -> Table:
         f"{report[key] / (chunk_reads or 1):.0%} {tier}"
         for tier, key in (("memory", "memory_hits"), ("disk", "disk_hits"), ("network", "misses"))
     )
+    workers = sum(process["role"] == "worker" for process in report.get("processes", ()))
+    restarts = sum(report.get("restarts", {}).values())
     rows = {
         "Read": f"{size('bytes_read')}, now {size('read_rate')}/s",
         "Fetched": f"{size('bytes_fetched')}, now {size('fetch_rate')}/s",
         "Files": f"{report['opens']:,} opened, {report['open_files']:,} open now",
         "Served from": shares if chunk_reads else "nothing read yet",
         "Look-ahead": f"{size('lookahead_used')} used, {size('lookahead_wasted')} wasted so far",
-        "Memory": f"{size('memory_used')} of {size('memory_limit')}, {size('resident_memory')} whole process",
+        "Memory": f"{size('memory_used')} of {size('memory_limit')}, {size('resident_memory')} in all",
         "Disk cache": f"{size('disk_used')} of {size('disk_limit')}" if report["disk_limit"] else "off",
         "Retries": f"{report['retries']:,} ({report['throttled']:,} throttled), {report['hedges']:,} hedged",
         "Errors": f"{report['errors']:,}",
         "Daemon": f"pid {report['pid']}, up {format_duration(report['uptime'])}",
+        "Processes": f"a server and {workers} worker{'s' * (workers != 1)}, {restarts:,} restarts",
         "Log": report["log_file"] or "the daemon's stderr",
     }
     summary = table("", "")

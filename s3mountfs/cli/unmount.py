@@ -9,7 +9,7 @@ from s3mountfs import control
 from s3mountfs.cli.base import Command
 from s3mountfs.cli.options import complete_mountpoint
 from s3mountfs.cli.targets import config_option, say
-from s3mountfs.daemon.lease import unmount_and_wait
+from s3mountfs.client.lease import unmount_and_wait
 from s3mountfs.errors import MountError, printable
 
 

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from s3mountfs.errors import ConfigError
-from s3mountfs.model import GIB, MIB
+from s3mountfs.model import GIB, KIB, MIB
 
 MIN_MEMORY_LIMIT = 32 * MIB
 MAX_DEFAULT_MEMORY_LIMIT = 4 * GIB
+MAX_DEFAULT_WORKERS = 16
+_CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def default_cache_dir() -> Path:
@@ -24,25 +26,48 @@ def default_cache_dir() -> Path:
 def default_memory_limit() -> int:
     """A quarter of what this process may use."""
     ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    available = min([ram, *cgroup_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
-    return max(MIN_MEMORY_LIMIT, min(available // 4, MAX_DEFAULT_MEMORY_LIMIT))
+    return max(MIN_MEMORY_LIMIT, min(min([ram, *cgroup_limits(*_CGROUPS)]) // 4, MAX_DEFAULT_MEMORY_LIMIT))
+
+
+def available_memory() -> int:
+    """What the page cache could take without harm to anybody."""
+    kibibytes = Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]
+    return min([int(kibibytes) * KIB, *cgroup_limits(*_CGROUPS)])
+
+
+def usable_cores() -> float:
+    return min([len(os.sched_getaffinity(0)), *cgroup_cores(*_CGROUPS)])
+
+
+def default_workers() -> int:
+    """The readers and the server need cores too, and past 16 workers the server is the limit."""
+    return max(1, min(int(usable_cores()) // 2, MAX_DEFAULT_WORKERS))
 
 
 def cgroup_limits(membership: Path, hierarchy: Path) -> Iterator[int]:
     """The memory limits of our cgroup and of its ancestors, where Slurm and Kubernetes set them."""
+    for folder, is_version_2 in _cgroups(membership, hierarchy, "memory"):
+        with contextlib.suppress(OSError, ValueError):  # No such level here, or "max".
+            yield int((folder / ("memory.max" if is_version_2 else "memory.limit_in_bytes")).read_text())
+
+
+def cgroup_cores(membership: Path, hierarchy: Path) -> Iterator[float]:
+    """Their quotas of CPU."""
+    for folder, is_version_2 in _cgroups(membership, hierarchy, "cpu"):
+        with contextlib.suppress(OSError, ValueError):
+            names = ("cpu.max",) if is_version_2 else ("cpu.cfs_quota_us", "cpu.cfs_period_us")
+            quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
+            if quota > 0:
+                yield quota / period
+
+
+def _cgroups(membership: Path, hierarchy: Path, controller: str) -> Iterator[tuple[Path, bool]]:
     try:
         lines = membership.read_text().splitlines()
     except OSError:
         return
     for line in lines:
         _, controllers, name = line.split(":", 2)
-        if not controllers:
-            top, limit = hierarchy, "memory.max"
-        elif "memory" in controllers.split(","):
-            top, limit = hierarchy / "memory", "memory.limit_in_bytes"
-        else:
-            continue
-        cgroup = Path(name.lstrip("/"))
-        for level in (cgroup, *cgroup.parents):
-            with contextlib.suppress(OSError, ValueError):  # No such level here, or "max".
-                yield int((top / level / limit).read_text())
+        if not controllers or controller in controllers.split(","):
+            top, cgroup = hierarchy / controller if controllers else hierarchy, Path(name.lstrip("/"))
+            yield from ((top / level, not controllers) for level in (cgroup, *cgroup.parents))

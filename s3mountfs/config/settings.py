@@ -15,6 +15,7 @@ from s3mountfs.config import machine, values
 from s3mountfs.config.option import Option, suggestion
 from s3mountfs.config.source import parse_source
 from s3mountfs.errors import ConfigError
+from s3mountfs.ipc.state import MOST_WORKERS
 from s3mountfs.manifests.options import FORMATS, LAYOUTS, SEPARATORS, ManifestOptions
 from s3mountfs.model import KIB, MIB, Source
 from s3mountfs.store.connection import Connection
@@ -112,6 +113,10 @@ class Settings:
         "How long names and sizes are trusted, or `indefinite`. Default: 300.")
     prefetch: str = option(CACHING, values.Choice("auto", "off", "all"), "auto|off|all", "auto",
         "Fetch the files that will be read next, none, or all from the start. Default: auto.")
+    workers: int = option(CACHING, values.integer(1, MOST_WORKERS), "N", machine.default_workers,
+        "Processes that fetch, cache and deliver data. Default: half of the usable cores, up to 16.")
+    driver: str = option(CACHING, values.Choice("kernel", "fusepy"), "kernel|fusepy", "kernel",
+        "Speak the kernel's protocol, or go through mfusepy and libfuse, which is slower. Default: kernel.")
 
     allow_other: bool = switch(ACCESS,
         "Let other users read the mount.")

@@ -1,1 +1,1 @@
-"""The FUSE operations class, its open handles, and the mapping of errors to errno."""
+"""The filesystem, whichever driver serves it."""

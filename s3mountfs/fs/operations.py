@@ -1,163 +1,231 @@
-"""The filesystem's operations, free of libfuse's types. They raise typed failures."""
+"""The filesystem's operations, for both drivers. They raise, or deliver, typed failures.
 
-import itertools
-import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+Those that take a node run on the loop. `lookup`, `list` and `refresh` may block, and need a thread.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 from s3mountfs.cache.chunks import ChunkCache
-from s3mountfs.errors import ObjectChanged, S3MountError, StoreError
+from s3mountfs.errors import ManifestError, ObjectChanged, StoreError
+from s3mountfs.eventloop import Done, WouldBlock, attempt
 from s3mountfs.fs.failures import LookAgain
-from s3mountfs.fs.kernel_view import KernelView
+from s3mountfs.fs.inodes import OPENED, PUSHED, Inodes
 from s3mountfs.fs.open_file import OpenFile
-from s3mountfs.locks import BriefLock
+from s3mountfs.fs.page_cache import PageCache
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import Bytes, Entry, File, Listing
+from s3mountfs.model import DEMAND, Entry, File, Listing, ObjectRef, Version
 from s3mountfs.namespace.base import Namespace
+from s3mountfs.namespace.renewal import Renewals
+from s3mountfs.store.store import Store
 
-log = logging.getLogger(__name__)
-_RELEASE_PATIENCE = 0.25
-"""close() returns before we hear of it, so a handle that looks open may be about to go."""
-_RELEASE_PATIENCE_AGAIN = 0.02
-"""For a handle that has already outlived one such wait, and so is likely to stay."""
-
-
-@dataclass(slots=True)
-class OpenFolder:
-    path: str
-    listing: Listing | None = None
+T = TypeVar("T")
 
 
 class Operations:
     def __init__(
-        self, namespace: Namespace, cache: ChunkCache, lookahead: Lookahead, metrics: Metrics
+        self,
+        namespace: Namespace,
+        inodes: Inodes,
+        store: Store,
+        cache: ChunkCache,
+        pages: PageCache,
+        lookahead: Lookahead,
+        metrics: Metrics,
+        kernel_ttl: float,
     ) -> None:
-        self.files: dict[int, OpenFile] = {}
-        self.folders: dict[int, OpenFolder] = {}
-        self.invalidate: Callable[[str], bool] = lambda path: False
-        """Makes the kernel drop a path's attributes and pages. Returns whether that worked."""
-        self._namespace = namespace
-        self._cache = cache
-        self._lookahead = lookahead
-        self._metrics = metrics
-        self._handle_numbers = itertools.count(1)
-        self._lock = BriefLock()
-        self._released = self._lock.condition()
-        self._by_path: dict[str, OpenFile] = {}
-        self._kernel = KernelView()
+        self.inodes, self.loop = inodes, store.loop
+        self.expire: Callable[[int, str], None] = lambda node, path: None
+        """Makes the kernel ask about a node again. It needs a thread."""
+        self._namespace, self._tasks, self._cache = namespace, store.tasks, cache
+        self._pages, self._lookahead, self._metrics = pages, lookahead, metrics
+        self._kernel_ttl = kernel_ttl
+        self._refused: dict[tuple[ObjectRef, str], None] = {}
+        """Objects with the ETags that the store has refused, while the kernel may still offer them."""
+        cache.on_change = self._note_change
+        self._reading: dict[int, OpenFile] = {}
+        self._inherited = Renewals(store) if len(inodes) > 1 else None
+        """After a restart the inodes stand in for expired metadata, so that an outage does not hide them."""
 
-    def getattr(self, path: str) -> Entry:
-        if (held := self._by_path.get(path)) is not None:
-            return held.file
-        entry = self._namespace.lookup(path)
-        with self._lock:
-            if (held := self._by_path.get(path)) is not None:
-                return held.file
-            self._kernel.tell(path, entry)
-        return entry
+    def on_thread(self, work: Callable[[], T], done: Done[T]) -> None:
+        self._tasks.start(lambda: self.loop.call_soon_threadsafe(done, attempt(work)), DEMAND)
 
-    def open(self, path: str) -> tuple[int, bool]:
-        """Returns the handle, and whether the kernel may keep the pages that it has."""
-        self._lookahead.opening(path)
-        current: Entry | S3MountError
+    # Names
+
+    def peek(self, path: str) -> File | None:
+        """The file, if it is known without waiting."""
         try:
-            current = self._namespace.resolve(path)
-        except S3MountError as error:
-            current = error
-        with self._lock:
-            opened = self._join(path, current) or self._start(path, current)
-            opened.handles += 1
-            handle = next(self._handle_numbers)
-            self.files[handle] = opened
-        if not opened.ready:
-            opened.ready = self.invalidate(path)
-        self._metrics.opens += 1
-        return handle, opened.ready
+            return self._namespace.peek(path)
+        except (WouldBlock, ManifestError):
+            return None
 
-    def read(self, handle: int, start: int, size: int) -> Sequence[Bytes]:
-        """Every byte up to the end of the file. The kernel would take fewer for the end."""
-        opened = self.files[handle]
-        stop = min(start + size, opened.file.size)
-        if start >= stop:
-            return ()
+    def lookup_known(self, path: str) -> File | None:
+        """`peek`, for a reader's lookup."""
         try:
-            pieces = opened.read(start, stop)
-        except ObjectChanged:
-            if not opened.gone:
-                self._namespace.changed(opened.path)  # Before any parallel read reports the change.
-                opened.gone = opened.outdated = True
-            raise
-        if sum(map(len, pieces)) != stop - start:
-            raise StoreError(f"a read of bytes {start} to {stop} gave another length")
-        self._metrics.bytes_read += stop - start
-        return pieces
+            return self._namespace.lookup_known(path)
+        except (WouldBlock, ManifestError):
+            return None
 
-    def release(self, handle: int) -> None:
-        with self._lock:
-            opened = self.files.pop(handle)
-            opened.handles -= 1
-            if opened.handles:
-                return
-            del self._by_path[opened.path]
-            if opened.outdated:
-                self._released.notify_all()
-        opened.close()
-        if opened.outdated:
-            self.invalidate(opened.path)
+    def peek_list(self, path: str) -> Listing | None:
+        with suppress(WouldBlock, ManifestError):
+            return self._namespace.peek_list(path)
+        return None
 
-    def opendir(self, path: str) -> int:
-        handle = next(self._handle_numbers)
-        self.folders[handle] = OpenFolder(path)
-        return handle
+    def lookup(self, path: str) -> Entry:
+        if self._inherited and (node := self.inodes.current(path)):
+            known_path, old = self.inodes.load(node)
+            if old is not None and known_path == path:
+                return self._inherited.renew(partial(self._namespace.lookup, path), old)
+        return self._namespace.lookup(path)
 
-    def readdir(self, handle: int, rewind: bool) -> Listing:
-        """A handle keeps its listing until it is rewound, so that offsets stay valid."""
-        folder = self.folders[handle]
-        if folder.listing is None or rewind:
-            self._lookahead.listing(folder.path)
-            folder.listing = self._namespace.list(folder.path)
-            self._lookahead.listed(folder.path, folder.listing)
-        return folder.listing
-
-    def releasedir(self, handle: int) -> None:
-        del self.folders[handle]
+    def list(self, path: str) -> Listing:
+        self._lookahead.listing(path)
+        listing = self._namespace.list(path)
+        self._lookahead.listed(path, listing)
+        return listing
 
     def refresh(self, path: str) -> None:
         """Make the next stat, open or listing at or below `path` current."""
         self._namespace.forget(path)
-        for known in self._kernel.paths_below(path):
-            # An open file keeps its pages, which may be all that is left of a mapped checkpoint.
-            with self._lock:
-                if (held := self._by_path.get(known)) is not None:
-                    held.outdated = True
-            if held is None:
-                self.invalidate(known)
+        for node, known in self.inodes.below(path):
+            self.expire(node, known)
 
-    def _join(self, path: str, current: Entry | S3MountError) -> OpenFile | None:
-        held = self._by_path.get(path)
-        if held is None or (_is_same(current, held.file) and not held.gone):
-            return held
-        patience = _RELEASE_PATIENCE if held.gone or not held.outdated else _RELEASE_PATIENCE_AGAIN
-        held.outdated = True
-        self._released.wait_for(lambda: not held.handles, patience)
-        if not held.handles:
-            return self._by_path.get(path)
-        if held.gone:
-            raise ObjectChanged(f"{held.file.ref} has changed, and a program still has the old version open")
-        log.debug("%s stays on its old version while it is open", path)
-        return held
+    def forget(self, node: int, count: int) -> None:
+        inodes = self.inodes
+        if node in inodes:
+            unread = inodes.stat(node)[1] if inodes.flags(node) & PUSHED else 0
+            if inodes.forget(node, count):
+                self._close(node)
+                if unread:
+                    self._pages.note_gone(unread)
 
-    def _start(self, path: str, current: Entry | S3MountError) -> OpenFile:
-        if isinstance(current, S3MountError):
-            raise current
-        if not isinstance(current, File) or (ready := self._kernel.claim(path, current)) is None:
-            raise LookAgain(path)
-        opened = self._by_path[path] = OpenFile(path, current, self._cache, self._lookahead, ready)
+    # Files
+
+    def open(self, node: int) -> bool:
+        """Count a handle. False if `finish_open` has to follow before the file may be read."""
+        inodes, metrics = self.inodes, self._metrics
+        if self._refused:
+            self._check_current(node)
+        flags = inodes.open(node)
+        metrics.opens += 1
+        metrics.open_files += 1
+        if self._lookahead.follows_opens:
+            self._lookahead.opening(inodes.path(node))
+        if node in self._pages.under_way:
+            return False
+        if flags & PUSHED:
+            self._note_pushed_read(node)
+        elif not flags & OPENED:
+            if not inodes.stat(node)[1]:
+                return False
+            inodes.set_flags(node, OPENED)
+        return True
+
+    def finish_open(self, node: int, done: Done[None]) -> None:
+        def after_push() -> None:
+            if self.inodes.flags(node) & PUSHED:
+                self._note_pushed_read(node)
+            done(None)
+
+        def after_check(outcome: object) -> None:
+            if isinstance(outcome, Exception):
+                self.release(node)
+            done(outcome if isinstance(outcome, Exception) else None)
+
+        if node in self._pages.under_way:
+            self._pages.under_way[node].append(after_push)
+            return
+        # The kernel never reads an empty file, so a zip member that only claims to be one is checked here.
+        path, file = self.inodes.load(node)
+        if isinstance(file, File) and file.derived is not None:
+            self.on_thread(partial(self._namespace.resolve, path), after_check)
+        else:
+            done(None)
+
+    def read(self, node: int, start: int, size: int, request: int, done: Done[bytes | None]) -> None:
+        """Every byte up to the end of the file, since the kernel would take fewer for the end.
+
+        With the kernel's `request`, a worker may answer it. The outcome is then None.
+        """
+        if (opened := self._reading.get(node)) is None:
+            path, file = self.inodes.load(node)
+            if not isinstance(file, File):
+                return self.on_thread(
+                    partial(self._namespace.lookup, path), partial(self._read_copy, node, start, size, done)
+                )
+            opened = self._start_reading(node, path, file)
+        stop = min(start + size, opened.size)
+        if start >= stop:
+            return done(b"")
+        try:
+            return opened.read(
+                start, stop, request, self.on_thread, partial(self._after_read, node, stop - start, done)
+            )
+        except (StoreError, WouldBlock) as error:
+            return done(error)
+
+    def release(self, node: int) -> None:
+        self._metrics.open_files -= self._metrics.open_files > 0
+        if self.inodes.close(node) and node in self._reading:
+            self._close(node)
+
+    def _start_reading(self, node: int, path: str, file: File) -> OpenFile:
+        self._namespace.note_read()
+        opened = self._reading[node] = OpenFile(path, file, self._cache, self._lookahead, self.loop)
         return opened
 
+    def _read_copy(
+        self, node: int, start: int, size: int, done: Done[bytes | None], entry: Entry | Exception
+    ) -> None:
+        if not isinstance(entry, File) or node not in self.inodes:
+            return done(entry if isinstance(entry, Exception) else LookAgain())
+        if node not in self._reading:
+            self._start_reading(node, self.inodes.path(node), entry)
+        return self.read(node, start, size, 0, done)
 
-def _is_same(current: Entry | S3MountError, file: File) -> bool:
-    return (
-        isinstance(current, File) and current.version.same_bytes(file.version) and current.span == file.span
-    )
+    def _after_read(
+        self, node: int, size: int, done: Done[bytes | None], outcome: bytes | Exception | None
+    ) -> None:
+        if not isinstance(outcome, Exception):
+            self._metrics.bytes_read += size
+        elif (
+            isinstance(outcome, ObjectChanged)
+            and (opened := self._reading.get(node))
+            and not opened.has_failed
+        ):
+            opened.has_failed = True
+            with suppress(WouldBlock, ManifestError):
+                self._namespace.changed(opened.path)
+            self._tasks.start(partial(self.expire, node, opened.path), DEMAND)
+        done(outcome)
+
+    def _note_change(self, ref: ObjectRef, version: Version) -> None:
+        if (refused := (ref, version.etag)) not in self._refused:
+            self._refused[refused] = None
+            self.loop.call_later(self._kernel_ttl, self._refused.pop, refused)
+
+    def _check_current(self, node: int) -> None:
+        """On ESTALE the kernel looks the path up again, and opens what it finds."""
+        path, file = self.inodes.load(node)
+        if isinstance(file, File) and (file.ref, file.version.etag) in self._refused:
+            known = self.peek(path)
+            if known is None or not known.version.same_bytes(file.version):
+                raise LookAgain(path)
+
+    def _note_pushed_read(self, node: int) -> None:
+        """No READ will come, so the open stands for it."""
+        self.inodes.set_flags(node, OPENED, removed=PUSHED)
+        path, file = self.inodes.load(node)
+        assert isinstance(file, File)
+        start, stop = file.span
+        self._pages.note_gone(stop - start)
+        self._metrics.bytes_read += stop - start
+        self._cache.reads.note_pushed_read(file.ref, file.version, start, stop)
+        self._lookahead.first_read(path, file, stop - start)
+
+    def _close(self, node: int) -> None:
+        if (opened := self._reading.pop(node, None)) is not None:
+            opened.close()

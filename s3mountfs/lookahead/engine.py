@@ -1,6 +1,6 @@
 """Watches what readers do, asks the policies, and starts the fetches.
 
-Readers only queue an event. One thread does the rest, so none of it delays a read.
+Readers only queue an event. A timer on the loop does the rest, in batches.
 """
 
 import logging
@@ -10,18 +10,16 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from s3mountfs.cache.chunks import REQUEST_SIZE, ChunkCache
+from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.errors import S3MountError
-from s3mountfs.lookahead.feed import Feed
+from s3mountfs.lookahead.feed import Feed, Supply
 from s3mountfs.lookahead.fill import Fill
 from s3mountfs.lookahead.order import Runs, in_listings, numbered
 from s3mountfs.lookahead.plan import HEAD_OF_LARGE_FILE, Plan
 from s3mountfs.lookahead.read_ahead import ReadAhead
 from s3mountfs.lookahead.shuffle import Dataset, Shuffle, Subtree
 from s3mountfs.lookahead.walk import Walk
-from s3mountfs.model import Errand, File, Listing, Priority, split
-from s3mountfs.namespace.base import Namespace
-from s3mountfs.store.workers import Workers
+from s3mountfs.model import File, Listing, Priority, RequestContext, split
 
 log = logging.getLogger(__name__)
 _TICK = 0.008
@@ -33,18 +31,19 @@ _RUN_ENDS_AFTER = 1.0
 
 
 class Lookahead:
-    def __init__(self, namespace: Namespace, cache: ChunkCache, workers: Workers, mode: str) -> None:
-        """`mode` is auto, off or all."""
-        self._namespace, self._cache, self._workers = namespace, cache, workers
+    def __init__(self, supply: Supply, mode: str) -> None:
+        """`mode` is auto, off or all. Threads call `listing`, `listed` and `hint`, and the loop the rest."""
+        namespace, cache, store, _ = self._supply = supply
+        self._namespace, self._cache, self._store = namespace, cache, store
         self._enabled = mode != "off"
         self._events: deque[Callable[[], None]] = deque()
-        self._awake = threading.Event()
-        self._closed = False
+        self._is_awake = False
+        self.follows_opens = False
 
         self._large_files: set[ReadAhead] = set()
         self._walk, self._walk_lock = Walk(), threading.Lock()
         self._runs = Runs((namespace.following, in_listings(namespace.peek_list), self._numbered))
-        self._run_feed = Feed(namespace, cache, workers, Priority.AHEAD)
+        self._run_feed = Feed(supply, Priority.AHEAD)
         self._run_feed.depth = cache.chunk_size
         self._run_read_at = 0.0
         self._shuffle = Shuffle()
@@ -52,9 +51,8 @@ class Lookahead:
         self._plans: dict[str, Plan] = {}
         if mode == "all":
             everything = Dataset([Subtree("", deep=True)], None, 0)
-            self._fills.append(Fill(everything, namespace, cache, workers, eager=True))
-            self._awake.set()
-        threading.Thread(target=self._run, name="lookahead", daemon=True).start()
+            self._fills.append(Fill(everything, supply, eager=True))
+            store.loop.call_soon_threadsafe(self._post, lambda: None)
 
     def listing(self, path: str) -> None:
         """A folder is about to be listed."""
@@ -62,16 +60,15 @@ class Lookahead:
             with self._walk_lock:
                 groups = self._walk.visit(path, parent)
             for group in groups:
-                errand = Errand(Priority.AHEAD)
-                self._workers.start(partial(self._list_ahead, group, errand), errand)
+                context = RequestContext(Priority.AHEAD)
+                self._store.tasks.start(partial(self._list_ahead, group, context), context)
 
     def listed(self, path: str, listing: Listing) -> None:
         with self._walk_lock:
             self._walk.count(path, len(listing.names))
 
     def opening(self, path: str) -> None:
-        if self._plans:
-            self._post(partial(self._note_open, path))
+        self._post(partial(self._note_open, path))
 
     def first_read(self, path: str, file: File, size: int) -> None:
         if self._enabled:
@@ -86,38 +83,36 @@ class Lookahead:
 
     def stop_read_ahead(self, read_ahead: ReadAhead) -> None:
         read_ahead.close()
+        self._store.scheduler.reconsider()
         # A reader that takes only headers gets only the next files' headers.
         self._run_feed.depth = max(1, min(read_ahead.streams.bytes_read, HEAD_OF_LARGE_FILE))
 
     def hint(self, owner: str, paths: Sequence[str]) -> None:
         """`owner` will read these in this order, in place of whatever it announced before."""
         if self._enabled:
-            self._post(partial(self._adopt, owner, Plan(paths, self._namespace, self._cache, self._workers)))
+            adopt = partial(self._adopt, owner, Plan(paths, self._supply))
+            self._store.loop.call_soon_threadsafe(self._post, adopt)
 
-    def close(self) -> None:
-        self._closed = True
-        for fill in self._fills:
-            fill.cancel()
+    @property
+    def is_idle(self) -> bool:
+        return not self._is_awake
 
     def _post(self, event: Callable[[], None]) -> None:
         self._events.append(event)
-        if not self._awake.is_set():
-            self._awake.set()
+        if not self._is_awake:
+            self._is_awake = True
+            self._store.loop.call_soon(self._run)
 
     def _run(self) -> None:
-        while self._awake.wait() and not self._closed:
-            try:
-                busy = self._tick()
-            except Exception:
-                log.exception("look-ahead failed, and starts afresh")
-                self._fills, self._plans, busy = [], {}, False
-                self._run_feed.paths.clear()
-            if busy:
-                time.sleep(_TICK)
-            else:
-                self._awake.clear()
-                if self._events:
-                    self._awake.set()
+        try:
+            self._is_awake = self._tick()
+        except Exception:
+            log.exception("look-ahead failed, and starts afresh")
+            self._fills, self._plans, self._is_awake = [], {}, False
+            self._run_feed.paths.clear()
+        self.follows_opens = bool(self._plans)
+        if self._is_awake:
+            self._store.loop.call_later(_TICK, self._run)
 
     def _tick(self) -> bool:
         busy = bool(self._events)
@@ -128,7 +123,7 @@ class Lookahead:
             owner: plan for owner, plan in self._plans.items() if now - plan.used_at < _FORGET_AFTER
         }
         for plan in self._plans.values():
-            busy |= plan.advance(self._cache.tiers.memory.guess_limit // 2 // len(self._plans))
+            busy |= plan.advance(self._cache.memory.guess_limit // 2 // len(self._plans))
         if now - self._run_read_at < _RUN_ENDS_AFTER:
             self._run_feed.advance()
             busy |= not self._run_feed.idle
@@ -169,7 +164,7 @@ class Lookahead:
             self._run_read_at = now
         elif fill is None and (dataset := self._shuffle.observe(path, size)):
             log.info("fetching ahead in %s", ", ".join(f"/{subtree.folder}" for subtree in dataset.subtrees))
-            fill = Fill(dataset, self._namespace, self._cache, self._workers)
+            fill = Fill(dataset, self._supply)
             self._fills = [*self._fills[-_MOST_FILLS:], fill]
 
     def _numbered(self, path: str, count: int) -> list[str]:
@@ -177,8 +172,8 @@ class Lookahead:
         names = numbered(path, count)
         return names if listing is None else [later for later in names if listing.has(split(later)[1])]
 
-    def _list_ahead(self, group: list[str], errand: Errand) -> None:
+    def _list_ahead(self, group: list[str], context: RequestContext) -> None:
         try:
-            self._namespace.list_ahead(group, errand)
+            self._namespace.list_ahead(group, context)
         except S3MountError as error:
             log.debug("not listing %s ahead: %s", group[0], error)

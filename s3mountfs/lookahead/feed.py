@@ -3,30 +3,40 @@
 import logging
 from collections import deque
 from functools import partial
+from typing import NamedTuple, Protocol
 
-from s3mountfs.cache.chunks import REQUEST_SIZE, ChunkCache
+from s3mountfs.cache.chunk import REQUEST_SIZE
+from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.errors import S3MountError
-from s3mountfs.model import KIB, Errand, File, Priority
+from s3mountfs.model import KIB, File, Priority, RequestContext
 from s3mountfs.namespace.base import Namespace
-from s3mountfs.store.workers import Workers
+from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)
-_BACKLOG = 48
+_BACKLOG = 128
 _STEP = 4 * REQUEST_SIZE
 
 
-class Feed:
-    """Only the engine's thread calls it. Workers add to its deques."""
+class PageCache(Protocol):
+    @property
+    def is_busy(self) -> bool: ...
 
-    def __init__(
-        self,
-        namespace: Namespace,
-        cache: ChunkCache,
-        workers: Workers,
-        priority: Priority,
-        *,
-        cold: bool = False,
-    ) -> None:
+    def offer(self, path: str, file: File, priority: Priority, is_being_fetched: bool) -> None: ...
+
+
+class Supply(NamedTuple):
+    """What look-ahead works with."""
+
+    namespace: Namespace
+    cache: ChunkCache
+    store: Store
+    pages: PageCache
+
+
+class Feed:
+    """Only the loop calls it. Threads add to its deques."""
+
+    def __init__(self, supply: Supply, priority: Priority, *, cold: bool = False) -> None:
         """`cold` allows storage classes with retrieval fees."""
         self.paths: deque[str] = deque()
         self.depth: int | None = None
@@ -34,11 +44,12 @@ class Feed:
         self.spent = 0
         """Bytes asked of the store, with an estimate for files whose size is not known yet."""
         self.mean_size = 128 * KIB
-        self.errand = Errand(priority)
-        self._namespace, self._cache, self._workers, self._cold = namespace, cache, workers, cold
-        self._files: deque[tuple[File, int]] = deque()
+        self.context = RequestContext(priority)
+        self._namespace, self._cache, self._store, self._pages = supply
+        self._cold = cold
+        self._files: deque[tuple[str, File, int]] = deque()
         """With the offset to go on from."""
-        self._resolved: deque[tuple[File | None, int]] = deque()
+        self._resolved: deque[tuple[str, File | None, int]] = deque()
         """With the estimate that was charged."""
         self._resolving = 0
         self.measured = 0
@@ -50,46 +61,49 @@ class Feed:
         return not (self.paths or self._files or self._resolving)
 
     @property
-    def is_resolving(self) -> bool:
-        return self._resolving > 0
+    def is_waiting(self) -> bool:
+        """For work that it has started."""
+        return self._resolving > 0 or self._pages.is_busy
 
     def advance(self, allowance: float = float("inf")) -> None:
         """Start what can be started without `spent` passing `allowance`."""
         self._collect()
-        while self._workers.backlog(self.errand.priority) < _BACKLOG:
+        priority, scheduler, tasks = self.context.priority, self._store.scheduler, self._store.tasks
+        while scheduler.backlog(priority) + tasks.backlog(priority) < _BACKLOG and not self._pages.is_busy:
             if self._files:
                 if not self._fetch(allowance):
                     return
             elif not self.paths:
                 return
             elif (file := self._namespace.peek(self.paths[0])) is not None:
-                self.paths.popleft()
-                self._accept(file)
+                self._accept(self.paths.popleft(), file)
             elif not self._start_resolving(allowance):
                 return
 
-    def _accept(self, file: File) -> None:
+    def _accept(self, path: str, file: File) -> None:
         start, stop = file.span
         self.measured = min(self.measured + 1, 64)
         self.mean_size += (min(stop - start, self.depth or stop) - self.mean_size) // self.measured
         if self._cold or not file.version.cold:
-            self._files.append((file, start))
+            self._files.append((path, file, start))
 
     def _fetch(self, allowance: float) -> bool:
-        file, start = self._files[0]
+        path, file, start = self._files[0]
         first, last = file.span
         last = min(last, first + self.depth) if self.depth else last
         stop = min(last, start + _STEP)
-        missing = list(self._cache.missing(file.ref, file.version, start, stop))
+        missing = self._cache.missing(file.ref, file.version, start, stop)
         sizes = [key.stop - key.start for key in missing]
         if missing and self.spent + sum(sizes) > allowance:
             return False
-        started = self._cache.fetch_ahead(missing, file.version, self.errand)
+        started = self._cache.fetch_ahead(missing, file.version, self.context)
         self.spent += sum(sizes[:started])
         reached = stop if started == len(missing) else max(start, missing[started].start)
         self._files.popleft()
         if reached < last:
-            self._files.appendleft((file, reached))
+            self._files.appendleft((path, file, reached))
+        elif last == file.span[1]:
+            self._pages.offer(path, file, self.context.priority, bool(missing))
         return reached == stop
 
     def _start_resolving(self, allowance: float) -> bool:
@@ -100,30 +114,30 @@ class Feed:
         estimate = min(self.mean_size, self._cache.chunk_size)
         if self.spent + estimate > allowance or self._resolving > 4 + 8 * self.measured:
             return False
-        if not self._cache.tiers.has_memory_for(self._cache.chunk_size, self.errand.priority):
+        if not self._cache.memory.make_room(self._cache.chunk_size, self.context.priority):
             return False
         self.spent += estimate
         self._resolving += 1
-        errand = self.errand.child()
-        self._workers.start(partial(self._resolve, self.paths.popleft(), errand, estimate), errand)
+        context = self.context.child()
+        self._store.tasks.start(partial(self._resolve, self.paths.popleft(), context, estimate), context)
         return True
 
-    def _resolve(self, path: str, errand: Errand, estimate: int) -> None:
+    def _resolve(self, path: str, context: RequestContext, estimate: int) -> None:
         entry = None
         try:
-            entry = self._namespace.resolve(path, errand)
+            entry = self._namespace.resolve(path, context)
         except S3MountError as error:
             log.debug("not fetching %s ahead: %s", path, error)
         finally:
-            self._resolved.append((entry if isinstance(entry, File) else None, estimate))
+            self._resolved.append((path, entry if isinstance(entry, File) else None, estimate))
 
     def _collect(self) -> None:
         while self._resolved:
-            file, estimate = self._resolved.popleft()
+            path, file, estimate = self._resolved.popleft()
             self._resolving -= 1
             if file is not None:
                 start, stop = file.span
-                fetched = not any(self._cache.missing(file.ref, file.version, start, start + 1))
+                fetched = not self._cache.missing(file.ref, file.version, start, start + 1)
                 self.spent += min(stop - start, self._cache.chunk_size) * fetched - estimate
                 self._met_cold |= fetched and file.version.cold and not self._cold
-                self._accept(file)
+                self._accept(path, file)

@@ -7,12 +7,9 @@ from concurrent.futures import Future
 from functools import partial
 from itertools import islice
 
-from s3mountfs.cache.chunks import ChunkCache
-from s3mountfs.lookahead.feed import Feed
+from s3mountfs.lookahead.feed import Feed, Supply
 from s3mountfs.lookahead.shuffle import Dataset, Subtree
 from s3mountfs.model import Listing, Priority, join
-from s3mountfs.namespace.base import Namespace
-from s3mountfs.store.workers import Workers
 
 AMPLIFICATION = 100
 _PAUSE_AFTER = 1.0
@@ -23,21 +20,14 @@ _LISTINGS_AHEAD = 4
 
 
 class Fill:
-    def __init__(
-        self,
-        dataset: Dataset,
-        namespace: Namespace,
-        cache: ChunkCache,
-        workers: Workers,
-        *,
-        eager: bool = False,
-    ) -> None:
+    def __init__(self, dataset: Dataset, supply: Supply, *, eager: bool = False) -> None:
         """An `eager` fill was asked for, so it does not wait for a reader."""
         self.dataset = dataset
         self.read_at = time.monotonic()
         self._bytes_read = dataset.bytes_read
-        self._namespace, self._cache, self._workers, self._eager = namespace, cache, workers, eager
-        self._feed = Feed(namespace, cache, workers, Priority.BULK)
+        self._namespace, self._cache, self._tasks = supply.namespace, supply.cache, supply.store.tasks
+        self._eager = eager
+        self._feed = Feed(supply, Priority.BULK)
         self._folders = deque(dataset.subtrees)
         self._listings: deque[tuple[Subtree, Future[Listing]]] = deque()
         self._files: Iterator[str] | None = None
@@ -56,8 +46,8 @@ class Fill:
         feed, cache, now = self._feed, self._cache, time.monotonic()
         if not self._eager and now - self.read_at > _PAUSE_AFTER:
             return False
-        draining = cache.bulk_in_flight + cache.tiers.unwritten > 0
-        room = cache.tiers.room_for_bulk() - cache.bulk_in_flight
+        draining = cache.bulk_in_flight + cache.memory.unwritten.size > 0
+        room = cache.room_for_bulk()
         if room < min(feed.mean_size, cache.chunk_size):
             return draining
         if len(feed.paths) < _QUEUE:
@@ -66,21 +56,18 @@ class Fill:
             room = min(room, cache.bulk_headroom(feed.mean_size))
         spent, allowance = feed.spent, feed.spent + room
         feed.advance(allowance if self._eager else min(allowance, self._bytes_read * AMPLIFICATION))
-        if draining or feed.spent != spent or feed.idle or feed.is_resolving:
+        if draining or feed.spent != spent or feed.idle or feed.is_waiting:
             self._stuck_since = None
             return not self.is_done
         self._stuck_since = self._stuck_since or now
         return now - self._stuck_since < _GIVE_UP_AFTER
 
-    def cancel(self) -> None:
-        self._feed.errand.cancelled = True
-
     def _find_files(self) -> None:
         while self._folders and len(self._listings) < _LISTINGS_AHEAD:
-            subtree, errand = self._folders.popleft(), self._feed.errand.child()
-            errand.priority = Priority.AHEAD  # Or it would queue behind the data, which would then run dry.
+            subtree, context = self._folders.popleft(), self._feed.context.child()
+            context.priority = Priority.AHEAD  # Or it would queue behind the data, which would then run dry.
             self._listings.append(
-                (subtree, self._workers.submit(partial(self._namespace.list, subtree.folder, errand), errand))
+                (subtree, self._tasks.submit(partial(self._namespace.list, subtree.folder, context), context))
             )
         while len(self._feed.paths) < _QUEUE:
             if self._files is None:

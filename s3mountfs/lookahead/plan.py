@@ -3,11 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from s3mountfs.cache.chunks import ChunkCache
-from s3mountfs.lookahead.feed import Feed
+from s3mountfs.lookahead.feed import Feed, Supply
 from s3mountfs.model import MIB, Priority
-from s3mountfs.namespace.base import Namespace
-from s3mountfs.store.workers import Workers
 
 _WIDEST = 768
 _FIRST_WINDOW = 16
@@ -16,13 +13,11 @@ HEAD_OF_LARGE_FILE = 16 * MIB
 
 
 class Plan:
-    def __init__(
-        self, paths: Sequence[str], namespace: Namespace, cache: ChunkCache, workers: Workers
-    ) -> None:
+    def __init__(self, paths: Sequence[str], supply: Supply) -> None:
         self.used_at = time.monotonic()
         self._paths = paths
-        self._namespace, self._cache = namespace, cache
-        self._feed = Feed(namespace, cache, workers, Priority.AHEAD, cold=True)
+        self._namespace, self._cache = supply.namespace, supply.cache
+        self._feed = Feed(supply, Priority.AHEAD, cold=True)
         self._feed.depth = HEAD_OF_LARGE_FILE
         self._first_position = {path: position for position, path in reversed(list(enumerate(paths)))}
         self._window: dict[str, list[int]] = {}

@@ -1,10 +1,9 @@
 """Fetches ahead within one large open file."""
 
-import threading
-
-from s3mountfs.cache.chunks import REQUEST_SIZE, ChunkCache
+from s3mountfs.cache.chunk import REQUEST_SIZE
+from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.lookahead.streams import Stream, Streams
-from s3mountfs.model import Errand, File, Priority
+from s3mountfs.model import File, Priority, RequestContext
 
 
 class ReadAhead:
@@ -16,16 +15,14 @@ class ReadAhead:
         self._file, self._cache, self._peers = file, cache, peers
         self._dense_cursor, self._stop = file.span
         self._whole_file = whole_file and not file.version.cold
-        self._lock = threading.Lock()
-        self._ahead, self._bulk = Errand(Priority.AHEAD), Errand(Priority.BULK)
+        self._ahead, self._bulk = RequestContext(Priority.AHEAD), RequestContext(Priority.BULK)
         self.streams = Streams(file.size, cache.chunk_size)
         peers.add(self)
 
     def observe(self, start: int, stop: int) -> None:
-        with self._lock:
-            self._follow(self.streams.observe(start, stop), start)
-            if self._whole_file and self._dense_cursor < self._stop and self.streams.dense:
-                self._fill()
+        self._follow(self.streams.observe(start, stop), start)
+        if self._whole_file and self._dense_cursor < self._stop and self.streams.dense:
+            self._fill()
 
     def close(self) -> None:
         self._ahead.cancelled = self._bulk.cancelled = True
@@ -33,10 +30,10 @@ class ReadAhead:
 
     def _follow(self, stream: Stream, start: int) -> None:
         cache = self._cache
-        if cache.is_arriving(self._file.ref, self._file.version, stream.end - 1):
+        if cache.arriving(self._file.ref, self._file.version, stream.end - 1, stream.end):
             stream.widen()
         streams = max(1, len(self._peers) * self.streams.sequential)
-        wanted_to = min(stream.wanted_to(cache.tiers.memory.guess_limit, streams), self._stop)
+        wanted_to = min(stream.wanted_to(cache.memory.guess_limit, streams), self._stop)
         if wanted_to <= stream.end:
             return
         # A short window takes small requests, so that several run side by side.
@@ -53,7 +50,7 @@ class ReadAhead:
     def _fill(self) -> None:
         """Each read tops the fill up, so it ends when the reader does."""
         cache, cursor = self._cache, self._dense_cursor
-        step = min(cache.bulk_headroom(REQUEST_SIZE), cache.tiers.room_for_bulk() - cache.bulk_in_flight)
+        step = min(cache.bulk_headroom(REQUEST_SIZE), cache.room_for_bulk())
         if step >= REQUEST_SIZE:
             stop = min(cursor + step - step % REQUEST_SIZE, self._stop)
             self._dense_cursor = cache.prefetch(self._file.ref, self._file.version, cursor, stop, self._bulk)

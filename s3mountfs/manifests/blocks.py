@@ -53,9 +53,11 @@ class BlockReader:
     def __init__(self, path: Path) -> None:
         self._lock = threading.Lock()
         try:
+            self.file = path.open("rb", buffering=0)
+            """Another process can be given this."""
             uri = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
             self._database = sqlite3.connect(uri, uri=True, check_same_thread=False)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise Damaged(error) from None
         try:
             self.header, self.checksums = self._read_header()
@@ -71,6 +73,7 @@ class BlockReader:
     def close(self) -> None:
         with self._lock:
             self._database.close()
+            self.file.close()
 
     def _read_header(self) -> tuple[dict[str, Any], list[int]]:
         stored = self._block(_HEADER)

@@ -14,6 +14,7 @@ from itertools import islice
 from typing import NamedTuple, overload
 
 from s3mountfs.errors import ManifestError
+from s3mountfs.eventloop import refuse_on_loop
 from s3mountfs.manifests.blocks import BlockReader, Damaged
 from s3mountfs.manifests.places import Named
 from s3mountfs.model import KIB, Bytes, File, Listing, ObjectRef, ReadRange, Source, Version, join
@@ -96,6 +97,10 @@ class Catalog:
         self._order = lru_cache(_CACHED_BLOCKS // 16)(self._read_order)
         self._copy_block = lru_cache(16)(self._read)
         self.listing = lru_cache(64)(self._listing)
+
+    @property
+    def descriptor(self) -> int:
+        return self._blocks.file.fileno()
 
     def find(self, path: str) -> Item | None:
         key = sort_key(path)
@@ -182,6 +187,7 @@ class Catalog:
         try:
             return blocks.read(number)
         except Damaged as damage:
+            refuse_on_loop()
             with self._repair_lock:
                 if self._blocks is blocks:
                     self._repair(damage)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import os
+import shutil
 import sqlite3
 import tempfile
 from contextlib import suppress
@@ -18,7 +19,7 @@ from s3mountfs.manifests.fields import given_keys
 from s3mountfs.manifests.formats.columns import is_number
 from s3mountfs.manifests.parsing import REVISION, Job, Summary
 from s3mountfs.manifests.shelf import Shelf
-from s3mountfs.model import HADOOP_MARKER, ObjectRef
+from s3mountfs.model import HADOOP_MARKER, ObjectRef, Source
 
 log = logging.getLogger(__name__)
 _NAMING = "0.1.0"
@@ -30,6 +31,22 @@ def load_catalog(job: Job, endpoint: str, state_dir: Path | None) -> tuple[Catal
     build = partial(_build, job, state_dir, name)
     blocks = (state_dir and _kept(job, state_dir / name)) or build()
     return Catalog(blocks, job.source, build), _summary(blocks)
+
+
+def reopen_catalog(descriptor: int, source: Source) -> Catalog | None:
+    """The catalog that an earlier process had open, even if it has been deleted. None if it is damaged."""
+
+    def rebuild() -> BlockReader:
+        raise ManifestError("The parsed manifest in the cache is damaged. Mount again.")
+
+    link = Path(f"/proc/self/fd/{descriptor}")
+    with suppress(Damaged, OSError):
+        if os.fstat(descriptor).st_nlink:
+            return Catalog(BlockReader(link.readlink()), source, rebuild)
+        with tempfile.NamedTemporaryFile(prefix="s3mountfs-") as copy:  # SQLite opens only what has a name.
+            shutil.copyfile(link, copy.name)
+            return Catalog(BlockReader(Path(copy.name)), source, rebuild)
+    return None
 
 
 def _file_name(job: Job, endpoint: str) -> str:

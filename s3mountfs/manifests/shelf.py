@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import IO
 
-from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.cache.blocking import ObjectReader
 from s3mountfs.cache.object_file import open_object
 from s3mountfs.errors import AccessDenied, ManifestError, NotFound, printable
 from s3mountfs.manifests.document import Document, Flaw
@@ -54,7 +54,7 @@ class StoreShelf(Shelf):
     has_store = True
 
     def __init__(
-        self, store: Store, cache: ChunkCache, is_member: Callable[[ObjectRef], bool] | None = None
+        self, store: Store, cache: ObjectReader, is_member: Callable[[ObjectRef], bool] | None = None
     ) -> None:
         """`is_member` says whether a key that is no object leads into an archive."""
         self._is_member = is_member
@@ -64,7 +64,7 @@ class StoreShelf(Shelf):
         self._found: dict[str, Document] = {}
 
     def existing(self, refs: Sequence[ObjectRef]) -> list[ObjectRef]:
-        answers = [self._store.workers.submit(partial(self._exists, ref), DEMAND) for ref in refs]
+        answers = [self._store.tasks.submit(partial(self._exists, ref), DEMAND) for ref in refs]
         return [
             ref for ref, answer in zip(refs, answers, strict=True) if answer.result() or self._in_archive(ref)
         ]
@@ -91,7 +91,7 @@ class StoreShelf(Shelf):
         if location not in self._found:
             try:
                 # A GET of one byte, because a mount made from an index promises to send no HEAD.
-                version = self._store.get(ref, 0, 1, None, lambda _version, _data: None)
+                version = self._store.get(ref, 0, 1)[0]
             except BadCredentials:
                 raise
             except (NotFound, AccessDenied):

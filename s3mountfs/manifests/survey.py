@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import pairwise, takewhile
 from queue import SimpleQueue
 
-from s3mountfs.model import DEMAND, Errand, Priority, Source, Version
+from s3mountfs.model import DEMAND, Priority, RequestContext, Source, Version
 from s3mountfs.store.listing import Page
 from s3mountfs.store.store import Store
 
@@ -30,7 +30,7 @@ class _Survey:
         self._store = store
         self._source = source
         self._can_cut = not source.bucket.endswith("--x-s3")  # Directory buckets list in no order.
-        self._errand = Errand(Priority.DEMAND)
+        self._context = RequestContext(Priority.DEMAND)
         self._lock = threading.Lock()
         self._chains = 0
         self._results: SimpleQueue[Batch | Exception | None] = SimpleQueue()
@@ -45,13 +45,13 @@ class _Survey:
                 self._room.release()
                 yield result
         finally:
-            self._errand.cancelled = True
+            self._context.cancelled = True
             self._room.release(4 * _MOST_CHAINS)
 
     def _start(self, after: str, last: str) -> None:
         with self._lock:
             self._chains += 1
-        self._store.workers.start(lambda: self._run_chain(after, last), DEMAND)
+        self._store.tasks.start(lambda: self._run_chain(after, last), DEMAND)
 
     def _run_chain(self, after: str, last: str) -> None:
         try:
@@ -66,12 +66,12 @@ class _Survey:
     def _follow(self, after: str, last: str) -> None:
         """List the keys past `after`, up to and including `last`, and hand parts of that to new chains."""
         _, bucket, prefix = self._source
-        pages = self._store.pages(bucket, prefix, recursive=True, start_after=after, errand=self._errand)
+        pages = self._store.pages(bucket, prefix, recursive=True, start_after=after, context=self._context)
         for number, page in enumerate(pages):
             keys = [key for key, _ in page.objects]
             self._room.acquire()
             self._results.put([item for item in page.objects if after < item[0] <= last])
-            if page.last or self._errand.cancelled or page.highest >= last:
+            if page.last or self._context.cancelled or page.highest >= last:
                 return
             if not after and number == 0:
                 self._can_cut = self._can_cut and keys == sorted(keys)

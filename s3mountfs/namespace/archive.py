@@ -12,9 +12,9 @@ from s3mountfs.archives.index import Index
 from s3mountfs.archives.library import PARALLEL_GUESSES, Library
 from s3mountfs.archives.names import is_zip_name
 from s3mountfs.archives.zip_member import ZipMember
-from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.errors import AccessDenied, NotFound, ObjectChanged, S3MountError
-from s3mountfs.model import DEMAND, FOLDER, Entry, Errand, File, Folder, Listing, join
+from s3mountfs.model import DEMAND, FOLDER, Entry, File, Folder, Listing, RequestContext, join
 from s3mountfs.namespace.archive_doors import MAX_LISTED_NAMES, Doors, Place
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.store.store import Store
@@ -31,7 +31,7 @@ class ArchiveNamespace(Namespace):
     def __init__(
         self,
         inner: Namespace,
-        cache: ChunkCache,
+        cache: BlockingCache,
         store: Store,
         state_dir: Path | None,
         *,
@@ -41,7 +41,7 @@ class ArchiveNamespace(Namespace):
     ) -> None:
         self._inner = inner
         self._cache = cache
-        self._workers = store.workers
+        self._tasks = store.tasks
         self._root = root
         self._doors = Doors(inner, through_names)
         self._library = Library(cache, store, state_dir, encoding)
@@ -50,16 +50,16 @@ class ArchiveNamespace(Namespace):
             MAX_LISTED_NAMES, getsizeof=lambda listing: min(len(listing.names) + 10, MAX_LISTED_NAMES // 2)
         )
 
-    def lookup(self, path: str, errand: Errand = DEMAND) -> Entry:
+    def lookup(self, path: str, context: RequestContext = DEMAND) -> Entry:
         if self._root is None:
-            self._doors.review(path, errand)
-        return self._route(path, errand, self._inner.lookup, self._lookup_inside)
+            self._doors.review(path, context)
+        return self._route(path, context, self._inner.lookup, self._lookup_inside)
 
-    def resolve(self, path: str, errand: Errand = DEMAND) -> Entry:
-        return self._route(path, errand, self._inner.resolve, self._resolve_inside)
+    def resolve(self, path: str, context: RequestContext = DEMAND) -> Entry:
+        return self._route(path, context, self._inner.resolve, self._resolve_inside)
 
-    def list(self, path: str, errand: Errand = DEMAND) -> Listing:
-        return self._route(path, errand, self._list_outside, self._list_inside)
+    def list(self, path: str, context: RequestContext = DEMAND) -> Listing:
+        return self._route(path, context, self._list_outside, self._list_inside)
 
     def peek(self, path: str) -> File | None:
         place = self._recall(path)
@@ -85,6 +85,12 @@ class ArchiveNamespace(Namespace):
             self._inner.forget(path)
             self._doors.drop_below(path)
 
+    def lookup_known(self, path: str) -> File | None:
+        return self.peek(path) if self._recall(path) else self._inner.lookup_known(path)
+
+    def note_read(self) -> None:
+        self._inner.note_read()
+
     def changed(self, path: str) -> None:
         place = self._recall(path)
         self._inner.changed(place.archive if place else path)
@@ -92,26 +98,26 @@ class ArchiveNamespace(Namespace):
     def following(self, path: str, count: int) -> Sequence[str]:
         return () if self._recall(path) else self._inner.following(path, count)
 
-    def list_ahead(self, siblings: Sequence[str], errand: Errand) -> None:
+    def list_ahead(self, siblings: Sequence[str], context: RequestContext) -> None:
         places = {path: self._place(path) for path in siblings}
         if outside := [path for path, place in places.items() if place is None]:
-            self._inner.list_ahead(outside, errand)
+            self._inner.list_ahead(outside, context)
         inside = [place for place in places.values() if place and not self._peek_archive(place)]
         shared = iter(inside)  # a list's iterator can serve several threads
         for _ in inside[1:PARALLEL_GUESSES]:
-            self._workers.submit(lambda: self._index_all(shared, errand), errand)
-        self._index_all(shared, errand)
+            self._tasks.submit(lambda: self._index_all(shared, context), context)
+        self._index_all(shared, context)
 
     def is_inside(self, path: str) -> bool:
         """Whether the path leads through an archive that is in use. Takes no request."""
         return self._recall(path) is not None
 
-    def _index_all(self, places: Iterator[Place], errand: Errand) -> None:
+    def _index_all(self, places: Iterator[Place], context: RequestContext) -> None:
         for place in places:
-            if errand.is_cancelled:
+            if context.is_cancelled:
                 return
             with suppress(S3MountError):  # a reader who gets there meets the failure for itself
-                self._open_archive(place, errand)
+                self._open_archive(place, context)
 
     def _recall(self, path: str) -> Place | None:
         return self._doors.recall(path) if self._root is None else Place(self._root, path)
@@ -122,56 +128,56 @@ class ArchiveNamespace(Namespace):
     def _route(
         self,
         path: str,
-        errand: Errand,
-        outside: Callable[[str, Errand], T],
-        inside: Callable[[Place, Errand], T],
+        context: RequestContext,
+        outside: Callable[[str, RequestContext], T],
+        inside: Callable[[Place, RequestContext], T],
     ) -> T:
         place = self._place(path)
         if place is None:
             try:
-                return outside(path, errand)
+                return outside(path, context)
             except (NotFound, AccessDenied):
-                place = self._doors.search(path, errand)
+                place = self._doors.search(path, context)
                 if place is None:
                     raise
         try:
-            return inside(place, errand)
+            return inside(place, context)
         except ObjectChanged:
             self._inner.changed(place.archive)
-            return inside(place, errand)
+            return inside(place, context)
 
-    def _list_outside(self, path: str, errand: Errand) -> Listing:
-        real = self._inner.list(path, errand)
+    def _list_outside(self, path: str, context: RequestContext) -> Listing:
+        real = self._inner.list(path, context)
         if not real.names:
-            self._inner.lookup(path, errand)  # to S3, a door that we have forgotten is an empty prefix
+            self._inner.lookup(path, context)  # to S3, a door that we have forgotten is an empty prefix
         return self._doors.extend(path, real)
 
-    def _list_inside(self, place: Place, errand: Errand) -> Listing:
-        listing = self._listing(*self._open_archive(place, errand), place.member)
+    def _list_inside(self, place: Place, context: RequestContext) -> Listing:
+        listing = self._listing(*self._open_archive(place, context), place.member)
         if listing is None:
             raise NotFound(f"{join(place.archive, place.member)} is not a folder")
         return listing
 
-    def _lookup_inside(self, place: Place, errand: Errand) -> Entry:
+    def _lookup_inside(self, place: Place, context: RequestContext) -> Entry:
         if not place.member:
             return FOLDER
-        entry = _entry(*self._open_archive(place, errand), place.member)
+        entry = _entry(*self._open_archive(place, context), place.member)
         if entry is None:
             raise NotFound(f"{place.archive} has no member {place.member}")
         return entry
 
-    def _resolve_inside(self, place: Place, errand: Errand) -> Entry:
-        entry = self._lookup_inside(place, errand)
+    def _resolve_inside(self, place: Place, context: RequestContext) -> Entry:
+        entry = self._lookup_inside(place, context)
         if isinstance(entry, File) and entry.derived and _needs_check(entry):
             ref, version = entry.ref, entry.version
             entry.derived.open(lambda start, stop: self._cache.read(ref, version, start, stop))(0, 0)
         return entry
 
-    def _open_archive(self, place: Place, errand: Errand) -> tuple[File, Index]:
-        archive = self._inner.peek(place.archive) or self._inner.resolve(place.archive, errand)
+    def _open_archive(self, place: Place, context: RequestContext) -> tuple[File, Index]:
+        archive = self._inner.peek(place.archive) or self._inner.resolve(place.archive, context)
         if not isinstance(archive, File):
             raise NotFound(f"{place.archive} is a folder, not an archive")
-        return archive, self._library.get(archive, is_zip_name(place.archive), errand)
+        return archive, self._library.get(archive, is_zip_name(place.archive), context)
 
     def _peek_archive(self, place: Place) -> tuple[File, Index] | None:
         archive = self._inner.peek(place.archive)

@@ -8,7 +8,7 @@ from cachetools import LRUCache
 
 from s3mountfs.archives.names import NameTest, archive_for, folder_for, is_archive_name
 from s3mountfs.errors import AccessDenied, NotFound, printable
-from s3mountfs.model import FOLDER, Entry, Errand, File, Listing, is_below, join, split
+from s3mountfs.model import FOLDER, Entry, File, Listing, RequestContext, is_below, join, split
 from s3mountfs.namespace.base import Namespace
 
 log = logging.getLogger(__name__)
@@ -63,27 +63,27 @@ class Doors:
         archive = listing and archive_for(name, *_tests(listing))
         return self._remember(path, archive, path) if archive else None
 
-    def search(self, path: str, errand: Errand) -> Place | None:
+    def search(self, path: str, context: RequestContext) -> Place | None:
         """Look for a door on the way to `path`, which the inner view does not have."""
         reached = ""
         for name in path.split("/") if path else ():
             folder, reached = reached, join(reached, name)
             if place := self.listed(reached):
                 return Place(place.archive, path[len(reached) + 1 :])
-            real = self._real(reached, errand) if reached != path else None
+            real = self._real(reached, context) if reached != path else None
             if real is FOLDER:
                 continue
             if real and self._through_names and is_archive_name(name):
                 return self._remember(reached, name, path)
-            if archive := self._probe(folder, name, errand, missing=path):
+            if archive := self._probe(folder, name, context, missing=path):
                 return self._remember(reached, archive, path)
         return None
 
-    def review(self, path: str, errand: Errand) -> None:
+    def review(self, path: str, context: RequestContext) -> None:
         """If `path` is a door, decide anew: a real name may have come, or the archive may have gone."""
         if path not in self._archives or self.listed(path):
             return
-        if archive := self._probe(*split(path), errand):
+        if archive := self._probe(*split(path), context):
             self._remember(path, archive, path)
         else:
             self.drop_below(path)
@@ -120,16 +120,18 @@ class Doors:
                 del self._archives[next(iter(self._archives))]
         return Place(archive, path[len(door) + 1 :])
 
-    def _probe(self, folder: str, name: str, errand: Errand, missing: str | None = None) -> str | None:
+    def _probe(
+        self, folder: str, name: str, context: RequestContext, missing: str | None = None
+    ) -> str | None:
         def real(sibling: str) -> Entry | None:
             path = join(folder, sibling)
-            return None if path == missing else self._real(path, errand)
+            return None if path == missing else self._real(path, context)
 
         return archive_for(name, lambda n: real(n) is not None, lambda n: isinstance(real(n), File))
 
-    def _real(self, path: str, errand: Errand) -> Entry | None:
+    def _real(self, path: str, context: RequestContext) -> Entry | None:
         try:
-            return self._inner.lookup(path, errand)
+            return self._inner.lookup(path, context)
         except (NotFound, AccessDenied):  # without the right to list, the store denies what is missing
             return None
 

@@ -3,21 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from s3mountfs.model import DEMAND, Entry, Errand, File, Listing
+from s3mountfs.model import DEMAND, Entry, File, Listing, RequestContext
 
 
 class Namespace(ABC):
-    """A tree of paths. Methods are thread-safe, and those with an errand may wait for the store.
+    """A tree of paths. Methods are thread-safe, and those with a context may wait for the store.
 
     A missing path raises NotFound. A failure raises something else, and never passes for absence.
     """
 
     @abstractmethod
-    def lookup(self, path: str, errand: Errand = DEMAND) -> Entry:
+    def lookup(self, path: str, context: RequestContext = DEMAND) -> Entry:
         """What stat needs. Fetches no data."""
 
     @abstractmethod
-    def list(self, path: str, errand: Errand = DEMAND) -> Listing:
+    def list(self, path: str, context: RequestContext = DEMAND) -> Listing:
         """The whole folder."""
 
     @abstractmethod
@@ -32,18 +32,25 @@ class Namespace(ABC):
     def forget(self, path: str) -> None:
         """Drop what the store has said about `path` and everything below it."""
 
-    def resolve(self, path: str, errand: Errand = DEMAND) -> Entry:
+    def resolve(self, path: str, context: RequestContext = DEMAND) -> Entry:
         """Like `lookup`, for a file about to be read: it has an ETag, which may cost its first chunk."""
-        return self.lookup(path, errand)
+        return self.lookup(path, context)
+
+    def lookup_known(self, path: str) -> File | None:
+        """`peek` on behalf of a reader, whose order of lookups is worth noticing."""
+        return self.peek(path)
+
+    def note_read(self) -> None:  # noqa: B027
+        """A reader has begun to read a file that it looked up. Takes no request."""
 
     def changed(self, path: str) -> None:
         """Note that the object behind `path` is no longer the version that `resolve` gave."""
         self.forget(path)
 
-    def list_ahead(self, siblings: Sequence[str], errand: Errand) -> None:
+    def list_ahead(self, siblings: Sequence[str], context: RequestContext) -> None:
         """Learn the listings of these neighbouring folders, in as few requests as possible."""
         for path in siblings:
-            self.list(path, errand)
+            self.list(path, context)
 
     def following(self, path: str, count: int) -> Sequence[str]:
         """The files after `path` in the dataset's own order, if it has one. Takes no request."""

@@ -13,12 +13,13 @@ from s3mountfs.model import (
     DEMAND,
     FOLDER,
     Entry,
-    Errand,
     File,
     Folder,
     Listing,
     ObjectRef,
     Priority,
+    RequestContext,
+    is_hadoop_marker,
     is_valid_name,
     join,
     split,
@@ -36,6 +37,7 @@ ABSENCE_TTL = 4.0
 _PROBES_BEFORE_PAGING = 2
 _SHORTEST_TTL_FOR_PAGING = 0.5
 _SWEEP_PAGES = 4
+_SHARED_PAGES = 3
 _GLIMPSE_KEYS = 100
 GLIMPSE_SECONDS = 0.25
 """Long enough for the lookups of one path. A name that nobody has asked for should not go stale."""
@@ -58,29 +60,29 @@ class LiveNamespace(Namespace):
         self._store, self._bucket, self._prefix, self._ttl = store, bucket, prefix, ttl
         self._sorted = not bucket.endswith("--x-s3")  # Directory buckets list in no order.
         self._known = KnownNames()
-        self._listings: SharedCalls[Listing] = SharedCalls(store.workers)
-        self._pages: SharedCalls[None] = SharedCalls(store.workers)
+        self._listings: SharedCalls[Listing] = SharedCalls(store.tasks)
+        self._pages: SharedCalls[None] = SharedCalls(store.tasks)
         self._renewals = Renewals(store)
         self._glimpses: LRUCache[str, tuple[dict[str, bytes], float]] = LRUCache(64)
         """The names that came with the proof that a folder exists, and since when."""
         self._glimpses_lock = BriefLock()
 
-    def lookup(self, path: str, errand: Errand = DEMAND) -> Entry:
+    def lookup(self, path: str, context: RequestContext = DEMAND) -> Entry:
         if not path:
             return FOLDER
         known = self._known.fact(path)
         if known is None:
-            fact = self._ask(path, errand)
+            fact = self._ask(path, context)
         elif time.monotonic() - known[1] < self._ttl:
             fact = known[0]
-        elif errand.priority is Priority.DEMAND:
-            fact = self._renewals.renew(partial(self._ask, path, errand), known[0])
+        elif context.priority is Priority.DEMAND:
+            fact = self._renewals.renew(partial(self._ask, path, context), known[0])
         else:
-            fact = self._ask(path, errand)
+            fact = self._ask(path, context)
         return fact if isinstance(fact, Folder) else File(self._ref(path), fact)
 
-    def list(self, path: str, errand: Errand = DEMAND) -> Listing:
-        return self.peek_list(path) or self._listings.call(path, partial(self._list, path), errand)
+    def list(self, path: str, context: RequestContext = DEMAND) -> Listing:
+        return self.peek_list(path) or self._listings.call(path, partial(self._list, path), context)
 
     def peek(self, path: str) -> File | None:
         fact = self._fresh_fact(path)
@@ -92,11 +94,11 @@ class LiveNamespace(Namespace):
     def forget(self, path: str) -> None:
         self._known.forget(path)
 
-    def list_ahead(self, siblings: Sequence[str], errand: Errand) -> None:
+    def list_ahead(self, siblings: Sequence[str], context: RequestContext) -> None:
         unlisted = [path for path in siblings if self.peek_list(path) is None]
         if len(unlisted) > 1 and self._sorted:
-            self._sweep(unlisted, errand)
-        super().list_ahead(unlisted, errand)
+            self._sweep(unlisted, context)
+        super().list_ahead(unlisted, context)
 
     def _ref(self, path: str) -> ObjectRef:
         return ObjectRef(self._bucket, self._prefix + path)
@@ -118,7 +120,7 @@ class LiveNamespace(Namespace):
     def _not_found(self, path: str) -> NotFound:
         return NotFound(f"{self._ref(path)} does not exist")
 
-    def _ask(self, path: str, errand: Errand) -> Fact:
+    def _ask(self, path: str, context: RequestContext) -> Fact:
         parent, name = split(path)
         if not is_valid_name(name) or not _is_key(self._prefix + path):
             raise self._not_found(path)
@@ -127,13 +129,13 @@ class LiveNamespace(Namespace):
             folder = self._known.folder(parent)
             try:
                 if not folder.large:
-                    self._pages.call(parent, partial(self._learn_page, parent, ""), errand)
+                    self._pages.call(parent, partial(self._learn_page, parent, ""), context)
                     fact = self._recall(path)
                 if fact is None and folder.large and self._sorted:
-                    fact = self._page_from(path, errand)
+                    fact = self._page_from(path, context)
             except AccessDenied as denial:
                 self._note_denial(denial)
-        return fact or self._probe(path, errand)
+        return fact or self._probe(path, context)
 
     def _glimpsed(self, path: str) -> Fact | None:
         parent, name = split(path)
@@ -144,15 +146,21 @@ class LiveNamespace(Namespace):
         self._known.learn_some(parent, {name: records[name]}, since)
         return self._fresh_fact(path)
 
-    def _page_from(self, path: str, errand: Errand) -> Fact | None:
+    def _page_from(self, path: str, context: RequestContext) -> Fact | None:
         parent, name = split(path)
-        learn = partial(self._learn_page, parent, self._prefix_of(parent) + name[:-1])
+        has_own_page = False
+
+        def learn(context: RequestContext) -> None:
+            nonlocal has_own_page
+            has_own_page = True
+            self._learn_page(parent, self._prefix_of(parent) + name[:-1], context)
+
         # Guesses come by the hundred and are mostly neighbours, so one page tends to answer them all.
-        if errand.priority is not Priority.DEMAND:
-            self._pages.call(parent, learn, errand)
-            if fact := self._recall(path):
+        for _ in range(0 if context.priority is Priority.DEMAND else _SHARED_PAGES):
+            self._pages.call(parent, learn, context)
+            if (fact := self._recall(path)) or has_own_page:
                 return fact
-        learn(errand)
+        learn(context)
         return self._recall(path)
 
     def _worth_paging(self, parent: str, name: str) -> bool:
@@ -168,24 +176,22 @@ class LiveNamespace(Namespace):
             return False
         return folder.misses > _PROBES_BEFORE_PAGING
 
-    def _probe(self, path: str, errand: Errand) -> Fact:
+    def _probe(self, path: str, context: RequestContext) -> Fact:
         """Ask about one name, as a file and as a folder at once."""
         since = time.monotonic()
-        # A guess goes on to fetch the file, unless it learns of a retrieval fee here.
-        ask = partial(
-            self._store.head, self._ref(path), errand, with_class=errand.priority is not Priority.DEMAND
-        )
-        head = self._store.workers.submit(ask, DEMAND)
+        head = self._store.tasks.submit(partial(self._store.head, self._ref(path), context), DEMAND)
         denial = None
         try:
             # S3 admits that a key is missing only to those who may list, so LIST is then worth another try.
             may_list = self.can_list or isinstance(head.exception(), NotFound)
-            found_folder = may_list and self._has_keys_below(path, errand)
+            found_folder = may_list and self._has_keys_below(path, context)
         except AccessDenied as error:
             self._note_denial(error)
             found_folder, denial = False, error
         try:
             fact = FOLDER if found_folder else head.result()
+            if not isinstance(fact, Folder) and is_hadoop_marker(path, fact.size):
+                raise self._not_found(path)
         except NotFound:
             if denial and self.can_list:
                 raise denial from None
@@ -195,9 +201,9 @@ class LiveNamespace(Namespace):
         self._known.learn_some(parent, {name: record_of(fact, since)}, since)
         return fact
 
-    def _has_keys_below(self, path: str, errand: Errand) -> bool:
+    def _has_keys_below(self, path: str, context: RequestContext) -> bool:
         since, prefix = time.monotonic(), self._prefix_of(path)
-        pages = self._store.pages(self._bucket, prefix, page_size=_GLIMPSE_KEYS, errand=errand)
+        pages = self._store.pages(self._bucket, prefix, page_size=_GLIMPSE_KEYS, context=context)
         page = next((page for page in pages if page.objects or page.prefixes), None)
         self.can_list = self._has_listed = True
         if page is not None:
@@ -212,11 +218,11 @@ class LiveNamespace(Namespace):
         # A policy may also deny just some prefixes.
         self.can_list = self._has_listed
 
-    def _list(self, path: str, errand: Errand) -> Listing:
+    def _list(self, path: str, context: RequestContext) -> Listing:
         since, prefix = time.monotonic(), self._prefix_of(path)
         builder = FolderBuilder(prefix, since)
         try:
-            for page in self._store.pages(self._bucket, prefix, errand=errand):
+            for page in self._store.pages(self._bucket, prefix, context=context):
                 builder.add_page(page)
         except AccessDenied as denial:
             self._note_denial(denial)
@@ -231,9 +237,9 @@ class LiveNamespace(Namespace):
         self._known.learn_listing(path, builder.records, listing, since)
         return listing
 
-    def _learn_page(self, path: str, start_after: str, errand: Errand) -> None:
+    def _learn_page(self, path: str, start_after: str, context: RequestContext) -> None:
         since, prefix = time.monotonic(), self._prefix_of(path)
-        page = next(self._store.pages(self._bucket, prefix, start_after=start_after, errand=errand))
+        page = next(self._store.pages(self._bucket, prefix, start_after=start_after, context=context))
         self._has_listed = True
         if page.last and not start_after:
             builder = FolderBuilder(prefix, since)
@@ -255,14 +261,14 @@ class LiveNamespace(Namespace):
         keys = [key for key, _ in page.objects]
         return self._sorted and keys == sorted(keys) and page.prefixes == sorted(page.prefixes)
 
-    def _sweep(self, siblings: Sequence[str], errand: Errand) -> None:
+    def _sweep(self, siblings: Sequence[str], context: RequestContext) -> None:
         """Learn many tiny folders, and all below them, from a few pages of one flat listing."""
         since, parent = time.monotonic(), split(siblings[0])[0]
         prefixes = sorted(map(self._prefix_of, siblings))
         builders = {path: FolderBuilder(self._prefix_of(path), since) for path in siblings}
         base, reached, finished = self._prefix_of(parent), "", False
         pages = self._store.pages(
-            self._bucket, base, recursive=True, start_after=prefixes[0][:-1], errand=errand
+            self._bucket, base, recursive=True, start_after=prefixes[0][:-1], context=context
         )
         for page in islice(pages, _SWEEP_PAGES):
             if not self._is_ordered(page) or (page.objects and page.objects[0][0] < reached):

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from s3mountfs.archives import is_archive_name
-from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.errors import AccessDenied, NotFound, printable
 from s3mountfs.manifests.catalog import NO_RANK, Catalog, Item
 from s3mountfs.manifests.finding import find_manifests
-from s3mountfs.manifests.loading import load_catalog
+from s3mountfs.manifests.loading import load_catalog, reopen_catalog
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.parsing import Job, NotAManifest, Summary, location_of
 from s3mountfs.manifests.places import OTHER_BUCKETS, is_inside, object_path, why_unshowable
@@ -18,10 +18,10 @@ from s3mountfs.model import (
     DEMAND,
     FOLDER,
     Entry,
-    Errand,
     File,
     Listing,
     ObjectRef,
+    RequestContext,
     Source,
     Version,
     is_hadoop_marker,
@@ -47,7 +47,7 @@ def open_manifest_view(
     source: Source,
     live: LiveNamespace,
     store: Store,
-    cache: ChunkCache,
+    cache: BlockingCache,
     *,
     can_list: bool,
     ttl: float,
@@ -55,12 +55,23 @@ def open_manifest_view(
     mountpoint: Path,
     notify: Callable[[str], None],
     archives: ArchiveNamespace | None = None,
+    catalog_file: int | None = None,
 ) -> Namespace:
     """Gives `live` where no manifest applies. Raises ManifestError for one that is broken.
 
     With `archives`, which is a view of `live`, manifests may name the members of archives.
+    `catalog_file` is that of an earlier server of the same mount.
     """
     members = Members(source, archives) if archives else None
+
+    def view_of(catalog: Catalog) -> ManifestNamespace:
+        versions = Versions(source, live, store, cache, ttl)
+        return ManifestNamespace(
+            catalog, live, versions, store, source, members, is_labelled=bool(options.label)
+        )
+
+    if catalog_file is not None and (kept := reopen_catalog(catalog_file, source)):
+        return view_of(kept)
     shelf = StoreShelf(store, cache, members.has if members else None)
     job = Job(
         find_manifests(options, source, shelf, can_list=can_list), options, source, shelf, str(mountpoint)
@@ -81,8 +92,7 @@ def open_manifest_view(
         return live
     for line in _description(job, catalog, summary):
         notify(printable(line))
-    versions = Versions(source, live, store, cache, ttl)
-    view = ManifestNamespace(catalog, live, versions, store, source, members, is_labelled=bool(options.label))
+    view = view_of(catalog)
     if warning := view.omission_among(listed):
         notify(warning)
     return view
@@ -108,21 +118,38 @@ class ManifestNamespace(Namespace):
         self._catalog = catalog
         self._live = live
         self._versions = versions
-        self._ahead = StatAhead(catalog, versions, store.workers)
+        self._ahead = StatAhead(catalog, versions, store.tasks)
         self._has_warned = is_labelled  # Labels show no object at its key, so there is nothing to compare.
         self._compared: set[str] = set()
 
-    def lookup(self, path: str, errand: Errand = DEMAND) -> Entry:
-        return self._entry(path, errand, to_read=False)
+    @property
+    def catalog_file(self) -> int:
+        return self._catalog.descriptor
 
-    def resolve(self, path: str, errand: Errand = DEMAND) -> Entry:
-        return self._entry(path, errand, to_read=True)
+    def lookup(self, path: str, context: RequestContext = DEMAND) -> Entry:
+        return self._entry(path, context, to_read=False)
 
-    def list(self, path: str, errand: Errand = DEMAND) -> Listing:
-        return self._catalog.listing(path) if self._catalog.is_folder(path) else self._live.list(path, errand)
+    def resolve(self, path: str, context: RequestContext = DEMAND) -> Entry:
+        return self._entry(path, context, to_read=True)
+
+    def list(self, path: str, context: RequestContext = DEMAND) -> Listing:
+        return (
+            self._catalog.listing(path) if self._catalog.is_folder(path) else self._live.list(path, context)
+        )
 
     def peek(self, path: str) -> File | None:
+        return self._peek(path, self._catalog.find(path))
+
+    def lookup_known(self, path: str) -> File | None:
         item = self._catalog.find(path)
+        file = self._peek(path, item)
+        if file and item and not item.version:
+            if self._versions.takes_a_request_each(file.ref):
+                self._ahead.note(item)
+            self._compare_with_live(split(path)[0])
+        return file
+
+    def _peek(self, path: str, item: Item | None) -> File | None:
         if item is None:
             return self._live.peek(path)
         if item.ref is None:
@@ -135,8 +162,8 @@ class ManifestNamespace(Namespace):
     def peek_list(self, path: str) -> Listing | None:
         return self._catalog.listing(path) if self._catalog.is_folder(path) else self._live.peek_list(path)
 
-    def list_ahead(self, siblings: Sequence[str], errand: Errand) -> None:
-        self._live.list_ahead([path for path in siblings if not self._catalog.is_folder(path)], errand)
+    def list_ahead(self, siblings: Sequence[str], context: RequestContext) -> None:
+        self._live.list_ahead([path for path in siblings if not self._catalog.is_folder(path)], context)
 
     def forget(self, path: str) -> None:
         item = self._catalog.find(path)
@@ -149,6 +176,9 @@ class ManifestNamespace(Namespace):
             self._live.forget(object_path(self._source, ref))
             if self._members:
                 self._members.forget(ref)
+
+    def note_read(self) -> None:
+        self._versions.note_read()
 
     def changed(self, path: str) -> None:
         if (item := self._catalog.find(path)) and item.version:
@@ -184,23 +214,23 @@ class ManifestNamespace(Namespace):
     def _is_omitted(self, path: str) -> bool:
         return self._catalog.find(path) is None and not (self._members and is_archive_name(path))
 
-    def _entry(self, path: str, errand: Errand, *, to_read: bool) -> Entry:
+    def _entry(self, path: str, context: RequestContext, *, to_read: bool) -> Entry:
         item = self._catalog.find(path)
         if item is None:
-            return self._neighbour(path, errand)
+            return self._neighbour(path, context)
         if item.ref is None:
             return FOLDER
         ref, members = item.ref, self._members_behind(item)
-        if file := self._catalog.copy(path) or (members and members.find(ref, errand, to_read=to_read)):
+        if file := self._catalog.copy(path) or (members and members.find(ref, context, to_read=to_read)):
             return file
         ask = self._before_reading if to_read else self._stat
         try:
-            return File(ref, item.version or ask(path, ref, item, errand))
+            return File(ref, item.version or ask(path, ref, item, context))
         except (NotFound, AccessDenied) as error:
-            if self._members and (file := self._members.find(ref, errand, to_read=to_read)):
+            if self._members and (file := self._members.find(ref, context, to_read=to_read)):
                 return file
             # Nobody else reports a failed stat, since most are routine.
-            if isinstance(error, NotFound) and errand is DEMAND and not to_read:
+            if isinstance(error, NotFound) and context is DEMAND and not to_read:
                 log.error(
                     "%s is in the manifest, but %s does not exist", printable(path), printable(str(ref))
                 )
@@ -214,22 +244,21 @@ class ManifestNamespace(Namespace):
             else None
         )
 
-    def _stat(self, path: str, ref: ObjectRef, item: Item, errand: Errand) -> Version:
-        if errand is DEMAND and self._versions.takes_a_request_each(ref):
+    def _stat(self, path: str, ref: ObjectRef, item: Item, context: RequestContext) -> Version:
+        if context is DEMAND and self._versions.takes_a_request_each(ref):
             self._ahead.note(item)
-        version = self._versions.stat(path, ref, errand)
-        if not self._has_warned and len(self._compared) < _MOST_COMPARED_FOLDERS:
-            self._compare_with_live(split(path)[0])
+        version = self._versions.stat(path, ref, context)
+        self._compare_with_live(split(path)[0])
         return version
 
-    def _before_reading(self, path: str, ref: ObjectRef, item: Item, errand: Errand) -> Version:
-        if errand is not DEMAND:
+    def _before_reading(self, path: str, ref: ObjectRef, item: Item, context: RequestContext) -> Version:
+        if context is not DEMAND:
             self._ahead.stand_by()
-        return self._versions.before_reading(path, ref, errand)
+        return self._versions.before_reading(path, ref, context)
 
-    def _neighbour(self, path: str, errand: Errand) -> Entry:
+    def _neighbour(self, path: str, context: RequestContext) -> Entry:
         try:
-            return self._live.lookup(path, errand)
+            return self._live.lookup(path, context)
         except AccessDenied as denial:
             if self._live.can_list or isinstance(denial, BadCredentials):
                 raise
@@ -237,6 +266,8 @@ class ManifestNamespace(Namespace):
             raise NotFound(f"{path} is not in the manifest") from None
 
     def _compare_with_live(self, folder: str) -> None:
+        if self._has_warned or len(self._compared) >= _MOST_COMPARED_FOLDERS:
+            return
         if folder in self._compared or (listing := self._live.peek_list(folder)) is None:
             return
         self._compared.add(folder)

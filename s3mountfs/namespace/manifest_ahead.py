@@ -8,9 +8,9 @@ from functools import partial
 
 from s3mountfs.errors import S3MountError
 from s3mountfs.manifests.catalog import NO_RANK, Catalog, Item
-from s3mountfs.model import Errand, Priority
+from s3mountfs.model import Priority, RequestContext
 from s3mountfs.namespace.manifest_versions import Versions
-from s3mountfs.store.workers import Workers
+from s3mountfs.store.tasks import TaskPool
 
 _STEPS_TO_BELIEVE = 3
 _LONGEST_STEP = 8
@@ -46,10 +46,10 @@ class Trail:
 
 
 class StatAhead:
-    def __init__(self, catalog: Catalog, versions: Versions, workers: Workers) -> None:
+    def __init__(self, catalog: Catalog, versions: Versions, tasks: TaskPool) -> None:
         self._catalog = catalog
         self._versions = versions
-        self._workers = workers
+        self._tasks = tasks
         self._lock = threading.Lock()
         self._by_name = Trail(catalog.paths_by_position)
         self._by_row = Trail(catalog.paths_by_rank)
@@ -66,18 +66,18 @@ class StatAhead:
             by_row = range(0) if item.rank == NO_RANK else self._by_row.step(item.rank)
         for trail, places in ((self._by_name, by_name), (self._by_row, by_row)):
             for path in trail.paths(places.start, places.stop) if places else ():
-                errand = Errand(Priority.AHEAD)
-                self._workers.start(partial(self._stat, path, errand), errand)
+                context = RequestContext(Priority.AHEAD)
+                self._tasks.start(partial(self._stat, path, context), context)
 
     def stand_by(self) -> None:
         """Data is being fetched ahead. Those GETs bring the sizes, so HEADs would double the requests."""
         self._resumes_at = time.monotonic() + _PATIENCE
 
-    def _stat(self, path: str, errand: Errand) -> None:
+    def _stat(self, path: str, context: RequestContext) -> None:
         now = time.monotonic()
         if now < self._resumes_at or now - self._noted_at > _PATIENCE:
             return
         with suppress(S3MountError):  # The reader will meet the failure itself, if it comes this far.
             item = self._catalog.find(path)
             if item and item.ref and not item.version and self._versions.takes_a_request_each(item.ref):
-                self._versions.stat(path, item.ref, errand)
+                self._versions.stat(path, item.ref, context)

@@ -1,7 +1,7 @@
 """The objects of a manifest that are no objects, but members of the source's archives."""
 
 from s3mountfs.errors import AccessDenied, ArchiveError, NotFound
-from s3mountfs.model import DEMAND, Errand, File, ObjectRef, Source
+from s3mountfs.model import DEMAND, File, ObjectRef, RequestContext, Source
 from s3mountfs.namespace.archive import ArchiveNamespace
 from s3mountfs.store.failures import BadCredentials
 
@@ -15,12 +15,12 @@ class Members:
         """Whether the key leads through an archive that is in use. Takes no request."""
         return self._archives.is_inside(self._path(ref))
 
-    def find(self, ref: ObjectRef, errand: Errand, *, to_read: bool = False) -> File | None:
+    def find(self, ref: ObjectRef, context: RequestContext, *, to_read: bool = False) -> File | None:
         path = self._path(ref)
         if "/" not in path:
             return None
         try:
-            entry = (self._archives.resolve if to_read else self._archives.lookup)(path, errand)
+            entry = (self._archives.resolve if to_read else self._archives.lookup)(path, context)
         except BadCredentials:
             raise
         except (NotFound, AccessDenied):

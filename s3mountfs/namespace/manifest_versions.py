@@ -4,22 +4,21 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.errors import NotFound
 from s3mountfs.manifests.places import why_unshowable
-from s3mountfs.model import DEMAND, Errand, File, ObjectRef, Priority, Source, Version, split
+from s3mountfs.model import DEMAND, File, ObjectRef, Priority, RequestContext, Source, Version, split
 from s3mountfs.namespace.known import KnownNames, record_of
 from s3mountfs.namespace.live import ABSENCE_TTL, LiveNamespace
 from s3mountfs.namespace.renewal import Renewals
 from s3mountfs.store.shared_calls import SharedCalls
 from s3mountfs.store.store import Store
 
-Request = Callable[[ObjectRef, Errand], Version]
+Request = Callable[[ObjectRef, RequestContext], Version]
 _MOST_LISTED_BUCKETS = 16
-_CLASS_SAMPLES = 16
 
 
-class _Habit:
+class _OpenPredictor:
     """Whether the files that readers stat are the ones that they open. It is a guess, so it needs no lock."""
 
     _OPEN, _STAT, _CONVINCING, _HIGHEST = 4, 3, 16, 40
@@ -40,15 +39,14 @@ class Versions:
     """Sizes in other people's manifests are never used: a program may read just as much as stat told it."""
 
     def __init__(
-        self, source: Source, live: LiveNamespace, store: Store, cache: ChunkCache, ttl: float
+        self, source: Source, live: LiveNamespace, store: Store, cache: BlockingCache, ttl: float
     ) -> None:
         self._source, self._live, self._store, self._cache, self._ttl = source, live, store, cache, ttl
         self._elsewhere: dict[str, LiveNamespace] = {}
         self._known = KnownNames()
-        self._requests: SharedCalls[Version] = SharedCalls(store.workers)
-        self._heads = 0
+        self._requests: SharedCalls[Version] = SharedCalls(store.tasks)
         self._has_met_cold = False
-        self._habit = _Habit()
+        self._predictor = _OpenPredictor()
         self._renewals = Renewals(store)
 
     def peek(self, path: str, ref: ObjectRef) -> Version | None:
@@ -62,24 +60,27 @@ class Versions:
     def takes_a_request_each(self, ref: ObjectRef) -> bool:
         return self._lister(ref)[0] is None
 
-    def stat(self, path: str, ref: ObjectRef, errand: Errand) -> Version:
+    def stat(self, path: str, ref: ObjectRef, context: RequestContext) -> Version:
         old, is_fresh = self._recall(path)
-        if version := old if is_fresh else self._in_bulk(ref, errand):
+        if version := old if is_fresh else self._in_bulk(ref, context):
             return version
         # The kernel looks a path up before every open. A GET now saves that open its own round trip.
-        is_open = errand is DEMAND and old is None and self._habit.expects_open()
-        return self._ask(self._cache.discover if is_open else self._head, path, ref, old, errand)
+        is_open = context is DEMAND and old is None and self._predictor.expects_open()
+        return self._ask(self._cache.discover if is_open else self._cache.head, path, ref, old, context)
 
-    def before_reading(self, path: str, ref: ObjectRef, errand: Errand) -> Version:
+    def before_reading(self, path: str, ref: ObjectRef, context: RequestContext) -> Version:
         """Like `stat`, but a request for this file alone is its first GET."""
-        if errand is DEMAND:
-            self._habit.note_open()
         old, is_fresh = self._recall(path)
-        if version := old if is_fresh else self._in_bulk(ref, errand):
+        if version := old if is_fresh else self._in_bulk(ref, context):
             return version
         # A guess must not cost a retrieval fee, and only HEAD tells of one beforehand.
-        is_risky = self._has_met_cold and errand.priority is not Priority.DEMAND
-        return self._ask(self._head if old or is_risky else self._cache.discover, path, ref, old, errand)
+        is_risky = self._has_met_cold and context.priority is not Priority.DEMAND
+        return self._ask(
+            self._cache.head if old or is_risky else self._cache.discover, path, ref, old, context
+        )
+
+    def note_read(self) -> None:
+        self._predictor.note_open()
 
     def forget(self, path: str, ref: ObjectRef | None) -> None:
         """`ref` is the object, if the path is a file."""
@@ -88,15 +89,6 @@ class Versions:
         for bucket, lister in list(self._elsewhere.items()):
             if ref is None or ref.bucket == bucket:
                 lister.forget(ref.key if ref else "")
-
-    def _head(self, ref: ObjectRef, errand: Errand) -> Version:
-        """Asking for the storage class is slow, so that stops if the first files have no retrieval fee."""
-        self._heads += 1
-        version = self._store.head(
-            ref, errand, with_class=self._has_met_cold or self._heads <= _CLASS_SAMPLES
-        )
-        self._has_met_cold |= version.cold
-        return version
 
     def _recall(self, path: str) -> tuple[Version | None, bool]:
         """What was last learned, and whether it is still fresh."""
@@ -115,20 +107,20 @@ class Versions:
         lister = self._elsewhere.get(ref.bucket)
         return (lister if lister and lister.can_list and not why_unshowable(ref.key) else None), ref.key
 
-    def _in_bulk(self, ref: ObjectRef, errand: Errand) -> Version | None:
+    def _in_bulk(self, ref: ObjectRef, context: RequestContext) -> Version | None:
         lister, path = self._lister(ref)
-        entry = lister and lister.lookup(path, errand)
+        entry = lister and lister.lookup(path, context)
         return entry.version if isinstance(entry, File) else None
 
     def _ask(
-        self, request: Request, path: str, ref: ObjectRef, old: Version | None, errand: Errand
+        self, request: Request, path: str, ref: ObjectRef, old: Version | None, context: RequestContext
     ) -> Version:
-        ask = partial(self._requests.call, path, partial(self._learn, request, path, ref), errand)
-        if old is None or errand.priority is not Priority.DEMAND:
+        ask = partial(self._requests.call, path, partial(self._learn, request, path, ref), context)
+        if old is None or context.priority is not Priority.DEMAND:
             return ask()
         return self._renewals.renew(ask, old)
 
-    def _learn(self, request: Request, path: str, ref: ObjectRef, errand: Errand) -> Version:
+    def _learn(self, request: Request, path: str, ref: ObjectRef, context: RequestContext) -> Version:
         since = time.monotonic()
         known, is_fresh = self._recall(path)
         if known and is_fresh:
@@ -136,10 +128,11 @@ class Versions:
         if known is None and since - self._known.absent_since(path) < min(self._ttl, ABSENCE_TTL):
             raise NotFound(f"{ref} does not exist")
         try:
-            version = request(ref, errand)
+            version = request(ref, context)
         except NotFound:
             self._known.learn_absence(path, since)
             raise
+        self._has_met_cold |= version.cold
         folder, name = split(path)
         self._known.learn_some(folder, {name: record_of(version, since)}, since)
         return version

@@ -22,7 +22,7 @@ class Renewals:
     def renew(self, ask: Callable[[], T], old: T) -> T:
         if self._overdue and not self._overdue[0].done() and self._store.answered_at < self._overdue[1]:
             return old
-        renewal = self._store.workers.submit(ask, DEMAND)
+        renewal = self._store.tasks.submit(ask, DEMAND)
         try:
             return renewal.result(_PATIENCE)
         except TimeoutError:

@@ -1,6 +1,9 @@
 """Where the store is, and how to sign in to it."""
 
+import resource
 from dataclasses import dataclass, field
+
+_OTHER_DESCRIPTORS = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,3 +24,9 @@ class Connection:
     sse_c_key: bytes | None = field(default=None, repr=False)
     max_connections: int = 128
     retry_deadline: float = 120.0
+
+    @property
+    def usable_connections(self) -> int:
+        """Fewer under a low limit on descriptors, so that the disk cache keeps its share of them."""
+        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        return max(1, min(self.max_connections, (descriptors - _OTHER_DESCRIPTORS) // 2))

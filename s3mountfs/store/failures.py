@@ -1,37 +1,41 @@
 """Tells the failures that pass from those that stay, and words them."""
 
-from botocore import exceptions as botocore
-from botocore.parsers import ResponseParserError
-from urllib3.exceptions import HTTPError
-
-from s3mountfs.errors import (
-    AccessDenied,
-    ConfigError,
-    NotFound,
-    ObjectChanged,
-    S3MountError,
-    StoreError,
-)
+from s3mountfs.errors import AccessDenied, NotFound, ObjectChanged, StoreError
 
 
 class Transient(StoreError):
     """One attempt failed, and the next may not."""
 
-    def __init__(self, message: str, throttled: bool = False) -> None:
+
+class Throttled(Transient):
+    """The store asks for fewer requests."""
+
+
+class TimedOut(Transient):
+    """The attempt made no progress, so the next one gets more time."""
+
+
+class Interrupted(Transient):
+    """The attempt broke off through no fault of the request, so the next one follows at once."""
+
+
+class IfMatchRefused(Transient):
+    """A weak ETag never satisfies If-Match, so only a reply without that header can prove a change."""
+
+
+class WrongEncoding(Transient):
+    """The store has inflated or deflated the object on its way out."""
+
+
+class HeadUnclear(Transient):
+    """A reply to HEAD has no body, and leaves open what only a GET can tell."""
+
+
+class WrongRegion(StoreError):
+    def __init__(self, message: str, region: str = "") -> None:
         super().__init__(message)
-        self.throttled = throttled
-
-
-class Progress(Transient):
-    """A body broke, but only after some of it had arrived."""
-
-
-class Unclear(Transient):
-    """Only boto3 can tell what went wrong, so it should try at once."""
-
-
-class Refused(Unclear):
-    """The store said no. Asking in another way finds out why, and does not count as a retry."""
+        self.region = region
+        """The right one, if the store has named it."""
 
 
 class Cancelled(StoreError):
@@ -66,55 +70,18 @@ _REFUSED_KEYS = {
     "TokenRefreshRequired",
 }
 _WRONG_REGION = {"AuthorizationHeaderMalformed", "IllegalLocationConstraintException", "PermanentRedirect"}
-_CREDENTIAL_ERRORS = (
-    botocore.CredentialRetrievalError,
-    botocore.NoCredentialsError,
-    botocore.PartialCredentialsError,
-    botocore.SSOError,
-    botocore.TokenRetrievalError,
-    RuntimeError,  # How botocore says that refreshed credentials are still expired.
-)
-_NETWORK_ERRORS = (
-    botocore.ConnectionError,
-    botocore.HTTPClientError,
-    botocore.IncompleteReadError,
-    ResponseParserError,
-    HTTPError,
-    OSError,
-)
 
 
-def classify(error: Exception, what: str) -> S3MountError:
-    """Turn an exception from boto3 into ours. `what` names the object or prefix."""
-    if isinstance(error, S3MountError):
-        return error
-    if isinstance(error, botocore.ClientError):
-        return _classify_reply(error, what)
-    if isinstance(error, botocore.NoCredentialsError):
-        return BadCredentials(f"no credentials were found for {what}. {CREDENTIALS_CURE}")
-    if isinstance(error, _CREDENTIAL_ERRORS):
-        return BadCredentials(f"cannot get credentials for {what}: {error}. {CREDENTIALS_CURE}")
-    if isinstance(error, _NETWORK_ERRORS):
-        return Transient(str(error) or type(error).__name__)
-    if isinstance(error, botocore.ParamValidationError):
-        return ConfigError(f"{what} is not a valid name in S3. Check the spelling of the bucket.")
-    return StoreError(f"request for {what} failed: {error}")
-
-
-def status_of(error: botocore.ClientError) -> int:
-    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-
-
-def _classify_reply(error: botocore.ClientError, what: str) -> StoreError:
+def refusal(status: int, code: str, what: str, credentials_cure: str = CREDENTIALS_CURE) -> StoreError:
+    """What a status and an S3 error code mean. `what` names the object or prefix."""
     # Only the code is quoted: the store's own message can echo keys and tokens.
-    status, code = status_of(error), error.response.get("Error", {}).get("Code", "")
-    answer = f"{status} {code}" if code != str(status) else code
+    answer = f"{status} {code}" if code not in ("", str(status)) else str(status)
     if code in _THROTTLING or status in (429, 503):
-        return Transient(f"the store is throttling ({answer})", throttled=True)
+        return Throttled(f"the store is throttling ({answer})")
     if code in _PASSING or status == 408 or (status >= 500 and status != 501):
         return Transient(f"the store answered {answer}")
     if code in _REFUSED_KEYS:
-        return BadCredentials(f"the store refused the credentials for {what} ({code}). {CREDENTIALS_CURE}")
+        return BadCredentials(f"the store refused the credentials for {what} ({code}). {credentials_cure}")
     if code == "RequestTimeTooSkewed":
         return BadCredentials(f"the store refused {what} because this machine's clock is off. Set the clock.")
     if code == "InvalidObjectState":
@@ -122,7 +89,7 @@ def _classify_reply(error: botocore.ClientError, what: str) -> StoreError:
     if code == "NoSuchBucket":
         return no_such_bucket(what)
     if code in _WRONG_REGION or status in (301, 302, 307):
-        return StoreError(f"{what} is in another region ({answer}). Name it with --region.")
+        return wrong_region(what, answer)
     if status in (401, 403):
         return AccessDenied(
             f"access to {what} is denied ({answer}). "
@@ -150,7 +117,7 @@ def is_untrusted(failure: Exception) -> bool:
 def cure_for_unreachable(failure: Exception) -> str:
     if is_untrusted(failure):
         return "Pass its CA with --ca-bundle."
-    if "SSL" in str(failure):
+    if "SSL" in str(failure) or "TLS" in str(failure):
         return "If the store does not speak TLS, start --endpoint-url with http://."
     return "Check --endpoint-url and the network."
 
@@ -161,3 +128,7 @@ def changed(what: str) -> ObjectChanged:
 
 def no_such_bucket(what: str) -> NoSuchBucket:
     return NoSuchBucket(f"the bucket of {what} does not exist. Check its name and --endpoint-url.")
+
+
+def wrong_region(what: str, answer: str, region: str = "") -> WrongRegion:
+    return WrongRegion(f"{what} is in another region ({answer}). Name it with --region.", region)

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from s3mountfs.model import Version
 from s3mountfs.store.failures import Transient
-from s3mountfs.store.lane import version_of
+from s3mountfs.store.http.replies import version_of
 
 
 class Page(NamedTuple):

@@ -5,19 +5,19 @@ from concurrent.futures import Future
 from typing import Generic, TypeVar
 
 from s3mountfs.locks import BriefLock
-from s3mountfs.model import Errand, Priority
-from s3mountfs.store.workers import Workers
+from s3mountfs.model import Priority, RequestContext
+from s3mountfs.store.tasks import TaskPool
 
 T = TypeVar("T")
 
 
 class SharedCalls(Generic[T]):
-    def __init__(self, workers: Workers) -> None:
-        self._workers = workers
+    def __init__(self, tasks: TaskPool) -> None:
+        self._tasks = tasks
         self._lock = BriefLock()
-        self._running: dict[Hashable, tuple[Errand, Future[T]]] = {}
+        self._running: dict[Hashable, tuple[RequestContext, Future[T]]] = {}
 
-    def call(self, key: Hashable, function: Callable[[Errand], T], errand: Errand) -> T:
+    def call(self, key: Hashable, function: Callable[[RequestContext], T], context: RequestContext) -> T:
         """Run `function` on this thread, unless it is running for `key` already.
 
         A caller in demand promotes a speculative call that it joins, and does not inherit its failure.
@@ -25,12 +25,12 @@ class SharedCalls(Generic[T]):
         while True:
             with self._lock:
                 if key not in self._running:
-                    own, future = self._running[key] = errand.child(), Future()
+                    own, future = self._running[key] = context.child(), Future()
                     break
                 other, future = self._running[key]
-            was_a_guess = other.priority > errand.priority
-            if errand.priority is Priority.DEMAND:
-                self._workers.promote(other)
+            was_a_guess = other.priority > context.priority
+            if context.priority is Priority.DEMAND:
+                self._tasks.promote(other)
             if not was_a_guess or future.exception() is None:
                 return future.result()
         try:

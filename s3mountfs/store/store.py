@@ -1,60 +1,77 @@
-"""HEAD, LIST and ranged GET that give checked answers or a typed failure."""
+"""HEAD, LIST and small GETs for threads: each call waits for a checked answer, or a typed failure.
 
+These go through the mount's scheduler like any other request, but their attempts run in this process.
+"""
+
+import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
+import uvloop
+
+from s3mountfs import eventloop
 from s3mountfs.errors import AccessDenied, NotFound, ObjectChanged, StoreError, Unavailable
+from s3mountfs.eventloop import Done, Loop
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import DEMAND, Errand, ObjectRef, Version
+from s3mountfs.model import DEMAND, ObjectRef, RequestContext, Version
+from s3mountfs.store.access.router import Router
+from s3mountfs.store.access.routes import Routes
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import (
     BadCredentials,
+    HeadUnclear,
     NoSuchBucket,
     Transient,
     Unsupported,
-    changed,
     cure_for_unreachable,
 )
-from s3mountfs.store.gate import Gate
-from s3mountfs.store.lane import Lane, stall_seconds
-from s3mountfs.store.lanes import Lanes
-from s3mountfs.store.listing import Page
-from s3mountfs.store.retry import Retrier
-from s3mountfs.store.transfer import Sink, Transfer
-from s3mountfs.store.workers import Workers
+from s3mountfs.store.http.download import BytesSink
+from s3mountfs.store.http.replies import is_real_etag
+from s3mountfs.store.http.s3 import Bucket, Terms
+from s3mountfs.store.http.transport import Exchange, Transport
+from s3mountfs.store.listing import Page, parse_page
+from s3mountfs.store.scheduler import Request, Scheduler
+from s3mountfs.store.tasks import TaskPool
 
 T = TypeVar("T")
+_Attempt = Callable[[Bucket, Terms, Done[Any]], Exchange]
 _STARTUP_SECONDS = 8.0
+_STARTUP_SECONDS_IF_CONNECTED = 60.0
 
 
 class Store:
     def __init__(
-        self, connection: Connection, metrics: Metrics, bucket: str, *, urls: Lane | None = None
+        self, connection: Connection, metrics: Metrics, bucket: str, loop: Loop | None = None
     ) -> None:
+        """Call this on a thread. Without a running `loop`, the store runs one of its own."""
+        self.router = Router(connection)
+        self._owns_loop = loop is None
+        if loop is None:
+            loop = uvloop.new_event_loop()
+            threading.Thread(target=loop.run_forever, name="store", daemon=True).start()
+        self.loop: Loop = loop
+        self.endpoint = self.router.endpoint
+        self.tasks = TaskPool(connection.usable_connections, self.reconsider)
+        self._routes = Routes(loop, self.router, self.tasks)
+        self.scheduler = Scheduler(loop, self._routes, metrics, connection)
+        self.transport = eventloop.call(loop, partial(Transport, loop, connection.usable_connections))
         self._bucket = bucket
         self._metrics = metrics
-        self._lanes = Lanes(connection, urls)
-        self._gate = Gate(connection.max_connections)
-        self._retrier = Retrier(self._lanes, self._gate, metrics, connection.retry_deadline)
-        self._patience = stall_seconds(connection.retry_deadline)
+        self._buckets: dict[str, Bucket] = {}
         self._list_api = 2
-        self._takes_if_match = True
-        self.workers = Workers(self._gate, connection.max_connections)
-        self.endpoint: str = self._lanes.boto.client.meta.endpoint_url
 
     @property
     def region(self) -> str:
-        route = self._lanes.boto.routes.get(self._bucket)
-        return route.region if route else self._lanes.boto.client.meta.region_name
-
-    @property
-    def throttled(self) -> bool:
-        return self._gate.throttled
+        return (self._routes.latest(self._bucket) or self.router.route(self._bucket)).region
 
     @property
     def answered_at(self) -> float:
-        return self._retrier.answered_at
+        return self.scheduler.answered_at
+
+    def reconsider(self) -> None:
+        """Any thread may call this, after it has promoted or cancelled a context."""
+        self.loop.call_soon_threadsafe(self.scheduler.reconsider)
 
     def check(self, prefix: str) -> Page | None:
         """Fail within seconds if the bucket cannot be used. Gives a first page, or None if LIST is denied."""
@@ -69,46 +86,37 @@ class Store:
         """Like `check`, by one GET that is not expected to find anything."""
         ref = ObjectRef(self._bucket, prefix + ".s3mountfs-check")
         try:
-            self._at_startup(lambda: self.get(ref, 0, 1, None, lambda *_: None))
+            self._at_startup(lambda: self.get(ref, 0, 1))
         except BadCredentials:
             raise
         except (NotFound, AccessDenied):
             pass
 
-    def head(self, ref: ObjectRef, errand: Errand = DEMAND, *, with_class: bool = False) -> Version:
-        """`with_class` makes sure of `cold`, at the price of boto3's CPU: the fast lane cannot see it."""
-        return self._retrier.run(
-            "head", ref, lambda first: self._lanes.choose(ref, first and not with_class).head(ref), errand
-        )
+    def head(self, ref: ObjectRef, context: RequestContext = DEMAND) -> Version:
+        try:
+            return self._head(ref, context)
+        except HeadUnclear as unclear:
+            try:
+                return self._get(ref, 0, 1, None, context)[0]
+            except ObjectChanged:
+                raise StoreError(f"{ref} is empty, and {unclear}") from None
 
     def get(
         self,
         ref: ObjectRef,
         start: int,
         stop: int,
-        version: Version | None,
-        sink: Sink,
-        errand: Errand = DEMAND,
-    ) -> Version:
-        """Feed `sink` the range in order, from one version. Without `version`, the first reply sets it."""
-        conditional = self._takes_if_match or not ref.bucket
-        transfer = Transfer(ref, start, stop, version, sink, errand, self._metrics, conditional)
+        version: Version | None = None,
+        context: RequestContext = DEMAND,
+    ) -> tuple[Version, bytes]:
+        """A range of one version. Without `version`, the first reply sets it."""
         try:
-            found = self._retrier.run(
-                "get", ref, lambda first: transfer.attempt(self._lanes.choose(ref, first)), errand
-            )
-        except NotFound:
-            if transfer.version is None:
-                raise
-            raise changed(str(ref)) from None
+            return self._get(ref, start, stop, version, context)
         except ObjectChanged:
             # An empty object has no range to give.
-            if transfer.version is None and (found := self.head(ref, errand)).size <= start:
-                return found
+            if version is None and (found := self.head(ref, context)).size <= start:
+                return found, b""
             raise
-        if not transfer.conditional:
-            self._takes_if_match = False
-        return found
 
     def pages(
         self,
@@ -118,20 +126,21 @@ class Store:
         recursive: bool = False,
         start_after: str = "",
         page_size: int = 1000,
-        errand: Errand = DEMAND,
+        context: RequestContext = DEMAND,
     ) -> Iterator[Page]:
         """The listing up to its very end, or an error. A page may be empty without being the last."""
         ref = ObjectRef(bucket, prefix)
-        arguments: dict[str, Any] = {"MaxKeys": page_size} | ({} if recursive else {"Delimiter": "/"})
+        arguments = {"prefix": prefix, "max-keys": str(page_size), "encoding-type": "url"}
+        arguments |= {} if recursive else {"delimiter": "/"}
         api, token, marker = self._list_api, None, start_after
         visited: set[str] = set()
         while True:
-            cursor = (
-                {"ContinuationToken": token} if token else {"StartAfter" if api == 2 else "Marker": marker}
-            )
-            attempt = partial(self._list, ref, api, arguments | (cursor if token or marker else {}))
+            cursor = {"list-type": "2"} if api == 2 else {}
+            if token or marker:
+                name = "continuation-token" if token else "start-after" if api == 2 else "marker"
+                cursor[name] = token or marker
             try:
-                page = self._retrier.run("list", ref, attempt, errand)
+                page = self._page(ref, arguments | cursor, context)
             except Unsupported:
                 if api == 1:
                     raise
@@ -151,28 +160,104 @@ class Store:
             visited.add(position)
 
     def close(self) -> None:
-        self._lanes.boto.client.close()
+        eventloop.call(self.loop, self.transport.close)
+        if self._owns_loop:
+            self.loop.call_soon_threadsafe(self.loop.stop)
 
-    def _list(self, ref: ObjectRef, api: int, arguments: dict[str, Any], _first: bool) -> Page:
-        # boto3 reads this body itself and would wait for ever on a trickle, so another thread waits.
-        patience = self._patience * 1.5
-        try:
-            return self.workers.submit(partial(self._lanes.boto.list, ref, api, arguments), DEMAND).result(
-                patience
-            )
-        except TimeoutError:
-            raise Transient(f"a page of the listing took over {patience:g} s") from None
+    def note_version(self, version: Version) -> None:
+        if is_real_etag(version.etag):
+            self.scheduler.note_etag()
+
+    def bucket_for(self, request: Request) -> Bucket:
+        assert request.route is not None
+        bucket = self._buckets.get(request.route.bucket)
+        if bucket is None or bucket.route is not request.route:
+            bucket = self._buckets[request.route.bucket] = Bucket(self.transport, request.route)
+        return bucket
+
+    def _head(self, ref: ObjectRef, context: RequestContext) -> Version:
+        version: Version = self._ask("head", ref, context, lambda bucket, *rest: bucket.head(ref, *rest))
+        self.note_version(version)
+        return version
+
+    def _get(
+        self, ref: ObjectRef, start: int, stop: int, version: Version | None, context: RequestContext
+    ) -> tuple[Version, bytes]:
+        sink = BytesSink(start, stop, version)
+
+        def attempt(bucket: Bucket, terms: Terms, done: Done[Version]) -> Exchange:
+            return bucket.get(ref, sink.version, sink.position, stop, sink, terms, done)
+
+        found: Version = self._ask("get", ref, context, attempt)
+        self._metrics.bytes_fetched += sink.position - start
+        self.note_version(found)
+        return found, sink.data
+
+    def _page(self, ref: ObjectRef, arguments: dict[str, str], context: RequestContext) -> Page:
+        def attempt(bucket: Bucket, terms: Terms, done: Done[Page]) -> Exchange:
+            def parse(body: bytes | Exception) -> None:
+                """On a thread, so that the loop goes on. A page that is no listing fails its attempt."""
+                if isinstance(body, Exception):
+                    return done(body)
+                parsing = partial(eventloop.attempt, partial(parse_page, body))
+                return self.tasks.start(lambda: self.loop.call_soon_threadsafe(done, parsing()), DEMAND)
+
+            return bucket.list(ref, arguments, terms, parse)
+
+        page: Page = self._ask("list", ref, context, attempt)
+        if page.objects:
+            self.note_version(page.objects[0][1])
+        return page
+
+    def _ask(self, kind: str, ref: ObjectRef, context: RequestContext, attempt: _Attempt) -> Any:
+        return eventloop.wait_for(
+            self.loop,
+            lambda done: self.scheduler.submit(_LocalRequest(self, kind, ref, context, attempt, done)),
+        )
 
     def _at_startup(self, request: Callable[[], T]) -> T:
-        self._retrier.starting = True
+        self.scheduler.starting = True
+        answer = self.tasks.submit(request, DEMAND)
         try:
-            return self.workers.submit(request, DEMAND).result(_STARTUP_SECONDS)
+            try:
+                return answer.result(_STARTUP_SECONDS)
+            except TimeoutError:
+                if not eventloop.call(self.loop, self.transport.is_connected):
+                    raise
+                return answer.result(_STARTUP_SECONDS_IF_CONNECTED)
         except NoSuchBucket as error:
             raise NotFound(str(error)) from None
-        except (Unavailable, TimeoutError) as error:
+        except (Unavailable, Transient, TimeoutError) as error:
             cause = str(error) or "it does not answer"
             raise Unavailable(
                 f"cannot reach {self.endpoint}: {cause}. {cure_for_unreachable(error)}"
             ) from None
         finally:
-            self._retrier.starting = False
+            self.scheduler.starting = False
+
+
+class _LocalRequest(Request):
+    def __init__(
+        self,
+        store: Store,
+        kind: str,
+        ref: ObjectRef,
+        context: RequestContext,
+        attempt: _Attempt,
+        done: Done[Any],
+    ) -> None:
+        super().__init__(ref, context)
+        self.kind = kind
+        self._store, self._attempt, self._done = store, attempt, done
+
+    def attempt(self) -> None:
+        ended = partial(self._store.scheduler.attempt_ended, self)
+        self._exchange: Exchange | None = self._attempt(self._store.bucket_for(self), self.terms, ended)
+
+    def abort(self) -> None:
+        if self._exchange:
+            self._store.transport.cancel(self._exchange)
+
+    def finish(self, outcome: Any) -> None:
+        self._exchange = None  # Breaks the cycle, so that the body goes at once.
+        self._done(outcome)

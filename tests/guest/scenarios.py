@@ -13,8 +13,7 @@ from tests.support import FaultyS3, KiB, MiB, Sandbox, random_bytes, read_tree, 
 from tests.support.processes import is_mounted, report_of
 from tests.support.sandbox import as_flags
 
-DEFAULT = "default"  # No --driver flag.
-DRIVERS = (DEFAULT,)
+DRIVERS = ("kernel", "fusepy")
 
 PATIENCE = 180
 SAMPLES = {f"train/{n % 3}/{n}.jpg": random_bytes(100 * KiB + n, seed=n) for n in range(24)}
@@ -34,7 +33,7 @@ def mounted(sandbox: Sandbox, s3: FaultyS3, driver: str, **options: object) -> I
     path, log = sandbox.root / "data", sandbox.root / "log"
     path.mkdir(exist_ok=True)
     options |= {"endpoint_url": s3.url, "cache_dir": sandbox.cache_dir, "log_file": log}
-    flags = as_flags(options | {"driver": None if driver == DEFAULT else driver})
+    flags = as_flags(options | {"driver": driver})
     try:
         sandbox.cli("mount", s3.source(), path, *flags, timeout=PATIENCE, check=True)
         yield path

@@ -11,8 +11,9 @@ def test_it_mounts_reads_and_refreshes(s3, mount, cli):
     assert LIBRARY.exists(), "`make real-tools` installs it"
     objects = {"folder/small": b"old", "large": random_bytes(5 * MiB)}
     s3.put_many(objects)
-    mounted = mount(env={"FUSE_LIBRARY_PATH": str(LIBRARY)})
-    assert "libfuse3.so.3.10" in Path(f"/proc/{mounted.stats()['pid']}/maps").read_text()
+    mounted = mount(driver="fusepy", env={"FUSE_LIBRARY_PATH": str(LIBRARY)})
+    (server,) = (process["pid"] for process in mounted.stats()["processes"] if process["role"] == "server")
+    assert "libfuse3.so.3.10" in Path(f"/proc/{server}/maps").read_text()
     assert read_tree(mounted.path) == objects
     s3.put("folder/small", b"longer")
     cli("refresh", mounted.path, check=True)

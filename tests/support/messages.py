@@ -55,8 +55,8 @@ class Request:
 @dataclass
 class Reply:
     status: int
-    headers: dict[str, str] = field(default_factory=dict)
-    """Content-Length is the length of `body` unless it is given here."""
+    headers: dict[str, str | None] = field(default_factory=dict)
+    """Content-Length is the length of `body` unless it is given here. None leaves a header out."""
     body: bytes | memoryview = b""
     delivery: Iterable[bytes | memoryview] | None = None
     """What is sent in place of `body`. A generator may pause between pieces, or raise Disconnect."""

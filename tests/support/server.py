@@ -234,7 +234,7 @@ def _send(request: Request, reply: Reply, connection: socket.socket) -> None:
     request.status = reply.status
     headers = {"Content-Length": str(len(reply.body)), **reply.headers}
     lines = [f"HTTP/1.1 {reply.status} {responses.get(reply.status, 'Unknown')}"]
-    lines += [f"{name}: {value}" for name, value in headers.items()]
+    lines += [f"{name}: {value}" for name, value in headers.items() if value is not None]
     connection.sendall("\r\n".join([*lines, "", ""]).encode())
     if request.kind in ("HEAD", "BUCKET"):
         return

@@ -39,7 +39,7 @@ class AdmissionPolicy:
         used = victim.used
         if history and history.claimed:
             history = None
-        if chunk.insist or now - used > (IDLE if history is None else ABANDONED):
+        if chunk.force_admit or now - used > (IDLE if history is None else ABANDONED):
             return True
         if history is None or chunk.priority is not Priority.DEMAND or not 0 < history.missed <= now:
             return False

@@ -58,7 +58,7 @@ class CacheWriter:
 
     def admit(self, chunks: Sequence[tuple[Identity, ChunkWrite]]) -> list[bool]:
         """Offer chunks, and learn which of them the cache now holds."""
-        batch = _Batch(deque(chunks), any(c.priority is Priority.DEMAND or c.insist for _, c in chunks))
+        batch = _Batch(deque(chunks), any(c.priority is Priority.DEMAND or c.force_admit for _, c in chunks))
         try:
             self._add_extent(batch)
             while batch.waiting:
@@ -110,7 +110,7 @@ class CacheWriter:
                     space.reads[slot.segment] = now
             elif batch.segments.get(tag) in stored or size != chunk.key.stop - chunk.key.start:
                 pass
-            elif slot and not chunk.insist and self._is_being_written(slot, batch, now):
+            elif slot and not chunk.force_admit and self._is_being_written(slot, batch, now):
                 batch.segments[tag] = slot.offset
             elif most_disk_space(record_size + (batch.extent.size if batch.extent else 0)) <= free:
                 if batch.extent is None:
@@ -121,7 +121,7 @@ class CacheWriter:
                 if position >= 0:  # Where a bucket is full, a chunk goes without a claim.
                     space.index.put_at(Slot.claim(tag, batch.extent.segment.number, now), position)
             elif most_disk_space(record_size) <= most_free and (
-                chunk.insist or not admission.is_duplicate_miss(slot, traffic, capacity)
+                chunk.force_admit or not admission.is_duplicate_miss(slot, traffic, capacity)
             ):
                 victim = victim or table.least_recently_used()
                 if self._policy.may_evict(table.segments, victim, chunk, slot, now):

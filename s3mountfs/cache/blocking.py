@@ -1,0 +1,129 @@
+"""The chunk cache for threads: parsers, archive members and `warm` call it, and wait."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+from s3mountfs import eventloop
+from s3mountfs.cache.chunk import REQUEST_SIZE, ChunkKey, chunk_keys
+from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.errors import ObjectChanged
+from s3mountfs.eventloop import Done
+from s3mountfs.model import DEMAND, Bytes, ObjectRef, RequestContext, Version
+from s3mountfs.store.store import Store
+
+_FLUSH_SECONDS = 30.0
+_POLL_SECONDS = 0.01
+
+
+class ObjectReader(Protocol):
+    def read(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[Bytes]:
+        """Every byte of the range that lies within the object, or an error."""
+
+    def prefetch(
+        self, ref: ObjectRef, version: Version, start: int, stop: int, context: RequestContext
+    ) -> int:
+        """Start fetching what the range lacks. Returns how far that went."""
+
+
+class BlockingCache:
+    def __init__(self, cache: ChunkCache, store: Store) -> None:
+        self.chunk_size, self.disk = cache.chunk_size, cache.disk
+        self._cache, self._store, self._loop = cache, store, store.loop
+
+    def read(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[Bytes]:
+        stop, read = min(stop, version.size), self._cache.reads.read
+        return [
+            eventloop.wait_for(self._loop, partial(read, ref, version, at, min(at + REQUEST_SIZE, stop), 0))
+            for at in range(start, stop, REQUEST_SIZE)
+        ]
+
+    def prefetch(
+        self,
+        ref: ObjectRef,
+        version: Version,
+        start: int,
+        stop: int,
+        context: RequestContext,
+        force_admit: bool = False,
+    ) -> int:
+        prefetch = partial(self._cache.prefetch, ref, version, start, stop, context, force_admit=force_admit)
+        return eventloop.call(self._loop, prefetch)
+
+    def head(self, ref: ObjectRef, context: RequestContext = DEMAND) -> Version:
+        """A URL gets a GET of a byte: some servers lack HEAD, and a presigned URL is valid for one method."""
+        return self._store.head(ref, context) if ref.bucket else self._discover(ref, context, False)
+
+    def discover(self, ref: ObjectRef, context: RequestContext = DEMAND) -> Version:
+        """Learn an object's version from a GET of its first chunk, which saves a HEAD."""
+        if self.disk is not None and self.disk.knows(ref):
+            return self.head(ref, context)
+        try:
+            return self._discover(ref, context, True)
+        except ObjectChanged:  # An empty object has no range to give.
+            return self.head(ref, context)
+
+    def on_disk(self, ref: ObjectRef, version: Version, start: int, stop: int) -> bool:
+        return all(map(self._cache.on_disk, chunk_keys(ref, version, start, stop, self.chunk_size)))
+
+    def ensure_on_disk(self, ref: ObjectRef, version: Version, start: int, stop: int) -> None:
+        """Wait until the range is on the disk or on its way there. That leaves a fetch its low priority."""
+        eventloop.run(
+            self._loop, self._ensure(chunk_keys(ref, version, start, stop, self.chunk_size), version)
+        )
+
+    def flush(self) -> None:
+        """Wait for the writes that are queued now."""
+        eventloop.run(self._loop, self._flush())
+
+    def _discover(self, ref: ObjectRef, context: RequestContext, with_chunk: bool) -> Version:
+        start: Callable[[Done[Version]], None] = partial(self._cache.discover, ref, context, with_chunk)
+        return eventloop.wait_for(self._loop, start)
+
+    async def _ensure(self, keys: list[ChunkKey], version: Version) -> None:
+        cache = self._cache
+        for key in keys:
+            while not cache.on_disk(key):
+                chunk = cache.find(key) or cache.demand(key, version, key.stop, force_admit=True)
+                if chunk.fetch is not None:
+                    chunk.waiting.append((arrived := asyncio.Event()).set)
+                    cache.start_demanded()
+                    await arrived.wait()
+                if chunk.error:
+                    raise chunk.error
+                if chunk.pool is not None:
+                    if not (chunk.force_admit and chunk in cache.memory.unwritten.chunks):
+                        cache.write_again(chunk, force_admit=True)
+                    break
+                if chunk.force_admit and chunk.arrived_at:  # It has come, and the disk has had its say.
+                    break
+
+    async def _flush(self) -> None:
+        unwritten = self._cache.memory.unwritten.chunks
+        queued = list(unwritten)
+        for _ in range(int(_FLUSH_SECONDS / _POLL_SECONDS)):
+            if not any(chunk in unwritten for chunk in queued):
+                return
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+class UncachedReader:
+    """For commands that read an object without a mount. It keeps the latest request's bytes."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._latest: tuple[object, bytes] = None, b""
+
+    def read(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[Bytes]:
+        pieces: list[Bytes] = []
+        for key in chunk_keys(ref, version, start, stop, REQUEST_SIZE):
+            if self._latest[0] != key:
+                self._latest = key, self._store.get(ref, key.start, key.stop, version)[1]
+            pieces.append(memoryview(self._latest[1])[max(start - key.start, 0) : stop - key.start])
+        return pieces
+
+    def prefetch(
+        self, ref: ObjectRef, version: Version, start: int, stop: int, context: RequestContext
+    ) -> int:
+        return stop

@@ -1,0 +1,1 @@
+"""The side of those who want a mount: starting it, joining it, and leaving it."""

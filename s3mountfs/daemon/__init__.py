@@ -1,1 +1,0 @@
-"""The process that serves a mount: its parts, its life cycle and its control channel."""

@@ -1,0 +1,1 @@
+"""The two drivers, which connect the operations to the kernel."""

@@ -1,0 +1,106 @@
+"""Open directories, for the kernel driver.
+
+A handle keeps its listing until it is rewound, so an offset always means the same name. The names are also
+kept in shared memory, so that a new server goes on exactly where the old one was. A manifest's large folders
+are the exception: they never change, and are simply listed again.
+"""
+
+import itertools
+import marshal
+import secrets
+from collections.abc import Callable
+from stat import S_IFDIR, S_IFREG
+
+from s3mountfs.errors import MountError
+from s3mountfs.fs.inodes import Stat, encode, inode_number
+from s3mountfs.fs.operations import Operations
+from s3mountfs.fuse import wire
+from s3mountfs.ipc.heap import RecordHeap
+from s3mountfs.model import FOLDER, Entry, Listing, split
+
+_DOTS = 2
+_SMALLEST_ENTRY = wire.DIRENT.size + 8
+_MOST_INODES = 1_500_000
+"""Past this a listing gives names only. A mere scan should not fill our memory, nor the kernel's."""
+
+
+class Directories:
+    def __init__(self, saved: int, operations: Operations, pack_entry: Callable[[int, Stat], bytes]) -> None:
+        self._operations, self._pack_entry = operations, pack_entry
+        self._handles = itertools.count(secrets.randbits(62))  # Unlike those of earlier servers.
+        self._saved = RecordHeap(saved)
+        self._records: dict[int, int] = {}
+        self._listings: dict[int, Listing] = {}
+        for record in self._saved:
+            handle, names, folders = marshal.loads(self._saved[record])
+            self._records[handle] = record
+            if names is not None:
+                self._listings[handle] = Listing(names, folders)
+
+    def open(self) -> int:
+        return next(self._handles)
+
+    def close(self, handle: int) -> None:
+        self._listings.pop(handle, None)
+        if (record := self._records.pop(handle, None)) is not None:
+            self._saved.remove(record)
+
+    def has_listing(self, handle: int) -> bool:
+        return handle in self._listings
+
+    def list(self, handle: int, path: str, offset: int) -> Listing:
+        """On a thread: the listing for `read`."""
+        listing = (offset and self._listings.get(handle)) or self._operations.list(path)
+        # Reading these here repairs a damaged manifest, which the loop cannot wait for.
+        for name in listing.names[max(offset - _DOTS, 0) : offset + 4096] if offset else listing.names[:1]:
+            self._operations.peek(name)
+        return listing
+
+    def read(
+        self, handle: int, path: str, listing: Listing | None, offset: int, room: int, plus: bool
+    ) -> bytes:
+        if listing is not None and listing is not self._listings.get(handle):
+            self._keep(handle, listing)
+        names, folders = listing = self._listings[handle]
+        raw_path, prefix = encode(path), wire.NAME_ONLY if plus else b""
+        dots = (b".", raw_path), (b"..", encode(split(path)[0]))
+        entries = [
+            prefix + wire.dirent(inode_number(target), position + 1, S_IFDIR, name)
+            for position, (name, target) in enumerate(dots)
+            if position >= offset
+        ]
+        room -= sum(map(len, entries))
+        first = max(offset - _DOTS, 0)
+        inodes, peek, pack_entry = self._operations.inodes, self._operations.peek, self._pack_entry
+        plus = plus and len(inodes) < _MOST_INODES
+        is_current = plus and bool(folders) and self._operations.peek_list(path) == listing
+        base, raw_base = (f"{path}/", raw_path + b"/") if path else ("", b"")
+        fixed_size = len(prefix) + wire.DIRENT.size
+        upcoming = names[first : first + room // (len(prefix) + _SMALLEST_ENTRY)]
+        for position, name in enumerate(upcoming, first + _DOTS + 1):
+            raw_name = name.encode("utf-8", "surrogateescape")
+            room -= fixed_size + (len(raw_name) + 7 & ~7)
+            if room < 0:
+                break
+            entry: Entry | None
+            if name in folders:
+                mode, entry = S_IFDIR, FOLDER if is_current else None
+            else:
+                mode, entry = S_IFREG, peek(base + name) if plus else None
+            if entry is None:
+                entries.append(
+                    prefix + wire.dirent(inode_number(raw_base + raw_name), position, mode, raw_name)
+                )
+            else:
+                node, stat = inodes.acquire(base + name, raw_base + raw_name, entry)
+                entries.append(pack_entry(node, stat) + wire.dirent(stat[0], position, mode, raw_name))
+        if not entries and first < len(names):  # An empty reply would end the listing.
+            raise MountError("the kernel left no room for a name")
+        return b"".join(entries)
+
+    def _keep(self, handle: int, listing: Listing) -> None:
+        is_in_memory = isinstance(listing.names, list)
+        saved = (handle, listing.names, set(listing.folders)) if is_in_memory else (handle, None, None)
+        record = self._saved.add(marshal.dumps(saved))  # type: ignore[arg-type]
+        self.close(handle)
+        self._records[handle], self._listings[handle] = record, listing

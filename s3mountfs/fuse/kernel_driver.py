@@ -1,0 +1,233 @@
+"""The default driver: it speaks the kernel's protocol itself.
+
+libfuse can neither let another process answer a request nor take over a connection, and the engine needs
+both. Everything here runs on the loop. What the namespace knows is answered at once, what it has to ask goes
+to a thread, and a READ is answered by a worker.
+"""
+
+import errno
+import mmap
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from s3mountfs.errors import MountError, NotFound
+from s3mountfs.eventloop import WouldBlock
+from s3mountfs.fs.attributes import BLOCK_SIZE, CAPACITY_BLOCKS, Ownership
+from s3mountfs.fs.failures import FailureReporter, LookAgain
+from s3mountfs.fs.inodes import Stat, encode
+from s3mountfs.fs.operations import Operations
+from s3mountfs.fuse import wire
+from s3mountfs.fuse.device import Device
+from s3mountfs.fuse.directories import Directories
+from s3mountfs.model import FOLDER, Entry, Listing, join, split
+
+_BODY = wire.IN_HEADER.size
+_FOREVER = wire.Lifetime.of(365 * 86400)
+"""A file's attributes never change, since another version is another inode."""
+_OPENED = wire.OPEN_OUT.pack(0, wire.FOPEN_KEEP_CACHE | wire.FOPEN_NOFLUSH)
+
+
+class KernelDriver:
+    def __init__(
+        self,
+        device: Device,
+        operations: Operations,
+        listings: int,
+        reporter: FailureReporter,
+        ownership: Ownership,
+        entry_seconds: float,
+        on_init: Callable[[MountError | None], None],
+    ) -> None:
+        self._device, self._inbox, self._send = device, device.inbox, device.send
+        self._operations, self._inodes = operations, operations.inodes
+        self._errno_for, self._ownership, self._on_init = reporter.errno_for, ownership, on_init
+        self._entry_lifetime = wire.Lifetime.of(entry_seconds)
+        self._folder_lifetime = wire.Lifetime.of(max(entry_seconds, 1))
+        self._directories = Directories(listings, operations, self._entry)
+        operations.expire = self._expire
+
+    def serve(self) -> None:
+        self._device.serve(
+            {
+                wire.INIT: self._init,
+                wire.LOOKUP: self._lookup,
+                wire.FORGET: self._forget,
+                wire.BATCH_FORGET: self._batch_forget,
+                wire.GETATTR: self._getattr,
+                wire.OPEN: self._open,
+                wire.READ: self._read,
+                wire.RELEASE: self._release,
+                wire.OPENDIR: self._opendir,
+                wire.READDIR: partial(self._readdir, False),
+                wire.READDIRPLUS: partial(self._readdir, True),
+                wire.RELEASEDIR: self._releasedir,
+                wire.STATFS: self._statfs,
+            }
+        )
+
+    def _init(self, request: int, _node: int, length: int) -> None:
+        answer = wire.negotiate(self._inbox[_BODY:length], wire.LARGEST_READ // mmap.PAGESIZE)
+        self._send(wire.reply(request, answer) if answer else wire.error(request, errno.EPROTO))
+        too_old = MountError("This kernel is older than Linux 4.18. Mount with --driver fusepy.")
+        self._on_init(None if answer else too_old)
+
+    # Names
+
+    def _lookup(self, request: int, parent: int, length: int) -> None:
+        name = self._inbox[_BODY : length - 1].decode("utf-8", "surrogateescape")
+        path = join(self._inodes.path(self._node(parent)), name)
+        if (file := self._operations.lookup_known(path)) is not None:
+            self._send(self._found(request, path, file))
+        else:
+            lookup = partial(self._operations.lookup, path)
+            self._on_thread(request, length, "stat", path, lookup, partial(self._found, request, path))
+
+    def _found(self, request: int, path: str, entry: Entry) -> bytes:
+        return wire.reply(request, self._entry(*self._inodes.acquire(path, encode(path), entry)))
+
+    def _forget(self, _request: int, node: int, _length: int) -> None:
+        self._operations.forget(node, wire.NUMBER_IN.unpack_from(self._inbox, _BODY)[0])
+
+    def _batch_forget(self, _request: int, _node: int, length: int) -> None:
+        for node, count in wire.forgotten(self._inbox[_BODY:length]):
+            self._operations.forget(node, count)
+
+    def _getattr(self, request: int, node: int, length: int) -> None:
+        node = self._node(node)
+        if not self._inodes.is_folder(node):
+            self._send(
+                wire.reply(request, wire.ATTR_OUT.pack(*_FOREVER, *self._attributes(self._inodes.stat(node))))
+            )
+            return
+        path = self._inodes.path(node)
+
+        def check() -> None:
+            try:
+                if self._operations.lookup(path) is FOLDER:
+                    return
+            except NotFound:
+                pass
+            raise LookAgain(path)
+
+        def answer(_: None) -> bytes:
+            attributes = self._attributes(self._inodes.stat(node))
+            return wire.reply(request, wire.ATTR_OUT.pack(*self._folder_lifetime, *attributes))
+
+        self._on_thread(request, length, "stat", path, check, answer)
+
+    def _expire(self, node: int, path: str) -> None:
+        """Make the kernel ask about a path again. This waits for the lookups under way in its folder."""
+        folder, name = split(path)
+        if self._inodes.is_folder(node):  # Dropping its entry would cut off those who work in it.
+            self._send(wire.expire_attributes(node if path else wire.ROOT_ID))
+        elif (parent := self._inodes.current(folder) if folder else wire.ROOT_ID) is not None:
+            self._send(wire.expire_entry(parent, encode(name)))
+
+    # Files
+
+    def _open(self, request: int, node: int, length: int) -> None:
+        try:
+            is_ready = self._operations.open(node)
+        except LookAgain:
+            self._send(wire.error(request, errno.ESTALE))
+            return
+        if is_ready:
+            self._send(wire.reply(request, _OPENED))
+        else:
+            self._device.defer(request, length)
+            self._operations.finish_open(node, partial(self._answer, request, "open", node, _OPENED))
+
+    def _read(self, request: int, node: int, length: int) -> None:
+        _, offset, size = wire.READ_IN.unpack_from(self._inbox, _BODY)
+        self._device.defer(request, length)
+        if node in self._inodes:
+            self._operations.read(
+                node, offset, size, request, partial(self._answer, request, "read", node, None)
+            )
+        else:  # An answered request is being replayed.
+            self._device.settle(request)
+
+    def _answer(self, request: int, operation: str, node: int, body: bytes | None, outcome: Any) -> None:
+        if isinstance(outcome, Exception):
+            self._send(wire.error(request, self._errno_for(outcome, operation, self._inodes.path(node))))
+        elif (body := body or outcome) is not None:
+            self._send(wire.reply(request, body))
+        self._device.settle(request)
+
+    def _release(self, request: int, node: int, _length: int) -> None:
+        # In this order, a replay cannot count it twice.
+        if self._send(wire.reply(request)):
+            self._operations.release(node)
+
+    # Folders
+
+    def _opendir(self, request: int, _node: int, _length: int) -> None:
+        self._send(wire.reply(request, wire.OPEN_OUT.pack(self._directories.open(), 0)))
+
+    def _readdir(self, plus: bool, request: int, node: int, length: int) -> None:
+        handle, offset, room = wire.READ_IN.unpack_from(self._inbox, _BODY)
+        path, directories = self._inodes.path(self._node(node)), self._directories
+
+        def answer(listing: Listing | None) -> bytes:
+            return wire.reply(request, directories.read(handle, path, listing, offset, room, plus))
+
+        if offset and directories.has_listing(handle):
+            try:
+                self._send(answer(None))
+                return
+            except WouldBlock:
+                pass
+            except Exception as error:
+                self._send(wire.error(request, self._errno_for(error, "listing", path)))
+                return
+        self._on_thread(
+            request, length, "listing", path, partial(directories.list, handle, path, offset), answer
+        )
+
+    def _releasedir(self, request: int, _node: int, _length: int) -> None:
+        self._directories.close(wire.NUMBER_IN.unpack_from(self._inbox, _BODY)[0])
+        self._send(wire.reply(request))
+
+    def _statfs(self, request: int, _node: int, _length: int) -> None:
+        self._send(wire.reply(request, wire.STATFS_OUT.pack(*[CAPACITY_BLOCKS] * 5, 4096, 255, 4096)))
+
+    # Shared steps
+
+    def _node(self, node: int) -> int:
+        return self._inodes.root if node == wire.ROOT_ID else node
+
+    def _on_thread(
+        self,
+        request: int,
+        length: int,
+        operation: str,
+        path: str,
+        work: Callable[[], Any],
+        answer: Callable[[Any], bytes],
+    ) -> None:
+        def finish(outcome: Any) -> None:
+            if self._device.is_waiting(request):
+                try:
+                    if isinstance(outcome, Exception):
+                        raise outcome
+                    self._send(answer(outcome))
+                except Exception as error:
+                    self._send(wire.error(request, self._errno_for(error, operation, path)))
+                self._device.settle(request)
+
+        self._device.defer(request, length)
+        self._operations.on_thread(work, finish)
+
+    def _attributes(self, stat: Stat) -> tuple[int, ...]:
+        number, size, mtime, ctime = stat
+        uid, gid, file_mode, folder_mode = self._ownership
+        # One link tells `find` that a folder's number of subfolders is unknown.
+        if size < 0:
+            return number, 0, 0, mtime, mtime, ctime, folder_mode, 1, uid, gid, BLOCK_SIZE
+        return number, size, (size + 511) >> 9, mtime, mtime, ctime, file_mode, 1, uid, gid, BLOCK_SIZE
+
+    def _entry(self, node: int, stat: Stat) -> bytes:
+        seconds, nanoseconds = self._entry_lifetime
+        valid = _FOREVER if stat[1] >= 0 else self._folder_lifetime
+        return wire.ENTRY_OUT.pack(node, seconds, valid[0], nanoseconds, valid[1], *self._attributes(stat))

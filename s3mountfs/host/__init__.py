@@ -1,0 +1,1 @@
+"""This machine: what it needs in order to mount, and its mountpoints."""

@@ -1,0 +1,78 @@
+"""What the server and the workers both do as they start."""
+
+import contextlib
+import ctypes
+import gc
+import logging
+import os
+import signal
+import sys
+from typing import Any, NamedTuple
+
+import uvloop
+
+from s3mountfs import logs
+from s3mountfs.eventloop import Loop
+from s3mountfs.ipc.mailbox import Birth, Mailbox
+from s3mountfs.ipc.state import SharedState
+from s3mountfs.model import GIB, KIB, MIB
+
+log = logging.getLogger(__name__)
+
+HEARTBEAT_SECONDS = 0.5
+_PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+
+class Child(NamedTuple):
+    loop: Loop
+    mailbox: Mailbox
+    state: SharedState
+
+
+def start_child() -> Child:
+    mailbox = Mailbox(int(sys.argv[1]))
+    letter = mailbox.receive() or sys.exit(1)
+    birth: Birth = letter.content
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != birth.supervisor:
+        sys.exit(1)
+    # A terminal, systemd and Slurm signal every process, and the supervisor alone knows the order to end in.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    logs.start_logging(birth.log_file, debug=birth.debug)
+    _tune(birth.memory_limit)
+
+    loop, state = uvloop.new_event_loop(), SharedState(*letter.descriptors)
+    loop.set_exception_handler(_crash)
+    heartbeats = state.open_heartbeats()
+
+    def beat() -> None:
+        heartbeats[birth.number] += 1
+        loop.call_later(HEARTBEAT_SECONDS, beat)
+
+    beat()
+    return Child(loop, mailbox, state)
+
+
+def _crash(_loop: Loop, context: dict[str, Any]) -> None:
+    """After a bug the state may be anything, and a reader may wait for ever. A new process has neither."""
+    log.error("this is a bug in s3mountfs: %s", context["message"], exc_info=context.get("exception"))
+    os._exit(1)
+
+
+def _tune(memory_limit: int) -> None:
+    """Saves CPU. Threads inherit the scheduling policy, so this comes before any."""
+    # A process that is woken should not preempt the one that woke it, which is about to wake it again.
+    with contextlib.suppress(OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    # By default glibc gives freed memory back to the kernel at once, and fresh pages are dear.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_TRIM_THRESHOLD, min(64 * MIB, memory_limit // 32))
+        mallopt(_M_MMAP_THRESHOLD, 2 * MIB if memory_limit >= GIB else 256 * KIB)
+        mallopt(_M_ARENA_MAX, 1)
+    gc.set_threshold(10_000)
+    # The loop gives up the GIL with each system call, and a busy thread may keep it this long.
+    sys.setswitchinterval(0.001)

@@ -1,0 +1,35 @@
+"""The values that the processes of a mount pass to each other."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+# Where a worker puts the bytes of a read.
+ANSWER, PUSH, COPY = range(3)
+"""In the reply to a kernel's request, in an inode's page cache, or in the handoff file."""
+
+# How a read ends.
+DELIVERED, CHUNK_LOST, DISK_FAILED = range(3)
+
+
+class Findings(NamedTuple):
+    """What the first server has found out, so that its successors need not ask the store."""
+
+    root: tuple[Any, ...]
+    state_dir: Path | None
+    cache_limit: int
+    mounted_at: int
+    answered_at: float
+
+
+class WorkerSettings(NamedTuple):
+    workers: int
+    connections: int
+    chunk_size: int
+    memory_limit: int
+    endpoint: str
+    """Part of each chunk's identity on the disk."""
+    cache_dir: Path | None
+    cache_limit: int
+    """0 without a disk cache."""
+    ca_bundle: str | None
+    scheme: str

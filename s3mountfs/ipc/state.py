@@ -1,0 +1,41 @@
+"""The memory that the supervisor holds for its children, so that it outlives any of them."""
+
+import ctypes
+import mmap
+import os
+from typing import NamedTuple, Self
+
+from s3mountfs.metrics import Metrics
+
+MOST_WORKERS = 64
+Heartbeats = ctypes.c_int64 * (1 + MOST_WORKERS)
+"""A counter for the server and for each worker, which rises while its loop runs."""
+
+
+class SharedState(NamedTuple):
+    """Descriptors of files in memory."""
+
+    metrics: int
+    heartbeats: int
+    inodes: int
+    inbox: int
+    """The kernel's latest request."""
+    requests: int
+    """Those that have been read, and not yet answered."""
+    listings: int
+    """Of the open directories."""
+
+    @classmethod
+    def create(cls) -> Self:
+        return cls(*(os.memfd_create(f"s3mountfs-{name}") for name in cls._fields))
+
+    def open_metrics(self) -> Metrics:
+        return Metrics.from_buffer(map_file(self.metrics, ctypes.sizeof(Metrics)))
+
+    def open_heartbeats(self) -> ctypes.Array[ctypes.c_int64]:
+        return Heartbeats.from_buffer(map_file(self.heartbeats, ctypes.sizeof(Heartbeats)))
+
+
+def map_file(descriptor: int, size: int) -> mmap.mmap:
+    os.ftruncate(descriptor, size)
+    return mmap.mmap(descriptor, size)

@@ -1,0 +1,91 @@
+"""The daemon's log: one line per event, bounded in size, and free of secrets."""
+
+import fcntl
+import io
+import logging
+import logging.handlers
+import os
+import sys
+import textwrap
+import threading
+from pathlib import Path
+
+from s3mountfs.errors import ConfigError, printable
+from s3mountfs.model import MIB
+
+MAX_LOG_BYTES = 5 * MIB
+OLD_LOGS_KEPT = 2
+
+log = logging.getLogger(__name__)
+
+
+class _OneLineFormatter(logging.Formatter):
+    """Keys may hold anything, so they must not be able to forge a line or drive a terminal."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record))
+
+    def format(self, record: logging.LogRecord) -> str:
+        line, _, traceback = super().format(record).partition("\n")
+        return f"{line}\n{textwrap.indent(_printable_lines(traceback), '    ')}" if traceback else line
+
+
+class _PrivateRotatingFile(logging.handlers.RotatingFileHandler):
+    """All processes of a mount append to it, and whichever finds it full rotates it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            line = f"{self.format(record)}\n"
+            while True:
+                with self._open() as file:
+                    if not 0 < self.maxBytes - len(line) < os.fstat(file.fileno()).st_size:
+                        file.write(line)
+                        return
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                    if os.path.samestat(os.fstat(file.fileno()), os.stat(self.baseFilename)):
+                        self.doRollover()
+        except OSError:
+            return  # A report on stderr would come back here, and fail again.
+
+    def _open(self) -> io.TextIOWrapper:
+        descriptor = os.open(self.baseFilename, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        return open(descriptor, "a", encoding="utf-8", errors="backslashreplace")
+
+
+def _printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def start_logging(file: Path | None, *, debug: bool) -> None:
+    """Log to `file`, or else to stderr."""
+    handler = _open_log(file) if file else logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_OneLineFormatter("%(asctime)s %(levelname)s %(message)s"))
+    # Only our own loggers are ever lowered: botocore's and urllib3's details hold tokens and signed URLs.
+    logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
+    logging.getLogger("s3mountfs").setLevel(logging.DEBUG if debug else logging.INFO)
+
+
+def _open_log(file: Path) -> logging.Handler:
+    try:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return _PrivateRotatingFile(file, maxBytes=MAX_LOG_BYTES, backupCount=OLD_LOGS_KEPT)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot write the log {file}: {error.strerror}. Choose another --log-file."
+        ) from None
+
+
+def log_stderr() -> None:
+    """Send whatever libfuse or Python prints from now on to the log."""
+    reader, writer = os.pipe()
+    # A writer that holds the GIL must never wait for the thread below.
+    os.set_blocking(writer, False)
+    os.dup2(writer, sys.stderr.fileno())
+    os.close(writer)
+
+    def relay() -> None:
+        with open(reader, errors="replace") as lines:
+            for line in lines:
+                log.warning("%s", line.rstrip())
+
+    threading.Thread(target=relay, name="stderr", daemon=True).start()

@@ -1,0 +1,250 @@
+"""Builds the server's parts from a mount's settings."""
+
+import gc
+import logging
+import stat
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from s3mountfs import eventloop
+from s3mountfs.archives import is_archive_name
+from s3mountfs.cache.blocking import BlockingCache
+from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.cache.disk import DiskCache, directory
+from s3mountfs.config import Settings, machine
+from s3mountfs.errors import AccessDenied, ConfigError, NotFound
+from s3mountfs.eventloop import Loop
+from s3mountfs.fs.attributes import Ownership
+from s3mountfs.fs.inodes import Inodes
+from s3mountfs.fs.operations import Operations
+from s3mountfs.fs.page_cache import PageCache
+from s3mountfs.ipc.jobs import Findings, WorkerSettings
+from s3mountfs.ipc.state import SharedState
+from s3mountfs.lookahead.engine import Lookahead
+from s3mountfs.lookahead.feed import Supply
+from s3mountfs.metrics import Metrics
+from s3mountfs.model import MIB, ObjectRef, Source
+from s3mountfs.namespace.archive import ArchiveNamespace
+from s3mountfs.namespace.base import Namespace
+from s3mountfs.namespace.live import LiveNamespace
+from s3mountfs.namespace.manifest import ManifestNamespace, open_manifest_view
+from s3mountfs.store.store import Store
+
+log = logging.getLogger(__name__)
+Notify = Callable[[str], None]
+
+_KERNEL_SHARE_OF_TTL = 0.2
+"""The kernel may be told something just before it expires here, so the two lifetimes add up."""
+_LONGEST_KERNEL_TTL = 86_400.0
+_BUFFERS = 256 * MIB
+"""The part of the memory limit, up to a quarter, that is left to connections and to spare buffers."""
+_PUSHED_SHARE_OF_MEMORY = 4
+
+
+class _Root(NamedTuple):
+    folder: Source
+    archive: str | None
+    """The name in that folder of the archive that is the source, if it is one."""
+    can_list: bool
+
+
+@dataclass
+class Parts:
+    store: Store
+    cache: ChunkCache
+    reader: BlockingCache
+    namespace: Namespace
+    lookahead: Lookahead
+    operations: Operations
+    findings: Findings
+    catalog_file: int | None
+    """A descriptor of the parsed manifest."""
+
+    def is_idle(self) -> bool:
+        """Whether all work has come to rest, until a reader does something."""
+
+        def look() -> bool:
+            is_busy = self.cache.memory.unwritten.size or not self.cache.reads.is_idle
+            return (
+                not is_busy
+                and self.store.scheduler.is_idle
+                and self.store.tasks.is_idle
+                and self.lookahead.is_idle
+            )
+
+        return eventloop.call(self.store.loop, look)
+
+
+def kernel_ttl(settings: Settings) -> float:
+    return min(settings.metadata_ttl * _KERNEL_SHARE_OF_TTL, _LONGEST_KERNEL_TTL)
+
+
+def _our_ttl(settings: Settings) -> float:
+    return settings.metadata_ttl * (1 - _KERNEL_SHARE_OF_TTL)
+
+
+def ownership(settings: Settings) -> Ownership:
+    modes = stat.S_IFREG | settings.file_mode, stat.S_IFDIR | settings.dir_mode
+    return Ownership(settings.uid, settings.gid, *modes)
+
+
+class Assembly:
+    def __init__(
+        self, settings: Settings, loop: Loop, state: SharedState, metrics: Metrics, notify: Notify
+    ) -> None:
+        self._settings, self._loop, self._state, self._metrics, self._notify = (
+            settings,
+            loop,
+            state,
+            metrics,
+            notify,
+        )
+
+    def build(
+        self,
+        earlier: Findings | None,
+        catalog_file: int | None,
+        handoff: int,
+        on_cache: Callable[[ChunkCache, WorkerSettings], None],
+    ) -> Parts:
+        """On a thread. With the findings of an `earlier` server, this sends no request."""
+        settings, metrics, connection = self._settings, self._metrics, self._settings.connection()
+        state_dir = earlier.state_dir if earlier else _state_directory(settings)
+        store = Store(connection, metrics, settings.source.bucket, self._loop)
+        store.router.refuse_prompts()
+        disk = None
+        if state_dir and settings.cache_size != 0:
+            disk = DiskCache(
+                state_dir, earlier.cache_limit if earlier else settings.cache_size, store.endpoint
+            )
+        cache_limit = disk.limit if disk else 0
+        cache = ChunkCache(
+            store,
+            metrics,
+            chunk_size=settings.chunk_size,
+            memory_limit=settings.memory_limit - min(settings.memory_limit // 4, _BUFFERS),
+            disk=disk,
+            workers=settings.workers,
+            handoff=handoff,
+        )
+        on_cache(
+            cache,
+            WorkerSettings(
+                settings.workers,
+                connection.usable_connections,
+                settings.chunk_size,
+                settings.memory_limit,
+                store.endpoint,
+                state_dir,
+                cache_limit,
+                settings.ca_bundle,
+                connection.scheme,
+            ),
+        )
+        if earlier:
+            store.scheduler.answered_at = earlier.answered_at
+        root = _Root(*earlier.root) if earlier else _examine_source(settings, store, self._notify)
+        reader = BlockingCache(cache, store)
+        has_listed = root.can_list and not settings.manifest_options().explicit
+        source = root.folder
+        live = LiveNamespace(
+            store,
+            source.bucket,
+            source.prefix,
+            _our_ttl(settings),
+            can_list=root.can_list,
+            has_listed=has_listed,
+        )
+        with_archives = partial(
+            ArchiveNamespace,
+            cache=reader,
+            store=store,
+            state_dir=state_dir and state_dir / "archives",
+            encoding=settings.archive_encoding,
+        )
+        namespace: Namespace = live
+        if root.archive is None and (not earlier or catalog_file is not None):
+            namespace = open_manifest_view(
+                settings.manifest_options(),
+                source,
+                live,
+                store,
+                reader,
+                can_list=root.can_list,
+                ttl=_our_ttl(settings),
+                state_dir=state_dir and state_dir / "manifests",
+                notify=self._notify,
+                mountpoint=settings.mountpoint,
+                archives=with_archives(live, through_names=True) if settings.archives else None,
+                catalog_file=catalog_file,
+            )
+            if namespace is live and not root.can_list:
+                self._notify(
+                    f"Warning: listing {source} is denied, so only the files directly in it open, by name. "
+                    "Pass a --manifest to see the rest, or check the credentials and --requester-pays."
+                )
+        catalog_file = namespace.catalog_file if isinstance(namespace, ManifestNamespace) else None
+        if root.archive is not None or settings.archives:
+            namespace = with_archives(namespace, root=root.archive)
+        if root.archive is not None and not earlier:
+            namespace.list("")  # A broken archive is refused before mounting.
+
+        root = root._replace(can_list=live.can_list)
+        findings = earlier or Findings(
+            tuple(root), state_dir, cache_limit, int(time.time()), store.answered_at
+        )
+        inodes = Inodes(self._state.inodes, source, findings.mounted_at)
+        budget = machine.available_memory() // _PUSHED_SHARE_OF_MEMORY if settings.driver == "kernel" else 0
+        pages = PageCache(inodes, cache, budget)
+        lookahead = Lookahead(Supply(namespace, cache, store, pages), settings.prefetch)
+        operations = Operations(
+            namespace, inodes, store, cache, pages, lookahead, metrics, kernel_ttl(settings)
+        )
+        gc.freeze()  # Spares the collector boto3's large and permanent models.
+        return Parts(store, cache, reader, namespace, lookahead, operations, findings, catalog_file)
+
+
+def _examine_source(settings: Settings, store: Store, notify: Notify) -> _Root:
+    source, has_manifest = settings.source, settings.manifest_options().explicit
+    if has_manifest:
+        store.check_without_list(source.prefix)
+    page = None if has_manifest else store.check(source.prefix)
+    can_list = has_manifest or page is not None
+    looks_empty = page is not None and page.last and not page.highest
+
+    ref = ObjectRef(source.bucket, source.prefix.removesuffix("/"))
+    folder, slash, name = ref.key.rpartition("/")
+    if name and (looks_empty or is_archive_name(name)) and _exists(ref, store):
+        if not is_archive_name(name):
+            raise ConfigError(
+                f"{source} is a file, but not a plain .tar or .zip. Mount the folder that holds it."
+            )
+        if has_manifest:
+            raise ConfigError(f"{source} is an archive, which lists itself. Leave out --manifest.")
+        return _Root(source._replace(prefix=folder + slash), name, can_list)
+    if name and looks_empty:
+        notify(f"Warning: there is nothing below {source} yet. Check the prefix.")
+    return _Root(source, None, can_list)
+
+
+def _exists(ref: ObjectRef, store: Store) -> bool:
+    try:
+        store.head(ref)
+    except (NotFound, AccessDenied):
+        return False
+    return True
+
+
+def _state_directory(settings: Settings) -> Path | None:
+    try:
+        directory.check(settings.cache_dir)
+    except ConfigError as error:
+        if settings.cache_size != 0:
+            raise
+        log.info("keeping nothing on disk: %s", error)
+        return None
+    return settings.cache_dir

@@ -1,0 +1,146 @@
+"""The server's life, as letters to and from the supervisor.
+
+settings  ->              It checks the bucket.
+          <-  workers     Their settings, once it has a chunk cache for them to serve.
+worker    ->              A link, for each of them and for each replacement. It loads the manifests.
+          <-  prepared    What it has found out, which its successors are told.
+device    ->              The mounted connection to the kernel.
+          <-  serving
+command   ->              A connection with a request from the control channel.
+          <-  unmounted
+"""
+
+import logging
+import os
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+
+from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.config import Settings
+from s3mountfs.control import Channel, Message
+from s3mountfs.errors import MountError, S3MountError
+from s3mountfs.fs.failures import FailureReporter
+from s3mountfs.fuse import fusepy_driver
+from s3mountfs.fuse.device import Device
+from s3mountfs.fuse.kernel_driver import KernelDriver
+from s3mountfs.ipc.child import Child
+from s3mountfs.ipc.control_server import Conversation
+from s3mountfs.ipc.jobs import WorkerSettings
+from s3mountfs.ipc.mailbox import Letter
+from s3mountfs.server.assembly import Assembly, Parts, kernel_ttl, ownership
+from s3mountfs.server.warming import Warming
+
+log = logging.getLogger(__name__)
+_GAUGE_SECONDS = 0.25
+
+
+class Server:
+    _settings: Settings
+    _cache: ChunkCache
+    _parts: Parts
+
+    def __init__(self, child: Child) -> None:
+        self._loop, self._mailbox, self._state = child
+        self._metrics = child.state.open_metrics()
+
+    def run(self) -> None:
+        self._loop.add_reader(self._mailbox.socket.fileno(), self._receive)
+        self._loop.run_forever()
+
+    def _receive(self) -> None:
+        letter = self._mailbox.receive()
+        if letter is None:
+            self._loop.stop()
+        elif letter.subject == "settings":
+            self._settings = letter.content[0]
+            self._on_thread("assembly", partial(self._assemble, letter))
+        elif letter.subject == "worker":
+            self._cache.links[letter.content].connect(socket.socket(fileno=letter.descriptors[0]))
+        elif letter.subject == "device":
+            self._serve(letter)
+        else:
+            handlers = {"refresh": self._refresh, "hint": self._hint, "warm": self._warm, "idle": self._idle}
+            channel = Channel(socket.socket(fileno=letter.descriptors[0]))
+            self._on_thread("command", partial(Conversation(handlers, {}).hold, channel))
+
+    def _on_thread(self, name: str, work: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                work()
+            except S3MountError as error:
+                self._mailbox.send("failed", error)
+            except Exception as error:
+                log.exception("The server failed")
+                self._mailbox.send("failed", MountError(f"The server failed with {type(error).__name__}."))
+
+        threading.Thread(target=run, name=name, daemon=True).start()
+
+    def _assemble(self, letter: Letter) -> None:
+        def on_cache(cache: ChunkCache, workers: WorkerSettings) -> None:
+            self._cache = cache
+            self._mailbox.send("workers", workers)
+
+        settings, findings = letter.content
+        handoff, *catalog = letter.descriptors
+        notify = partial(self._mailbox.send, "notice")
+        assembly = Assembly(settings, self._loop, self._state, self._metrics, notify)
+        self._parts = assembly.build(findings, next(iter(catalog), None), handoff, on_cache)
+        with suppress(OSError):
+            os.chdir("/")  # Don't keep the caller's filesystem busy.
+        self._loop.call_soon_threadsafe(self._update_gauges)
+        kept = self._parts.catalog_file
+        self._mailbox.send("prepared", self._parts.findings, [] if kept is None else [kept])
+
+    def _serve(self, letter: Letter) -> None:
+        settings, operations, reporter = (
+            self._settings,
+            self._parts.operations,
+            FailureReporter(self._metrics),
+        )
+        announce = partial(self._mailbox.send, "serving")
+        if settings.driver == "fusepy":
+            driver = fusepy_driver.FusepyDriver(operations, reporter, ownership(settings), announce)
+
+            def serve() -> None:
+                fusepy_driver.serve(driver, settings.mountpoint, str(settings.source), settings.allow_other)
+                self._mailbox.send("unmounted")
+
+            self._on_thread("fusepy", serve)
+            return
+
+        def on_init(failure: MountError | None) -> None:
+            self._mailbox.send(*(("failed", failure) if failure else ("serving",)))
+
+        device = Device(
+            self._loop, letter.descriptors[0], self._state, partial(self._mailbox.send, "unmounted")
+        )
+        listings, lifetime = self._state.listings, kernel_ttl(settings)
+        KernelDriver(device, operations, listings, reporter, ownership(settings), lifetime, on_init).serve()
+        if letter.content:  # The kernel has greeted an earlier server.
+            announce()
+
+    def _update_gauges(self) -> None:
+        metrics, disk = self._metrics, self._cache.disk
+        metrics.memory_used = self._cache.memory.used
+        metrics.disk_used, metrics.disk_limit = (disk.used(), disk.limit) if disk else (0, 0)
+        self._loop.call_later(_GAUGE_SECONDS, self._update_gauges)
+
+    # Commands
+
+    def _refresh(self, arguments: Message) -> Iterator[Message]:
+        self._parts.operations.refresh(arguments["path"])
+        return iter(())
+
+    def _hint(self, arguments: Message) -> Iterator[Message]:
+        self._parts.lookahead.hint(arguments["owner"], arguments["paths"])
+        yield {}
+
+    def _warm(self, arguments: Message) -> Iterator[Message]:
+        parts = self._parts
+        return Warming(parts.namespace, parts.reader, parts.store).run(arguments["paths"])
+
+    def _idle(self, _: Message) -> Iterator[Message]:
+        yield {"idle": self._parts.is_idle()}

@@ -1,0 +1,154 @@
+"""The server's side of `s3mountfs warm`: find the files, check that they fit, and fetch what is missing."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from s3mountfs.cache.blocking import BlockingCache
+from s3mountfs.cache.chunk import REQUEST_SIZE
+from s3mountfs.control import Message
+from s3mountfs.errors import ConfigError, ObjectChanged, S3MountError
+from s3mountfs.model import DEMAND, MIB, File, ObjectRef, Priority, RequestContext, Version, join
+from s3mountfs.namespace.base import Namespace
+from s3mountfs.store.store import Store
+
+T = TypeVar("T")
+_REQUESTS_AHEAD = 192
+_BYTES_AHEAD = 192 * MIB
+_REPORT_SECONDS = 0.1
+_FAILURES_NAMED = 10
+
+
+class _Range(NamedTuple):
+    ref: ObjectRef
+    version: Version
+    start: int
+    stop: int
+
+
+class Warming:
+    def __init__(self, namespace: Namespace, cache: BlockingCache, store: Store) -> None:
+        self._namespace, self._cache, self._store = namespace, cache, store
+        self._context = RequestContext(Priority.BULK)
+        self._files: dict[str, File] = {}
+        self._failures: dict[str, str] = {}
+        self._reported_at = 0.0
+
+    def run(self, paths: list[str]) -> Iterator[Message]:
+        """Yields progress, as messages with a `stage` of finding, fetching and done."""
+        disk = self._cache.disk
+        if disk is None:
+            raise ConfigError("This mount has no disk cache to warm. Mount it without --cache-size 0.")
+        try:
+            yield from self._find(paths)
+            total = sum(file.span[1] - file.span[0] for file in self._files.values())
+            if total > disk.limit:
+                yield {"stage": "too large", "files": len(self._files), "bytes": total, "limit": disk.limit}
+                return
+            unconfirmed = [path for path, file in self._files.items() if not file.version.etag]
+            for path, entry in self._each(self._namespace.resolve, unconfirmed):
+                if isinstance(entry, File):
+                    self._files[path] = entry
+                yield from self._report(stage="finding", files=len(self._files))
+            missing = self._missing_bytes()
+            # Making room can displace data that was cached at first, so a second pass brings that back.
+            for _ in range(2):
+                yield from self._fetch(total)
+                self._cache.flush()
+            yield {
+                "stage": "done",
+                "files": len(self._files),
+                "bytes": total,
+                "missing_before": missing,
+                "missing_after": self._missing_bytes(),
+                "failed": len(self._failures),
+                "failures": list(self._failures.items())[:_FAILURES_NAMED],
+            }
+        finally:
+            self._context.cancelled = True
+            self._store.reconsider()
+
+    def _find(self, paths: list[str]) -> Iterator[Message]:
+        seen: set[str] = set()
+        while paths := [path for path in dict.fromkeys(paths) if path not in seen]:
+            seen.update(paths)
+            folders, unknown = [], []
+            for path in paths:
+                if file := self._namespace.peek(path):
+                    self._files[path] = file
+                else:
+                    unknown.append(path)
+            for path, entry in self._each(self._namespace.lookup, unknown):
+                if isinstance(entry, File):
+                    self._files[path] = entry
+                else:
+                    folders.append(path)
+                yield from self._report(stage="finding", files=len(self._files))
+            paths = []
+            for folder, listing in self._each(self._namespace.list, folders):
+                paths += (join(folder, name) for name in listing.names)
+                yield from self._report(stage="finding", files=len(self._files) + len(paths))
+
+    def _each(self, ask: Callable[[str, RequestContext], T], paths: Iterable[str]) -> Iterator[tuple[str, T]]:
+        """Ask in parallel. What fails as speculation is asked again with every retry, and then noted."""
+        pending: deque[tuple[str, Future[T]]] = deque()
+        remaining, width = iter(paths), 1
+        while True:
+            while len(pending) < width and (path := next(remaining, None)) is not None:
+                context = self._context.child()
+                pending.append((path, self._store.tasks.submit(partial(ask, path, context), context)))
+            if not pending:
+                return
+            # Starting narrow lets a listing answer for the neighbours.
+            width = min(width + 1, _REQUESTS_AHEAD)
+            path, answer = pending.popleft()
+            try:
+                yield path, ask(path, DEMAND) if answer.exception() else answer.result()
+            except S3MountError as error:
+                self._fail(path, error)
+
+    def _fail(self, path: str, error: S3MountError) -> None:
+        if isinstance(error, ObjectChanged):  # Or every further run would ask for the old version too.
+            self._namespace.changed(path)
+        self._files.pop(path, None)
+        self._failures[path] = str(error)
+
+    def _ranges(self) -> Iterator[tuple[str, _Range]]:
+        step = max(REQUEST_SIZE, self._cache.chunk_size)
+        for path, file in list(self._files.items()):
+            start, stop = file.span
+            for offset in range(start, stop, step):
+                if path not in self._failures:
+                    yield path, _Range(file.ref, file.version, offset, min(offset + step, stop))
+
+    def _missing_bytes(self) -> int:
+        return sum(part.stop - part.start for _, part in self._ranges() if not self._cache.on_disk(*part))
+
+    def _fetch(self, total: int) -> Iterator[Message]:
+        left = self._missing_bytes()
+        behind: deque[tuple[str, _Range]] = deque()
+        ahead = 0
+        parts = ((path, part) for path, part in self._ranges() if not self._cache.on_disk(*part))
+        while True:
+            while len(behind) < _REQUESTS_AHEAD and ahead < _BYTES_AHEAD and (item := next(parts, None)):
+                self._cache.prefetch(*item[1], self._context, force_admit=True)
+                behind.append(item)
+                ahead += item[1].stop - item[1].start
+            if not behind:
+                return
+            path, part = behind.popleft()
+            try:
+                self._cache.ensure_on_disk(*part)
+            except S3MountError as error:
+                self._fail(path, error)
+            ahead -= part.stop - part.start
+            left -= part.stop - part.start
+            yield from self._report(stage="fetching", files=len(self._files), bytes=total, missing=left)
+
+    def _report(self, **message: object) -> Iterator[Message]:
+        if time.monotonic() - self._reported_at > _REPORT_SECONDS:
+            self._reported_at = time.monotonic()
+            yield message

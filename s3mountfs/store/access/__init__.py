@@ -1,0 +1,1 @@
+"""What boto3 is asked: credentials, endpoints, regions and proxies."""

@@ -1,0 +1,46 @@
+"""Turns boto3's exceptions into ours."""
+
+from botocore import exceptions as botocore
+from botocore.parsers import ResponseParserError
+from urllib3.exceptions import HTTPError
+
+from s3mountfs.errors import ConfigError, S3MountError, StoreError
+from s3mountfs.store.failures import CREDENTIALS_CURE, BadCredentials, Transient, refusal
+
+_CREDENTIAL_ERRORS = (
+    botocore.CredentialRetrievalError,
+    botocore.NoCredentialsError,
+    botocore.PartialCredentialsError,
+    botocore.SSOError,
+    botocore.TokenRetrievalError,
+    RuntimeError,  # How botocore says that refreshed credentials are still expired.
+)
+_NETWORK_ERRORS = (
+    botocore.ConnectionError,
+    botocore.HTTPClientError,
+    botocore.IncompleteReadError,
+    ResponseParserError,
+    HTTPError,
+    OSError,
+)
+
+
+def classify(error: Exception, what: str) -> S3MountError:
+    """`what` names the object or prefix."""
+    if isinstance(error, S3MountError):
+        return error
+    if isinstance(error, botocore.ClientError):
+        return refusal(status_of(error), error.response.get("Error", {}).get("Code", ""), what)
+    if isinstance(error, botocore.NoCredentialsError):
+        return BadCredentials(f"no credentials were found for {what}. {CREDENTIALS_CURE}")
+    if isinstance(error, _CREDENTIAL_ERRORS):
+        return BadCredentials(f"cannot get credentials for {what}: {error}. {CREDENTIALS_CURE}")
+    if isinstance(error, _NETWORK_ERRORS):
+        return Transient(str(error) or type(error).__name__)
+    if isinstance(error, botocore.ParamValidationError):
+        return ConfigError(f"{what} is not a valid name in S3. Check the spelling of the bucket.")
+    return StoreError(f"request for {what} failed: {error}")
+
+
+def status_of(error: botocore.ClientError) -> int:
+    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)

@@ -1,0 +1,190 @@
+"""Asks boto3 how it would reach a bucket. Everything here may block.
+
+boto3 is given a request to prepare, and is stopped just before it sends. By then it has applied its endpoint
+rules, chosen how to sign, and opened a session if the bucket is a directory bucket.
+"""
+
+import base64
+import dataclasses
+import hashlib
+import logging
+import socket
+import threading
+import time
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from botocore.exceptions import ClientError
+from botocore.httpsession import ProxyConfiguration, get_cert_path
+from botocore.utils import get_environ_proxies
+
+from s3mountfs.errors import StoreError
+from s3mountfs.store.access.boto_failures import classify
+from s3mountfs.store.access.client import Login
+from s3mountfs.store.connection import Connection
+from s3mountfs.store.http.route import Keys, Network, Route
+
+log = logging.getLogger(__name__)
+
+_SHORTEST_LOGIN_PAUSE = 1.0
+_LONGEST_LOGIN_PAUSE = 300.0
+_MOST_ADDRESSES = 32
+_KEY = "key"
+
+
+class _Prepared(Exception):
+    def __init__(self, request: Any) -> None:
+        self.request = request
+
+
+class _Template(NamedTuple):
+    """A route, and where its keys come from."""
+
+    route: Route
+    credentials: Any
+
+
+class Router:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._lock = threading.Lock()
+        self._login = Login(connection)
+        self._clients: dict[str | None, Any] = {}
+        self._regions: dict[str, str] = {}
+        self._templates: dict[str, _Template] = {}
+        self._addresses: dict[str, list[str]] = {}
+        self._logged_in_at = float("-inf")
+        self._login_pause = _SHORTEST_LOGIN_PAUSE
+        self.endpoint: str = self._client(None).meta.endpoint_url
+
+    def refuse_prompts(self) -> None:
+        self._login.refuse_prompts()
+
+    def route(self, bucket: str) -> Route:
+        """With today's keys and addresses."""
+        with self._lock:
+            try:
+                keys = self._login.keys()
+                if bucket not in self._templates:
+                    self._templates[bucket] = self._template(bucket)
+                route, session = self._templates[bucket]
+                keys = Keys(*session.get_frozen_credentials()[:3]) if session else keys
+            except Exception as error:
+                raise classify(error, f"{self._connection.scheme}://{bucket}") from None
+            return dataclasses.replace(route, keys=keys, network=self._resolved(route.network))
+
+    def relocate(self, bucket: str, region: str) -> None:
+        """Note that the bucket is in another region. Without its name, boto3 finds that out."""
+        with self._lock:
+            if region := region or self._ask_region(bucket):
+                self._regions[bucket] = region
+                self._templates.pop(bucket, None)
+
+    def log_in_again(self, keys_are_bad: bool) -> None:
+        """Go through the whole chain of credentials, after a denial.
+
+        Mere denials are routine where LIST is not allowed, and a role hands out new keys whenever it is
+        asked. So for those the pause between logins doubles.
+        """
+        with self._lock:
+            pause = _SHORTEST_LOGIN_PAUSE if keys_are_bad else self._login_pause
+            if time.monotonic() - self._logged_in_at < pause:
+                return
+            try:
+                self._adopt(Login(self._connection), keys_are_bad)
+            except Exception as error:  # A file may be half written, or a provider down.
+                log.debug("no new credentials: %s", type(error).__name__)
+            self._logged_in_at = time.monotonic()
+
+    def _adopt(self, login: Login, keys_are_bad: bool) -> None:
+        if login.is_issued_on_request and not keys_are_bad:
+            self._login_pause = min(4 * self._login_pause, _LONGEST_LOGIN_PAUSE)
+        keys = login.keys()
+        with suppress(StoreError):  # The old provider may have stopped working altogether.
+            if keys is None or keys == self._login.keys():
+                return
+        self._login, self._clients, self._templates = login, {}, {}
+        log.info("picked up new credentials")
+
+    def _client(self, region: str | None) -> Any:
+        if region not in self._clients:
+            client = self._clients[region] = self._login.client(region=region)
+            client.meta.events.register("before-send.s3.GetObject", _stop_before_sending)
+        return self._clients[region]
+
+    def _template(self, bucket: str) -> _Template:
+        connection, client = self._connection, self._client(self._regions.get(bucket))
+        try:
+            client.get_object(Bucket=bucket, Key=_KEY)
+            raise StoreError("boto3 sent a request that it was only to prepare")
+        except _Prepared as prepared:
+            request = prepared.request
+        url, signing = urlsplit(request.url), request.context.get("signing", {})
+        authorization = request.headers.get("Authorization", "")
+        scheme, _, rest = (
+            authorization if isinstance(authorization, str) else authorization.decode()
+        ).partition(" ")
+        region, service = client.meta.region_name, "s3"
+        if scheme == "AWS4-HMAC-SHA256":
+            region, service = rest.partition(",")[0].split("/")[-3:-1]
+        elif scheme not in ("AWS", ""):
+            raise StoreError(f"{bucket} needs {scheme} signatures. Mount the bucket in one region instead.")
+        proxy = ProxyConfiguration(get_environ_proxies(client.meta.endpoint_url)).proxy_url_for(request.url)
+        port = url.port or (443 if url.scheme == "https" else 80)
+        verify = self._login.verify
+        bundle = verify if isinstance(verify, str) else get_cert_path(True) if verify else None
+        route = Route(
+            bucket,
+            f"{url.scheme}://{url.netloc}",
+            url.path.removesuffix(f"/{_KEY}"),
+            Network(proxy or "", bundle, b"", f"{url.hostname}:{port}"),
+            region,
+            service,
+            "v2" if scheme == "AWS" else "v4" if scheme else "none",
+            None,
+            self._login.cure,
+            (("x-amz-request-payer", "requester"),) if connection.requester_pays else (),
+            _sse_c_headers(connection.sse_c_key) if connection.sse_c_key else (),
+        )
+        sessions = signing.get("identity_cache") if service == "s3express" and scheme else None
+        return _Template(route, sessions and sessions.get_credentials(signing["cache_key"]))
+
+    def _resolved(self, network: Network) -> Network:
+        """S3 names a few of its many addresses at a time, so the latest answers are kept together."""
+        if network.proxy:
+            return network
+        host, _, port = network.host_and_port.rpartition(":")
+        known = self._addresses.setdefault(host, [])
+        with suppress(OSError, UnicodeError):
+            answers = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            # The resolver puts the family first that this machine can reach.
+            family = answers[0][0]
+            found = [str(answer[4][0]) for answer in answers if answer[0] == family]
+            found = [f"[{address}]" if family == socket.AF_INET6 else address for address in found]
+            older = known if host.endswith(".amazonaws.com") else []
+            known[:] = list(dict.fromkeys(found + older))[:_MOST_ADDRESSES]
+        return dataclasses.replace(network, addresses=tuple(known))
+
+    def _ask_region(self, bucket: str) -> str:
+        try:
+            reply = self._client(None).head_bucket(Bucket=bucket)
+        except ClientError as refusal:
+            reply = refusal.response
+        except Exception as error:
+            raise classify(error, bucket) from None
+        return str(reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region", ""))
+
+
+def _stop_before_sending(request: Any, **_: Any) -> None:
+    raise _Prepared(request)
+
+
+def _sse_c_headers(key: bytes) -> tuple[tuple[str, str], ...]:
+    name = "x-amz-server-side-encryption-customer-"
+    digest = hashlib.md5(key, usedforsecurity=False).digest()
+    return (
+        (f"{name}algorithm", "AES256"),
+        (f"{name}key", base64.b64encode(key).decode()),
+        (f"{name}key-md5", base64.b64encode(digest).decode()),
+    )

@@ -1,0 +1,60 @@
+"""The loop's view of the routes: at hand while they are fresh, and renewed on a thread."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+from s3mountfs.eventloop import Done, Loop, attempt
+from s3mountfs.model import DEMAND
+from s3mountfs.store.access.router import Router
+from s3mountfs.store.http.route import Route
+from s3mountfs.store.tasks import TaskPool
+
+_RENEW_AFTER = 10.0
+_USE_FOR = 30.0
+"""boto3 renews keys at least 45 s before they expire."""
+
+
+class Routes:
+    def __init__(self, loop: Loop, router: Router, tasks: TaskPool) -> None:
+        self._loop, self._router, self._tasks = loop, router, tasks
+        self._known: dict[str, tuple[Route, float]] = {}
+        self._waiting: dict[tuple[str, object], list[Done[Route]]] = {}
+
+    def latest(self, bucket: str) -> Route | None:
+        return self._known[bucket][0] if bucket in self._known else None
+
+    def fresh(self, bucket: str, now: float) -> Route | None:
+        route, since = self._known.get(bucket) or (None, now)
+        if now - since > _RENEW_AFTER and (bucket, None) not in self._waiting:
+            self.prepare(bucket, lambda _: None)
+        return route if now - since < _USE_FOR else None
+
+    def prepare(self, bucket: str, done: Done[Route]) -> None:
+        self._ask(bucket, None, lambda: None, done)
+
+    def relocate(self, bucket: str, region: str, done: Done[Route]) -> None:
+        self._ask(bucket, region, partial(self._router.relocate, bucket, region), done)
+
+    def log_in_again(self, bucket: str, keys_are_bad: bool, done: Done[Route]) -> None:
+        self._ask(bucket, keys_are_bad, partial(self._router.log_in_again, keys_are_bad), done)
+
+    def _ask(self, bucket: str, reason: object, first: Callable[[], None], done: Done[Route]) -> None:
+        """Those who ask for the same reason at the same time share one thread."""
+
+        def work() -> Route:
+            first()
+            return self._router.route(bucket)
+
+        def finish(outcome: Route | Exception) -> None:
+            if isinstance(outcome, Route):
+                old = self.latest(bucket)
+                outcome = old if old and old == outcome else outcome  # Workers are sent only what is new.
+                self._known[bucket] = outcome, time.monotonic()
+            for waiter in self._waiting.pop((bucket, reason)):
+                waiter(outcome)
+
+        waiters = self._waiting.setdefault((bucket, reason), [])
+        waiters.append(done)
+        if len(waiters) == 1:
+            self._tasks.start(lambda: self._loop.call_soon_threadsafe(finish, attempt(work)), DEMAND)

@@ -1,0 +1,1 @@
+"""Single attempts at HEAD, LIST and GET over libcurl. Workers import this, so boto3 stays out."""

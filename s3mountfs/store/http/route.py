@@ -1,0 +1,45 @@
+"""All that it takes to send a request to one bucket. boto3 works it out, and workers get a copy."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Keys:
+    access_key: str
+    secret_key: str = field(repr=False)
+    token: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Network:
+    """How to get to a host."""
+
+    proxy: str = field(default="", repr=False)
+    ca_bundle: str | None = None
+    """A file or a folder. None accepts any certificate."""
+    certificates: bytes = b""
+    """Trusted in place of the bundle's file, if there are any."""
+    host_and_port: str = ""
+    addresses: tuple[str, ...] = ()
+    """What DNS has said of that host. New connections take them in turn."""
+
+
+@dataclass(frozen=True)
+class Route:
+    bucket: str
+    origin: str
+    """The scheme and host."""
+    path: str
+    """Empty, or `/bucket` in path style."""
+    network: Network
+    region: str
+    service: str
+    signature: Literal["v4", "v2", "none"]
+    keys: Keys | None
+    credentials_cure: str
+    """What to tell the user if the store refuses the keys."""
+    headers: tuple[tuple[str, str], ...] = ()
+    """The x-amz- headers of every request."""
+    object_headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    """Those that HEAD and GET add, for SSE-C."""

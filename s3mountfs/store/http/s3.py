@@ -1,0 +1,192 @@
+"""S3's side of an attempt: the request to send, and what its reply means."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import quote
+
+from s3mountfs.errors import AccessDenied, NotFound, StoreError
+from s3mountfs.eventloop import Done
+from s3mountfs.model import ObjectRef, Version
+from s3mountfs.store import failures
+from s3mountfs.store.failures import HeadUnclear, IfMatchRefused, Transient, WrongEncoding, changed
+from s3mountfs.store.http.download import Body, Download, Sink
+from s3mountfs.store.http.replies import is_real_etag, parse_content_range, version_in
+from s3mountfs.store.http.route import Route
+from s3mountfs.store.http.signing import Signer
+from s3mountfs.store.http.transport import Exchange, Transport
+
+_ERROR_CODE = re.compile(rb"<Code>([\w.-]{1,80})</Code>")
+_REGION = re.compile(rb"<Region>([\w-]{1,64})</Region>")
+_PLAIN_KEY = re.compile(r"[A-Za-z0-9_.~/-]*")
+
+
+class Terms(NamedTuple):
+    """How to make an attempt, from what the earlier ones have taught."""
+
+    timeout: float
+    if_match: bool = True
+    """The ETag of every reply is compared in any case."""
+    needs_etag: bool = False
+    """The store has sent ETags, so a reply without one comes from somebody else."""
+    gzip: bool = False
+    """Google and R2 inflate a gzip-encoded object unless the request accepts gzip."""
+    tried_gzip: bool = False
+
+
+class Bucket:
+    """Starts attempts along one route."""
+
+    def __init__(self, transport: Transport, route: Route) -> None:
+        self.route = route
+        self._transport = transport
+        self._object_signer, self._list_signer = Signer(route, True), Signer(route, False)
+
+    def get(
+        self,
+        ref: ObjectRef,
+        version: Version | None,
+        start: int,
+        stop: int,
+        sink: Sink,
+        terms: Terms,
+        done: Done[Version],
+    ) -> Download:
+        """Without `version`, the reply sets it."""
+        path = self._path(ref.key)
+        headers = self._object_signer.headers("GET", path)
+        headers += (
+            f"Range: bytes={start}-{stop - 1}",
+            f"Accept-Encoding: {'gzip' if terms.gzip else 'identity'}",
+        )
+        if conditional := bool(version and terms.if_match and is_real_etag(version.etag)):
+            headers.append(f'If-Match: "{version and version.etag}"')
+        download = _Get(start, stop, sink, terms.timeout, done)
+        download.expect(self.route, ref, version, terms, conditional)
+        self._transport.start(download, self.route.network, self.route.origin + path, headers)
+        return download
+
+    def head(self, ref: ObjectRef, terms: Terms, done: Done[Version]) -> Exchange:
+        path = self._path(ref.key)
+        headers = [*self._object_signer.headers("HEAD", path), "Accept-Encoding: gzip"]
+        exchange = _Head(self.route, ref, terms, done)
+        self._transport.start(exchange, self.route.network, self.route.origin + path, headers, head=True)
+        return exchange
+
+    def list(self, ref: ObjectRef, arguments: Mapping[str, str], terms: Terms, done: Done[bytes]) -> Exchange:
+        """One page, as XML. `ref` is only for messages."""
+        path = self.route.path or "/"
+        query = "&".join(f"{name}={_quote(value, '')}" for name, value in sorted(arguments.items()))
+        headers = [*self._list_signer.headers("GET", path, query), "Accept-Encoding: identity"]
+        exchange = _List(self.route, ref, terms, done)
+        self._transport.start(exchange, self.route.network, f"{self.route.origin}{path}?{query}", headers)
+        return exchange
+
+    def _path(self, key: str) -> str:
+        return f"{self.route.path}/{key if _PLAIN_KEY.fullmatch(key) else _quote(key, '/')}"
+
+
+def _quote(text: str, safe: str) -> str:
+    return quote(text, safe, errors="surrogateescape")
+
+
+def _refusal(reply: Exchange, route: Route, what: str) -> StoreError:
+    code, named = _ERROR_CODE.search(reply.body), _REGION.search(reply.body)
+    region = named[1].decode() if named else reply.headers.get("x-amz-bucket-region", "")
+    if reply.status in (301, 302, 307, 400) and region not in ("", route.region):
+        return failures.wrong_region(what, str(reply.status), region)
+    return failures.refusal(reply.status, code[1].decode() if code else "", what, route.credentials_cure)
+
+
+def _identified(version: Version, terms: Terms) -> Version:
+    if terms.needs_etag and not is_real_etag(version.etag):
+        raise Transient("the reply has no ETag, unlike the store's others")
+    return version
+
+
+class _Get(Download):
+    def expect(
+        self, route: Route, ref: ObjectRef, version: Version | None, terms: Terms, conditional: bool
+    ) -> None:
+        self._route, self._ref, self._expected = route, ref, version
+        self._terms, self._conditional = terms, conditional
+
+    def accept(self) -> Body:
+        if self.status == 206 or "content-range" in self.headers:
+            stop, size = parse_content_range(self.headers.get("content-range"), self._start, self.length)
+            return Body(self._agreed_version(size), self._start, stop)
+        if self.status != 200:
+            raise Transient(f"the store answered GET with status {self.status}")
+        # A store that inflates an object ignores Range as well.
+        expected, length = self._expected, self.length
+        if expected is None:
+            is_encoded = "content-encoding" in self.headers
+            is_doubtful = is_encoded if self._terms.gzip else not (is_encoded or self._terms.tried_gzip)
+        else:
+            is_doubtful = length != expected.size and version_in(self.headers, 0).etag == expected.etag
+        if length is None or is_doubtful:
+            raise WrongEncoding("the store sends the object with another length than it is stored with")
+        return Body(self._agreed_version(length), 0, length)
+
+    def refusal(self) -> StoreError:
+        what = str(self._ref)
+        if self.status == 412 and self._conditional:
+            return IfMatchRefused("the store refused If-Match")
+        failure = _refusal(self, self._route, what)
+        if isinstance(failure, NotFound):
+            if b"<Error" not in self.body and not any(name.startswith("x-amz-") for name in self.headers):
+                return Transient("the answer is a 404 that does not come from an S3 store")
+            return failure if self._expected is None else changed(what)
+        if type(failure) is AccessDenied and self._route.object_headers:
+            return AccessDenied(f"{failure} A wrong key in --sse-c-key-file is denied like this too.")
+        return failure
+
+    def _agreed_version(self, size: int) -> Version:
+        expected = self._expected
+        if expected and size == expected.size and self.headers.get("etag") == f'"{expected.etag}"':
+            return expected
+        found = version_in(self.headers, size)
+        if expected is None:
+            return _identified(found, self._terms)
+        if expected.same_bytes(found):
+            return expected
+        if not is_real_etag(expected.etag):
+            if (expected.size, expected.mtime) == (found.size, found.mtime):
+                return expected
+        elif expected.etag == found.etag:
+            raise Transient(f"the reply gives the size as {found.size}, not {expected.size}")
+        elif not is_real_etag(found.etag):
+            raise Transient("the reply has no ETag, so its version is unknown")
+        raise changed(str(self._ref))
+
+
+class _Question(Exchange):
+    def __init__(self, route: Route, ref: ObjectRef, terms: Terms, done: Done[Version] | Done[bytes]) -> None:
+        super().__init__(terms.timeout, done)
+        self._route, self._ref, self._terms = route, ref, terms
+
+
+class _Head(_Question):
+    def conclude(self, breakage: Transient | None) -> Version:
+        super().conclude(breakage)
+        if self.status >= 300:
+            failure = _refusal(self, self._route, str(self._ref))
+            # Expired keys look like any other denial.
+            if self.status in (400, 403) and not isinstance(failure, failures.WrongRegion):
+                raise HeadUnclear(f"the store refused HEAD ({self.status})")
+            raise failure
+        if self.length is None or "gzip" in self.headers.get("content-encoding", ""):
+            raise HeadUnclear("HEAD does not tell the size as stored")
+        if self.status != 200:
+            raise Transient(f"the store answered HEAD with status {self.status}")
+        return _identified(version_in(self.headers, self.length), self._terms)
+
+
+class _List(_Question):
+    def conclude(self, breakage: Transient | None) -> bytes:
+        super().conclude(breakage)
+        if self.status == 404:
+            raise failures.no_such_bucket(str(self._ref))
+        if self.status >= 300:
+            raise _refusal(self, self._route, f"the listing of {self._ref}")
+        return bytes(self.body)

@@ -1,0 +1,44 @@
+"""Policy: how many requests may be in flight. Throttling lowers the limit, and answers raise it again."""
+
+from s3mountfs.model import Priority
+
+_SHARES = (1.0, 0.875, 0.75)
+"""By priority."""
+_FLOOR = 2
+_RISE, _CUT = 0.25, 2.0
+"""Per reply. The limit settles where one request in nine is throttled, and a stray 503 costs nothing."""
+_THROTTLED_FOR = 5.0
+
+
+def share_of(limit: float, priority: Priority) -> int:
+    """How many of `limit` places a priority may fill. The rest stay free for more urgent work."""
+    return max(1, int(limit * _SHARES[priority]))
+
+
+class ConcurrencyLimiter:
+    def __init__(self, ceiling: int) -> None:
+        self.limit = float(ceiling)
+        self.active = 0
+        self.speculative = 0
+        self._ceiling = ceiling
+        self._throttled_at = float("-inf")
+
+    def is_throttled(self, now: float) -> bool:
+        return now - self._throttled_at < _THROTTLED_FOR
+
+    def has_place(self, priority: Priority) -> bool:
+        # If demand counted against the share too, every request of a fill would queue for the last place.
+        return self.active < int(self.limit) and self.speculative < share_of(self.limit, priority)
+
+    def enter(self, speculative: bool) -> None:
+        self.active += 1
+        self.speculative += speculative
+
+    def leave(self, speculative: bool, throttled: bool, now: float) -> None:
+        self.active -= 1
+        self.speculative -= speculative
+        if throttled:
+            self._throttled_at = now
+            self.limit = min(self._ceiling, max(_FLOOR, self.limit - _CUT))
+        elif self.limit < self._ceiling:
+            self.limit = min(self._ceiling, self.limit + _RISE)

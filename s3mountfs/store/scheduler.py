@@ -1,0 +1,305 @@
+"""Decides when each request to the store makes an attempt. A mount has one, on the server's loop.
+
+A request waits in the queue of its priority until there is a place, and makes one attempt there, in this
+process or in a worker. A failed attempt gives up its place, and the request queues again after a pause. So
+priorities, the connection limit, throttling and the only retry loop hold for the mount as a whole.
+"""
+
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from functools import partial
+from typing import Any
+
+from cachetools import LRUCache, TTLCache
+
+from s3mountfs.errors import AccessDenied, Unavailable
+from s3mountfs.eventloop import Loop
+from s3mountfs.metrics import Metrics
+from s3mountfs.model import ObjectRef, Priority, RequestContext
+from s3mountfs.store import retry
+from s3mountfs.store.access.routes import Routes
+from s3mountfs.store.connection import Connection
+from s3mountfs.store.failures import (
+    BadCredentials,
+    Cancelled,
+    HeadUnclear,
+    IfMatchRefused,
+    Interrupted,
+    Throttled,
+    TimedOut,
+    Transient,
+    WrongEncoding,
+    WrongRegion,
+)
+from s3mountfs.store.http.route import Route
+from s3mountfs.store.http.s3 import Terms
+from s3mountfs.store.limiter import ConcurrencyLimiter
+
+log = logging.getLogger(__name__)
+
+_STARTUP_SECONDS = 3.0
+_REMEMBERED_SECONDS = 1.0
+"""The kernel repeats a failed read or lookup at once, and that must not wait out a second deadline."""
+_DEMAND = Priority.DEMAND
+
+
+class Request(ABC):
+    """One question to the store, across its attempts."""
+
+    kind = "get"
+    route: Route | None = None
+    """That of the latest attempt. A URL has none."""
+    terms: Terms
+    attempts = 0
+    pauses = 0
+    attempted_at = 0.0
+    has_new_keys = False
+
+    def __init__(self, ref: ObjectRef, context: RequestContext) -> None:
+        self.ref, self.context = ref, context
+        self.priority = context.priority
+        self.began = time.monotonic()
+
+    @property
+    def is_cancelled(self) -> bool:
+        is_promoted = self.priority < self.context.priority
+        return not is_promoted and self.context.is_cancelled
+
+    @abstractmethod
+    def attempt(self) -> None:
+        """Start one. Its end has to be reported to `Scheduler.attempt_ended`."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """Have the attempt under way end early."""
+
+    @abstractmethod
+    def finish(self, outcome: Any) -> None:
+        """Take the result of the last attempt, or the failure."""
+
+
+class Scheduler:
+    def __init__(self, loop: Loop, routes: Routes, metrics: Metrics, connection: Connection) -> None:
+        self.limiter = ConcurrencyLimiter(connection.usable_connections)
+        self.answered_at = 0.0
+        """When a request last succeeded, on the monotonic clock."""
+        self.starting = False
+        """Somebody waits at a terminal, so give up within seconds."""
+        self.terms = Terms(retry.stall_seconds(connection.retry_deadline), gzip=connection.scheme == "gs")
+        """For first attempts."""
+        self._loop, self._routes, self._metrics = loop, routes, metrics
+        self._deadline = connection.retry_deadline
+        self._queues: list[OrderedDict[Request, None]] = [OrderedDict() for _ in Priority]
+        self._running: dict[Request, bool] = {}
+        """Whether each took its place as speculation."""
+        self._unfinished = 0
+        self._is_dispatching = False
+        self._latest_failure: tuple[float, Exception] | None = None
+        self._exhausted: TTLCache[tuple[str, ObjectRef], str] = TTLCache(4096, _REMEMBERED_SECONDS)
+        self._exhausted_at = float("-inf")
+        self._gzipped: LRUCache[ObjectRef, bool] = LRUCache(4096)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._unfinished
+
+    def backlog(self, priority: Priority) -> int:
+        return len(self._queues[priority])
+
+    def submit(self, request: Request) -> None:
+        self._unfinished += 1
+        request.terms = self.terms
+        if self._gzipped and request.ref in self._gzipped:
+            request.terms = self.terms._replace(gzip=True)
+        if request.began - self._exhausted_at < _REMEMBERED_SECONDS and (
+            message := self._exhausted.get((request.kind, request.ref))
+        ):
+            self._loop.call_soon(self._finish, request, Unavailable(message))
+        else:
+            self._enqueue(request)
+
+    def promote(self, request: Request) -> None:
+        """Somebody has begun to wait for this request: it goes first, with all its retries."""
+        if request.priority is not _DEMAND:
+            queue, request.priority = self._queues[request.priority], _DEMAND
+            if request in queue:
+                del queue[request]
+                self._enqueue(request)
+
+    def reconsider(self) -> None:
+        """Call this after a context has been promoted or cancelled."""
+        for request in [request for queue in self._queues for request in queue]:
+            if request.context.priority is _DEMAND:
+                self.promote(request)
+            elif request.is_cancelled and request in self._queues[request.priority]:
+                del self._queues[request.priority][request]
+                self._finish(request, _cancelled(request))
+        for request in [request for request in self._running if request.is_cancelled]:
+            request.abort()
+
+    def note_etag(self) -> None:
+        """The store has sent an ETag."""
+        if not self.terms.needs_etag:
+            self.terms = self.terms._replace(needs_etag=True)
+
+    def attempt_ended(self, request: Request, outcome: Any) -> None:
+        now = time.monotonic()
+        self.limiter.leave(self._running.pop(request), isinstance(outcome, Throttled), now)
+        if isinstance(outcome, Exception):
+            self._metrics.throttled += isinstance(outcome, Throttled)
+            self._after_failure(request, outcome)
+        else:
+            self.answered_at = now
+            self._metrics.note_latency(request.kind, now - request.attempted_at)
+            if request.attempts > 1:
+                self._learn_from(request)
+            self._finish(request, outcome)
+        self._dispatch()
+
+    def _finish(self, request: Request, outcome: Any) -> None:
+        self._unfinished -= 1
+        request.finish(outcome)
+
+    def _enqueue(self, request: Request) -> None:
+        request.priority = min(request.priority, request.context.priority)
+        self._queues[request.priority][request] = None
+        self._dispatch()
+
+    def _dispatch(self) -> None:
+        if self._is_dispatching:  # A request that ends at once has come back here.
+            return
+        self._is_dispatching = True
+        try:
+            while (queue := self._queues[0] or self._queues[1] or self._queues[2]) and self.limiter.has_place(
+                (request := next(iter(queue))).priority
+            ):
+                del queue[request]
+                self._start(request)
+        finally:
+            self._is_dispatching = False
+
+    def _start(self, request: Request) -> None:
+        now = time.monotonic()
+        if request.is_cancelled:
+            return self._finish(request, _cancelled(request))
+        if now - request.began > self._deadline and (failure := self._outage_since(request)):
+            return self._give_up(request, failure)
+        if bucket := request.ref.bucket:
+            request.route = self._routes.fresh(bucket, now)
+            if request.route is None:
+                return self._routes.prepare(bucket, partial(self._resume, request))
+        speculative = self._running[request] = request.priority is not _DEMAND
+        self.limiter.enter(speculative)
+        self._metrics.note_request(request.kind)
+        request.attempts += 1
+        request.attempted_at = now
+        try:
+            return request.attempt()
+        except Exception as error:
+            return self.attempt_ended(request, error)
+
+    def _outage_since(self, request: Request) -> Exception | None:
+        """The failure of others, if a request has queued behind them and none has been answered."""
+        if self._latest_failure and request.ref.bucket and not request.attempts:
+            failed_at, failure = self._latest_failure
+            if self.answered_at < request.began < failed_at:
+                return failure
+        return None
+
+    def _resume(self, request: Request, route: Route | Exception) -> None:
+        if isinstance(route, Exception):
+            request.attempts += 1
+            self._after_failure(request, route)
+        else:
+            self._enqueue(request)
+
+    def _after_failure(self, request: Request, failure: Exception) -> None:
+        bucket = request.ref.bucket
+        if request.is_cancelled:
+            self._finish(request, _cancelled(request))
+        elif isinstance(failure, Cancelled):  # Somebody began to wait for it just as it was aborted.
+            self._enqueue(request)
+        elif isinstance(failure, HeadUnclear):
+            self._finish(request, failure)
+        elif isinstance(failure, IfMatchRefused):
+            request.terms = request.terms._replace(if_match=False)
+            self._enqueue(request)
+        elif isinstance(failure, WrongEncoding) and not request.terms.tried_gzip:
+            request.terms = request.terms._replace(gzip=not request.terms.gzip, tried_gzip=True)
+            self._enqueue(request)
+        elif isinstance(failure, Transient):
+            self._retry(request, failure)
+        elif isinstance(failure, WrongRegion) and bucket:
+            self._routes.relocate(bucket, failure.region, partial(self._after_relocation, request, failure))
+        elif isinstance(failure, AccessDenied) and bucket:
+            keys_are_bad = isinstance(failure, BadCredentials)
+            self._routes.log_in_again(bucket, keys_are_bad, partial(self._after_login, request, failure))
+        else:
+            self._finish(request, failure)
+
+    def _after_relocation(self, request: Request, failure: Exception, route: Route | Exception) -> None:
+        old = request.route
+        if isinstance(route, Route) and old and route.region != old.region and request.attempts < 5:
+            self._enqueue(request)
+        else:
+            self._finish(request, failure)
+
+    def _after_login(self, request: Request, failure: Exception, route: Route | Exception) -> None:
+        has_new_keys = isinstance(route, Route) and route.keys != (request.route and request.route.keys)
+        # Some providers hand out new keys whenever asked, so only one renewal goes without a pause.
+        if has_new_keys and not request.has_new_keys:
+            request.has_new_keys = True
+            self._enqueue(request)
+        elif isinstance(failure, BadCredentials) and self.answered_at:
+            self._retry(request, failure)  # Keys that used to work have expired. Others may be on the way.
+        else:
+            self._finish(request, failure)
+
+    def _retry(self, request: Request, failure: Exception) -> None:
+        now = time.monotonic()
+        if request.ref.bucket:
+            self._latest_failure = now, failure
+        request.priority = min(request.priority, request.context.priority)
+        deadline = self._deadline
+        if self.starting and not isinstance(failure, TimedOut):
+            deadline = min(deadline, _STARTUP_SECONDS)
+        left = request.began + deadline - now
+        is_spent = request.priority is not _DEMAND and request.attempts >= retry.SPECULATIVE_ATTEMPTS
+        if is_spent or (left <= 0 and not isinstance(failure, Interrupted)):
+            return self._give_up(request, failure)
+        self._metrics.retries += 1
+        level = logging.WARNING if request.attempts == 5 and not self.starting else logging.DEBUG
+        what = f"{request.kind.upper()} {request.ref}"
+        log.log(level, "retrying %s after %d attempts: %s", what, request.attempts, failure)
+        if isinstance(failure, Interrupted):
+            return self._enqueue(request)
+        if isinstance(failure, TimedOut):
+            request.terms = request.terms._replace(timeout=retry.longer_stall(request.terms.timeout, left))
+        elif isinstance(failure, WrongEncoding):
+            request.terms = request.terms._replace(gzip=not request.terms.gzip)
+        request.pauses += 1
+        self._loop.call_later(min(left, retry.pause_after(request.pauses)), self._enqueue, request)
+        return None
+
+    def _give_up(self, request: Request, failure: Exception) -> None:
+        what = f"{request.kind.upper()} {request.ref}"
+        when = f"after {request.attempts} attempts" if request.attempts else "behind other requests"
+        message = f"{what} still failed {when}: {failure}"
+        if request.priority is _DEMAND:
+            self._exhausted[request.kind, request.ref], self._exhausted_at = message, time.monotonic()
+        self._finish(
+            request, (BadCredentials if isinstance(failure, BadCredentials) else Unavailable)(message)
+        )
+
+    def _learn_from(self, request: Request) -> None:
+        """Spare later requests the attempts that this one needed."""
+        if not request.terms.if_match:
+            self.terms = self.terms._replace(if_match=False)
+        if request.terms.gzip and request.terms.tried_gzip:
+            self._gzipped[request.ref] = True
+
+
+def _cancelled(request: Request) -> Cancelled:
+    return Cancelled(f"{request.ref} is no longer wanted")

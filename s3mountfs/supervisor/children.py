@@ -1,0 +1,88 @@
+"""Starts a child, and tells whether it is still of use."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from s3mountfs.config import Settings
+from s3mountfs.ipc.mailbox import Birth, Mailbox
+from s3mountfs.ipc.state import SharedState
+from s3mountfs.supervisor.identity import python_environment
+
+CHECK_SECONDS = 0.25
+_STOPPED_CHECKS = 4
+_SILENT_CHECKS = 120
+"""Counted in checks, not on the clock: a scheduler may suspend the whole job, and the supervisor with it."""
+_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+
+
+class ChildProcess:
+    def __init__(self, number: int, settings: Settings, state: SharedState) -> None:
+        """Number 0 is the server. Call this on the main thread, whose end kills the child."""
+        self.number = number
+        self.role = "worker" if number else "server"
+        self.serving_since: float | None = None
+        self.mailbox, theirs = Mailbox.pair()
+        self._heartbeats = state.open_heartbeats()
+        self._latest_beat = self._heartbeats[number]
+        self._silent = self._stopped = 0
+        blocked_before = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # Until the child ignores them.
+        try:
+            with theirs:
+                self.process = subprocess.Popen(
+                    # The last argument is for readers of ps.
+                    [
+                        sys.executable,
+                        "-P",
+                        "-m",
+                        f"s3mountfs.{self.role}",
+                        str(theirs.fileno()),
+                        settings.mountpoint,
+                    ],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno()],
+                    env=python_environment(),
+                )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked_before)
+        birth = Birth(os.getpid(), number, settings.log_file, settings.debug, settings.memory_limit)
+        self.mailbox.send("birth", birth, state)
+
+    def __str__(self) -> str:
+        return f"{self.role} {self.process.pid}"
+
+    def seconds_served(self) -> float:
+        return 0 if self.serving_since is None else time.monotonic() - self.serving_since
+
+    def trouble(self) -> str | None:
+        """Call this every CHECK_SECONDS."""
+        beat = self._heartbeats[self.number]
+        self._silent, self._latest_beat = 0 if beat != self._latest_beat else self._silent + 1, beat
+        state = process_fields(self.process.pid)[0]
+        self._stopped = self._stopped + 1 if state == "T" else 0
+        if state == "Z":  # One of its threads may still be stuck in the kernel, until its successor answers.
+            return "has died"
+        if self._stopped >= _STOPPED_CHECKS:
+            return "was stopped"
+        return "hangs" if self._silent >= _SILENT_CHECKS and state != "t" else None
+
+    def kill(self) -> str:
+        """Says how it ended."""
+        self.process.kill()
+        self.mailbox.socket.close()
+        with suppress(subprocess.TimeoutExpired):
+            status = self.process.wait(CHECK_SECONDS)
+            return f"signal {-status}" if status < 0 else f"status {status}"
+        return "not ended yet"
+
+
+def process_fields(pid: int) -> list[str]:
+    """Those of /proc/PID/stat after the name. A process that is gone reads as a zombie."""
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return ["Z", *["0"] * 50]

@@ -1,0 +1,52 @@
+"""Passes the control channel's commands on to the server. If it dies over one, its successor is asked."""
+
+import json
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+
+from s3mountfs import control
+from s3mountfs.control import Channel, Handler, Message
+from s3mountfs.errors import MountError, S3MountError
+
+log = logging.getLogger(__name__)
+_MOST_HINTS = 64
+_MOST_SERVERS = 10
+
+
+class ServerCommands:
+    def __init__(self, connect: Callable[[], Channel]) -> None:
+        self._connect = connect
+        self._hints: dict[str, str] = {}
+        """The latest of each owner, as JSON."""
+        self._lock = threading.Lock()
+
+    def handlers(self) -> dict[str, Handler]:
+        return {name: partial(self._forward, name) for name in ("refresh", "warm", "idle")} | {
+            "hint": self._hint
+        }
+
+    def repeat_hints(self) -> None:
+        """For a new server."""
+        try:
+            for hint in list(self._hints.values()):
+                list(self._forward("hint", json.loads(hint)))
+        except S3MountError as error:
+            log.warning("The announced files are lost: %s", error)
+
+    def _hint(self, arguments: Message) -> Iterator[Message]:
+        with self._lock:
+            self._hints.pop(arguments["owner"], None)
+            self._hints[arguments["owner"]] = json.dumps(arguments)
+            if len(self._hints) > _MOST_HINTS:
+                del self._hints[next(iter(self._hints))]
+        return self._forward("hint", arguments)
+
+    def _forward(self, command: str, arguments: Message) -> Iterator[Message]:
+        for _ in range(_MOST_SERVERS):
+            with closing(self._connect()) as channel:
+                if channel.receive() and (yield from control.ask(channel, command, arguments)):
+                    return
+        raise MountError("The server keeps dying. See the mount's log.")

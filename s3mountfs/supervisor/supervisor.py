@@ -1,0 +1,233 @@
+"""Keeps a server and its workers running for as long as the filesystem is mounted.
+
+The supervisor holds the connection to the kernel, so while a child is being replaced, readers wait instead of
+failing. A worker is replaced alone. A server takes its workers with it, since only it knew what they hold.
+If a child keeps dying, the connection is closed: readers then get errors, and never an empty folder.
+server/server.py lists the letters that pass between them.
+"""
+
+import logging
+import os
+import select
+import signal
+import socket
+import subprocess
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from s3mountfs import control
+from s3mountfs.config import Settings
+from s3mountfs.control import Channel, MountInfo
+from s3mountfs.errors import MountError
+from s3mountfs.fuse.wire import LARGEST_READ
+from s3mountfs.host import mounting
+from s3mountfs.host.mountpoint import clear_dead_mounts, unmount
+from s3mountfs.ipc.mailbox import Letter
+from s3mountfs.ipc.state import SharedState
+from s3mountfs.supervisor.children import CHECK_SECONDS, ChildProcess
+
+log = logging.getLogger(__name__)
+
+_SHORT_LIFE_SECONDS = 0.5
+_MOST_SHORT_LIVES = 10
+_EXIT_SECONDS = 40.0
+"""Workers first write what is queued for the disk."""
+
+
+class Supervisor:
+    def __init__(
+        self,
+        settings: Settings,
+        state: SharedState,
+        notify: Callable[[str], None],
+        before_mounting: Callable[[], None],
+        on_serving: Callable[[MountInfo, bool], None],
+        on_ending: Callable[[], None],
+    ) -> None:
+        """`on_serving` hears of every server, and whether it is the first."""
+        self.children: list[ChildProcess] = []
+        """The server, and then the workers."""
+        self.restarts: Counter[str] = Counter(server=0, worker=0)
+        self._settings, self._state = settings, state
+        self._notify, self._before_mounting, self._on_serving = notify, before_mounting, on_serving
+        self._on_ending = on_ending
+        self._mount: MountInfo | None = None
+        self._device: list[int] = []
+        self._findings: object = None
+        self._catalog: list[int] = []
+        self._handoff = -1
+        self._worker_settings: object = None
+        self._serving = threading.Event()
+        self._retired: list[subprocess.Popen[bytes]] = []
+        self._short_lives: Counter[int] = Counter()
+        self._is_ending = self._has_mounted = False
+
+    def run(self) -> None:
+        """Mount, and return once unmounted. SIGTERM, SIGINT and SIGHUP unmount."""
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, lambda *_: self._end())
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        has_failed = True
+        try:
+            self._start_all()
+            self._watch()
+            has_failed = False
+        finally:
+            self._on_ending()
+            if self._has_mounted and not (has_failed and self._mount):
+                self._unmount()
+            self._stop_all()
+
+    def connect_to_server(self) -> Channel:
+        """For a command. Any thread may call this, and it waits out a restart."""
+        while not self._serving.wait(CHECK_SECONDS):
+            if self._is_ending:
+                raise MountError(f"{self._settings.mountpoint} is being unmounted.")
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.children[0].mailbox.send("command", None, [theirs.fileno()])
+        return Channel(ours)
+
+    def _end(self) -> None:
+        self._is_ending = True
+
+    def _watch(self) -> None:
+        check_at = time.monotonic() + CHECK_SECONDS
+        while not self._is_ending:
+            by_socket = {child.mailbox.socket.fileno(): child for child in self.children}
+            poll = select.poll()
+            for descriptor in by_socket:
+                poll.register(descriptor, select.POLLIN)
+            # The server comes first: if it has died, its workers are leaving for that reason.
+            ready = [by_socket[descriptor] for descriptor, _ in poll.poll(CHECK_SECONDS * 400)]
+            if child := min(ready, key=lambda each: each.number, default=None):
+                if (letter := child.mailbox.receive()) is None:
+                    self._replace(child, "has died")
+                else:
+                    self._read(letter)
+            elif time.monotonic() >= check_at:
+                check_at = time.monotonic() + CHECK_SECONDS
+                self._retired = [process for process in self._retired if process.poll() is None]
+                for child in self.children:
+                    if trouble := child.trouble():
+                        self._replace(child, trouble)
+                        break
+
+    def _read(self, letter: Letter) -> None:
+        server, *workers = self.children
+        if letter.subject == "notice" and not self._has_mounted:
+            self._notify(letter.content)
+        elif letter.subject == "workers":
+            self._worker_settings = letter.content
+            for worker in workers:
+                self._connect(worker)
+        elif letter.subject == "prepared":
+            if self._has_mounted:
+                _close(letter.descriptors)
+            else:
+                self._findings, self._catalog = letter.content, letter.descriptors
+                self._open_device()
+            server.mailbox.send("device", self._mount is not None, self._device)
+        elif letter.subject == "serving":
+            server.serving_since, is_first = time.monotonic(), self._mount is None
+            self._serving.set()
+            if self._mount is None:
+                self._mount = control.mount_table()[str(self._settings.mountpoint)]
+                if self._device:
+                    mounting.raise_read_ahead(self._mount, LARGEST_READ)
+            self._on_serving(self._mount, is_first)
+        elif letter.subject == "unmounted":
+            self._is_ending, self._has_mounted = True, False
+        elif letter.subject == "failed" and self._mount is None:
+            raise letter.content
+        elif letter.subject == "failed":
+            self._replace(server, f"has failed ({letter.content})")
+
+    def _open_device(self) -> None:
+        settings = self._settings
+        self._before_mounting()
+        os.chdir("/")  # Don't keep the caller's filesystem busy.
+        if settings.driver == "fusepy":  # libfuse mounts, in the server.
+            clear_dead_mounts(settings.mountpoint)
+        else:
+            self._device = [mounting.mount(settings.mountpoint, str(settings.source), settings.allow_other)]
+            for worker in self.children[1:]:
+                worker.mailbox.send("device", None, self._device)
+        self._has_mounted = True
+
+    def _start_all(self) -> None:
+        # The old server's workers may still be writing to its handoff file.
+        old, self._handoff = self._handoff, os.memfd_create("s3mountfs-handoff")
+        _close([old] if old >= 0 else [])
+        self._worker_settings = None
+        self.children = [self._start(number) for number in range(1 + self._settings.workers)]
+        letter = self._settings, self._findings
+        self.children[0].mailbox.send("settings", letter, [self._handoff, *self._catalog])
+
+    def _start(self, number: int) -> ChildProcess:
+        return ChildProcess(number, self._settings, self._state)
+
+    def _connect(self, worker: ChildProcess) -> None:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            descriptors = [theirs.fileno(), self._handoff, *self._device]
+            worker.mailbox.send("start", self._worker_settings, descriptors)
+            self.children[0].mailbox.send("worker", worker.number - 1, [ours.fileno()])
+        worker.serving_since = time.monotonic()
+
+    def _replace(self, child: ChildProcess, trouble: str) -> None:
+        is_short = child.seconds_served() < _SHORT_LIFE_SECONDS
+        event = f"The {child} {trouble} ({child.kill()})"
+        self._retired.append(child.process)
+        self._short_lives[child.number] = self._short_lives[child.number] + 1 if is_short else 0
+        where = f"See {self._settings.log_file}." if self._settings.log_file else "See the log."
+        if self._mount is None:
+            raise MountError(f"{event} before the mount was ready. {where}")
+        if not child.number and not self._device:
+            raise MountError(f"{event}, and the fusepy driver cannot go on without it. Mount again.")
+        if self._short_lives[child.number] >= _MOST_SHORT_LIVES:
+            raise MountError(f"{event}, as have those before it, so the mount is given up. {where}")
+        log.warning("%s. Starting another.", event)
+        self.restarts[child.role] += 1
+        if child.number:
+            self.children[child.number] = worker = self._start(child.number)
+            if self._worker_settings is not None:
+                self._connect(worker)
+        else:
+            self._serving.clear()
+            self._dismiss(self.children[1:])
+            self._start_all()
+
+    def _dismiss(self, children: list[ChildProcess]) -> None:
+        """Each ends by itself once it is alone."""
+        for child in children:
+            child.process.send_signal(signal.SIGCONT)
+            child.mailbox.socket.close()
+            self._retired.append(child.process)
+
+    def _unmount(self) -> None:
+        mount = self._mount or control.mount_table().get(str(self._settings.mountpoint))
+        if mount and mount.type == control.FILESYSTEM_TYPE:
+            with suppress(MountError):
+                unmount(mount, lazy=True)
+
+    def _stop_all(self) -> None:
+        self._is_ending = True
+        self._serving.clear()
+        _close(self._device)
+        self._dismiss(self.children)
+        deadline = time.monotonic() + (_EXIT_SECONDS if self._mount else 0)
+        for process in self._retired:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(max(0, deadline - time.monotonic()))
+            process.kill()
+
+
+def _close(descriptors: list[int]) -> None:
+    while descriptors:
+        os.close(descriptors.pop())
