@@ -52,8 +52,8 @@ class Metrics(ctypes.Structure):
     def requests(self) -> dict[str, int]:
         return dict(zip(REQUEST_KINDS, self._sent, strict=True))
 
-    def note_request(self, kind: str) -> None:
-        self._sent[REQUEST_KINDS[kind]] += 1
+    def note_request(self, kind: str, count: int = 1) -> None:
+        self._sent[REQUEST_KINDS[kind]] += count
 
     def note_latency(self, kind: str, seconds: float) -> None:
         row, answered = REQUEST_KINDS[kind], self._answered

@@ -85,6 +85,10 @@ class BlockingCache:
         cache = self._cache
         for key in keys:
             while not cache.on_disk(key):
+                if key in cache.batches.places:
+                    cache.batches.take_out(key, (is_out := asyncio.Event()).set)
+                    await is_out.wait()
+                    continue
                 chunk = cache.find(key) or cache.demand(key, version, key.stop, force_admit=True)
                 if chunk.fetch is not None:
                     chunk.waiting.append((arrived := asyncio.Event()).set)

@@ -6,12 +6,12 @@ write and to drop. Each link keeps its messages in order, so a chunk that is dro
 it is still there for that read.
 """
 
-import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+from s3mountfs.cache.batches import Batch, Batches
 from s3mountfs.cache.chunk import REQUEST_SIZE, ChunkKey, chunk_keys
 from s3mountfs.cache.disk import DiskCache
 from s3mountfs.cache.fetch import Fetch, Fetcher
@@ -19,6 +19,7 @@ from s3mountfs.cache.memory import OVERHEAD, Chunk, MemoryBudget
 from s3mountfs.cache.reads import Reads
 from s3mountfs.errors import ObjectChanged
 from s3mountfs.eventloop import Done
+from s3mountfs.ipc.jobs import REFUSED, RUNNING
 from s3mountfs.ipc.link import Link
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import DEMAND, MIB, ObjectRef, Priority, RequestContext, Version
@@ -26,7 +27,7 @@ from s3mountfs.store.store import Store
 
 _STRIPE = 8 * MIB
 """A large object changes worker after this much. A read across such an edge costs a copy."""
-_BULK_FILES = 320
+_BULK_FILES = 600
 _BULK_BYTES = 128 * MIB
 _WRITE_TIMEOUT = 0.25
 _MOST_UNREAD = 1_500_000
@@ -52,7 +53,7 @@ class ChunkCache:
         self._store, self._scheduler, self._metrics = store, store.scheduler, metrics
         self._chunks: dict[ChunkKey, Chunk] = {}
         self._by_number: dict[int, Chunk] = {}
-        self._numbers = itertools.count(1)
+        self._next_number = 1
         self._awaiting_memory: deque[Fetch] = deque()
         self._unread: set[int] = set()
         """Hashes of the guesses in memory or on the disk, to tell used from wasted."""
@@ -61,12 +62,15 @@ class ChunkCache:
 
         handlers: dict[str, Callable[..., None]] = {}
         self.links = [Link(store.loop, handlers, partial(self._lose, worker)) for worker in range(workers)]
-        self._fetcher = fetcher = Fetcher(
+        self.fetcher = fetcher = Fetcher(
             store.scheduler, self.links, metrics, self._on_version, self._on_finish
         )
+        self.batches = batches = Batches(self, store.scheduler, metrics)
         self.reads = Reads(self, self.links, handoff, metrics)
         handlers |= {"found": fetcher.found, "stalled": fetcher.stalled, "ended": fetcher.ended}
         handlers |= {"arrived": self._arrived, "written": self._written, "delivered": self.reads.delivered}
+        handlers |= {"left": batches.left, "downloaded": batches.downloaded, "finished": batches.finished}
+        handlers["room"] = self._note_room
 
     # For readers
 
@@ -96,9 +100,8 @@ class ChunkCache:
 
     def note_read(self, key: ChunkKey, chunk: Chunk | None, count: int) -> None:
         """`count` bytes of a chunk go to a reader. It may be on the disk alone."""
-        if self._unread and (mark := hash(key)) in self._unread:
-            self._unread.remove(mark)
-            self._metrics.lookahead_used += key.stop - key.start
+        if self._unread:
+            self.note_guess_read(hash(key), key.stop - key.start)
         if chunk is None:
             return
         chunk.served += count
@@ -114,7 +117,7 @@ class ChunkCache:
     ) -> None:
         """Learn an object's version from a GET of its first chunk, or of a byte if memory is short."""
         with_chunk = with_chunk and self.memory.make_room(self.chunk_size + OVERHEAD, context.priority)
-        fetch = Fetch(self._fetcher, ref, None, context, self._worker_for(ref, 0))
+        fetch = Fetch(self.fetcher, ref, None, context, self._worker_for(ref, 0))
         fetch.on_version = done
         if with_chunk:
             self._add(ChunkKey(ref, "", 0, self.chunk_size), fetch)
@@ -129,9 +132,13 @@ class ChunkCache:
 
     def missing(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[ChunkKey]:
         """The chunks of the range that are neither cached nor on their way."""
-        chunks, disk = self._chunks, self.disk
+        chunks, batched, disk = self._chunks, self.batches.places, self.disk
         keys = chunk_keys(ref, version, start, stop, self.chunk_size)
-        return [key for key in keys if key not in chunks and (disk is None or key not in disk)]
+        return [
+            key
+            for key in keys
+            if key not in chunks and key not in batched and (disk is None or key not in disk)
+        ]
 
     def fetch_ahead(
         self,
@@ -193,6 +200,47 @@ class ChunkCache:
         room = room if time.monotonic() - reported_at < 2 else self.disk.room()
         return room - self.memory.unwritten.size - self.bulk_in_flight
 
+    # For batches
+
+    def take_numbers(self, count: int) -> int:
+        self._next_number += count
+        return self._next_number - count
+
+    def expect(self, size: int, is_bulk: bool) -> None:
+        self.memory.expect(size)
+        self.bulk_in_flight += size * is_bulk
+
+    def adopt(self, key: ChunkKey, version: Version, number: int, batch: Batch, outcome: int) -> None:
+        """A file of a batch becomes a chunk."""
+        fetch = Fetch(self.fetcher, key.ref, version, batch.context, batch.worker)
+        chunk = self._add(key, fetch, number)
+        self._chunks.setdefault(key, chunk)
+        self.bulk_in_flight += chunk.cost * chunk.is_bulk
+        if outcome == RUNNING:
+            self.memory.reserve([chunk], fetch.began_as)
+            self.fetcher.adopt_attempt(fetch, -number, batch)
+            return
+        self._arrived(number)
+        fetch.chunks = []
+        if outcome == REFUSED:
+            self._written([(number, False, True)])
+
+    def note_guesses(self, keys: list[ChunkKey]) -> None:
+        """These have been fetched ahead, and are on the disk."""
+        self._metrics.lookahead_fetched += sum([key[3] for key in keys])
+        self._unread.update(map(hash, keys))
+        self._bound_unread()
+
+    def note_guess_read(self, mark: int, size: int) -> None:
+        """`mark` is the hash of a chunk's key."""
+        if mark in self._unread:
+            self._unread.remove(mark)
+            self._metrics.lookahead_used += size
+
+    def _bound_unread(self) -> None:
+        if len(self._unread) > _MOST_UNREAD:
+            self._unread.clear()
+
     # A chunk's life
 
     def _worker_for(self, ref: ObjectRef, offset: int) -> int:
@@ -203,14 +251,14 @@ class ChunkCache:
         self, keys: list[ChunkKey], version: Version, context: RequestContext, force_admit: bool
     ) -> Fetch:
         ref = keys[0].ref
-        fetch = Fetch(self._fetcher, ref, version, context, self._worker_for(ref, keys[0].start))
+        fetch = Fetch(self.fetcher, ref, version, context, self._worker_for(ref, keys[0].start))
         fetch.force_admit = force_admit
         for key in keys:
             self._chunks[key] = self._add(key, fetch)
         return fetch
 
-    def _add(self, key: ChunkKey, fetch: Fetch) -> Chunk:
-        chunk = Chunk(key, next(self._numbers), fetch.worker, fetch)
+    def _add(self, key: ChunkKey, fetch: Fetch, number: int = 0) -> Chunk:
+        chunk = Chunk(key, number or self.take_numbers(1), fetch.worker, fetch)
         chunk.is_bulk, chunk.force_admit = fetch.began_as is Priority.BULK, fetch.force_admit
         self._by_number[chunk.number] = chunk
         fetch.chunks.append(chunk)
@@ -254,9 +302,8 @@ class ChunkCache:
         if fetch.began_as is Priority.DEMAND or chunk.served:
             self.memory.keep_read(chunk)
         else:
-            if len(self._unread) >= _MOST_UNREAD:
-                self._unread.clear()
             self._unread.add(hash(chunk.key))
+            self._bound_unread()
             self.memory.keep_guess(chunk)
         self._wake(chunk)
 
@@ -279,8 +326,10 @@ class ChunkCache:
         if self._awaiting_memory:
             self.start_demanded()
 
-    def _written(self, written: list[tuple[int, bool, bool]], room: int) -> None:
+    def _note_room(self, room: int) -> None:
         self._disk_room = room, time.monotonic()
+
+    def _written(self, written: list[tuple[int, bool, bool]]) -> None:
         memory = self.memory
         for number, is_admitted, was_guess in written:
             if (chunk := self._by_number.get(number)) is None:
@@ -320,7 +369,8 @@ class ChunkCache:
         for chunk in [chunk for chunk in self._by_number.values() if chunk.worker == worker]:
             if chunk.fetch is None and chunk.pool is not None:
                 self._drop(chunk)
-        self._fetcher.lose(worker)
+        self.fetcher.lose(worker)
+        self.batches.lose(worker)
         self.reads.lose(worker)
         self.start_demanded()
 

@@ -73,11 +73,19 @@ class Fetcher:
         self._routes: list[dict[str, Route]] = [{} for _ in links]
         """What each worker has been told."""
 
+    def link_with_route(self, worker: int, route: Route | None) -> Link:
+        if route is not None and self._routes[worker].get(route.bucket) is not route:
+            self._routes[worker][route.bucket] = route
+            self.links[worker].send(("route", pickle.dumps(route)))
+        return self.links[worker]
+
+    def adopt_attempt(self, fetch: Fetch, number: int, lessee: Request) -> None:
+        fetch.attempt_number = number
+        self._attempts[number] = fetch
+        self._scheduler.hand_over(lessee, fetch)
+
     def start_attempt(self, fetch: Fetch) -> None:
-        link, route = self.links[fetch.worker], fetch.route
-        if route is not None and self._routes[fetch.worker].get(route.bucket) is not route:
-            self._routes[fetch.worker][route.bucket] = route
-            link.send(("route", pickle.dumps(route)))
+        link = self.link_with_route(fetch.worker, fetch.route)
         number = fetch.attempt_number = next(self._numbers)
         self._attempts[number] = fetch
         chunks = [(chunk.number, chunk.key.start, chunk.key.stop) for chunk in fetch.chunks if chunk.fetch]

@@ -100,6 +100,12 @@ class MemoryBudget:
             self._move(chunk, self._demanded if priority is Priority.DEMAND else self._expected)
         self._trim()
 
+    def expect(self, size: int) -> None:
+        """Reserve, or give back, room for guesses that have no chunks yet."""
+        self._expected.size += size
+        self.used += size
+        self._trim()
+
     def resize(self, chunk: Chunk, key: ChunkKey) -> None:
         pool = chunk.pool
         self._move(chunk, None)

@@ -11,6 +11,7 @@ import ctypes
 import itertools
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from s3mountfs.cache.chunk import REQUEST_SIZE, chunk_keys
@@ -111,6 +112,9 @@ class Reads:
         trusts_disk, read.result, read.chunks = read.result != DISK_FAILED, DELIVERED, []
         parts: list[tuple[int, Place]] = []
         keys = chunk_keys(read.ref, read.version, start, stop, cache.chunk_size)
+        if keys[0] in cache.batches.places:
+            cache.batches.take_out(keys[0], partial(self._serve, read, is_first_try))
+            return
         found: list[Chunk | None] = []
         for key in keys:
             chunk = cache.find(key)

@@ -41,7 +41,8 @@ def usable_cores() -> float:
 
 def default_workers() -> int:
     """The readers and the server need cores too, and past 16 workers the server is the limit."""
-    return max(1, min(int(usable_cores()) // 2, MAX_DEFAULT_WORKERS))
+    cores = max(1, int(usable_cores()))
+    return min(max(cores // 2, min(cores, 2)), MAX_DEFAULT_WORKERS)
 
 
 def cgroup_limits(membership: Path, hierarchy: Path) -> Iterator[int]:

@@ -114,7 +114,7 @@ class Settings:
     prefetch: str = option(CACHING, values.Choice("auto", "off", "all"), "auto|off|all", "auto",
         "Fetch the files that will be read next, none, or all from the start. Default: auto.")
     workers: int = option(CACHING, values.integer(1, MOST_WORKERS), "N", machine.default_workers,
-        "Processes that fetch, cache and deliver data. Default: half of the usable cores, up to 16.")
+        "Processes that fetch, cache and deliver data. Default: half of the usable cores, from 2 to 16.")
     driver: str = option(CACHING, values.Choice("kernel", "fusepy"), "kernel|fusepy", "kernel",
         "Speak the kernel's protocol, or go through mfusepy and libfuse, which is slower. Default: kernel.")
 

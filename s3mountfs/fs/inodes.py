@@ -18,8 +18,8 @@ from s3mountfs.model import FOLDER, Entry, File, ObjectRef, Source, Version, is_
 Stat = tuple[int, int, int, int]
 """The inode number, the size (-1 for a folder), mtime and ctime."""
 
-OPENED, PUSHED, SUPERSEDED, COLD = (1 << bit for bit in range(4))
-"""PUSHED lasts until the first open."""
+HAS_PAGES, SUPERSEDED, COLD = (1 << bit for bit in range(3))
+"""HAS_PAGES means that it has been opened or pushed."""
 _OPENS, _FLAGS = SPARE_A, SPARE_B
 _FIELDS = struct.Struct("=QqqHH")
 """The number, size and mtime, and the lengths of the path and the ETag, which follow. Then comes a pickle of
@@ -69,7 +69,7 @@ class Inodes:
             heap.words[at + _FLAGS] |= SUPERSEDED
         node = self._current[number] = heap.add(record)
         if is_cold:
-            self.set_flags(node, COLD)
+            heap.words[words_of(node) + _FLAGS] = COLD
         return node, (number, size, mtime, mtime)
 
     def forget(self, node: int, count: int) -> bool:
@@ -88,15 +88,20 @@ class Inodes:
         node = self._current.get(inode_number(encode(path)))
         return node if node is not None and self.path(node) == path else None
 
-    def node_of(self, path: str, file: File) -> int | None:
-        """The node of exactly this version, if the kernel knows it."""
-        raw_path = encode(path)
+    def closed_node_of(self, path: str, file: File) -> tuple[int, bool]:
+        """The node of exactly this version, and whether it has had pages. 0 if there is none, or it is open."""
+        raw_path, heap = path.encode("utf-8", "surrogateescape"), self._heap
         node = self._current.get(number := inode_number(raw_path))
-        return (
-            node
-            if node is not None and self._heap[node] == self._record(number, path, raw_path, file)
-            else None
-        )
+        if node is None or heap[node] != self._record(number, path, raw_path, file):
+            return 0, False
+        words, at = heap.words, words_of(node)
+        return 0 if words[at + _OPENS] else node, words[at + _FLAGS] & HAS_PAGES > 0
+
+    def note_pages(self, node: int) -> bool:
+        """False if the node is gone."""
+        if exists := node in self._heap:
+            self._heap.words[words_of(node) + _FLAGS] |= HAS_PAGES
+        return exists
 
     def below(self, folder: str) -> Iterator[tuple[int, str]]:
         """The current nodes at or below a path."""
@@ -140,10 +145,6 @@ class Inodes:
 
     def flags(self, node: int) -> int:
         return self._heap.words[words_of(node) + _FLAGS]
-
-    def set_flags(self, node: int, added: int, removed: int = 0) -> None:
-        words, at = self._heap.words, words_of(node) + _FLAGS
-        words[at] = words[at] & ~removed | added
 
     def is_open(self, node: int) -> bool:
         return self._heap.words[words_of(node) + _OPENS] > 0

@@ -12,7 +12,7 @@ from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.errors import ManifestError, ObjectChanged, StoreError
 from s3mountfs.eventloop import Done, WouldBlock, attempt
 from s3mountfs.fs.failures import LookAgain
-from s3mountfs.fs.inodes import OPENED, PUSHED, Inodes
+from s3mountfs.fs.inodes import HAS_PAGES, Inodes
 from s3mountfs.fs.open_file import OpenFile
 from s3mountfs.fs.page_cache import PageCache
 from s3mountfs.lookahead.engine import Lookahead
@@ -94,13 +94,10 @@ class Operations:
             self.expire(node, known)
 
     def forget(self, node: int, count: int) -> None:
-        inodes = self.inodes
-        if node in inodes:
-            unread = inodes.stat(node)[1] if inodes.flags(node) & PUSHED else 0
-            if inodes.forget(node, count):
-                self._close(node)
-                if unread:
-                    self._pages.note_gone(unread)
+        if node in self.inodes and self.inodes.forget(node, count):
+            self._close(node)
+            if node in self._pages.unread:
+                self._pages.take_receipt(node)
 
     # Files
 
@@ -114,20 +111,19 @@ class Operations:
         metrics.open_files += 1
         if self._lookahead.follows_opens:
             self._lookahead.opening(inodes.path(node))
+        if node in self._pages.unread:
+            self._note_pushed_read(node)
         if node in self._pages.under_way:
             return False
-        if flags & PUSHED:
-            self._note_pushed_read(node)
-        elif not flags & OPENED:
-            if not inodes.stat(node)[1]:
-                return False
-            inodes.set_flags(node, OPENED)
+        if not flags & HAS_PAGES:
+            return inodes.stat(node)[1] > 0 and inodes.note_pages(node)
         return True
 
     def finish_open(self, node: int, done: Done[None]) -> None:
         def after_push() -> None:
-            if self.inodes.flags(node) & PUSHED:
+            if node in self._pages.unread:
                 self._note_pushed_read(node)
+            self.inodes.note_pages(node)
             done(None)
 
         def after_check(outcome: object) -> None:
@@ -136,7 +132,7 @@ class Operations:
             done(outcome if isinstance(outcome, Exception) else None)
 
         if node in self._pages.under_way:
-            self._pages.under_way[node].append(after_push)
+            self._pages.wait_for(node, after_push)
             return
         # The kernel never reads an empty file, so a zip member that only claims to be one is checked here.
         path, file = self.inodes.load(node)
@@ -217,14 +213,17 @@ class Operations:
 
     def _note_pushed_read(self, node: int) -> None:
         """No READ will come, so the open stands for it."""
-        self.inodes.set_flags(node, OPENED, removed=PUSHED)
+        size, mark, tell_fill = self._pages.take_receipt(node)
+        self._metrics.bytes_read += size
+        if tell_fill is not None:
+            self._metrics.memory_hits += 1
+            self._cache.note_guess_read(mark, size)
+            tell_fill(size)
+            return
         path, file = self.inodes.load(node)
         assert isinstance(file, File)
-        start, stop = file.span
-        self._pages.note_gone(stop - start)
-        self._metrics.bytes_read += stop - start
-        self._cache.reads.note_pushed_read(file.ref, file.version, start, stop)
-        self._lookahead.first_read(path, file, stop - start)
+        self._cache.reads.note_pushed_read(file.ref, file.version, *file.span)
+        self._lookahead.first_read(path, file, size)
 
     def _close(self, node: int) -> None:
         if (opened := self._reading.pop(node, None)) is not None:

@@ -10,56 +10,88 @@ fill pushes only while its unread files fit in a share of the free memory.
 from collections.abc import Callable
 from functools import partial
 
+from s3mountfs.cache.chunk import ChunkKey
 from s3mountfs.cache.chunks import ChunkCache
-from s3mountfs.fs.inodes import OPENED, PUSHED, Inodes
+from s3mountfs.fs.inodes import Inodes
 from s3mountfs.fs.open_file import is_verbatim
 from s3mountfs.ipc.jobs import DELIVERED
-from s3mountfs.model import KIB, MIB, File, Priority
+from s3mountfs.model import KIB, MIB, File
 
 _LARGEST_FILE = MIB
 _MOST_UNDER_WAY = 256
-_PAGE = 4 * KIB
+_LEAST_COST = 32 * KIB
+"""Of a tiny file, so that the budget also bounds our records of them."""
+Receipt = tuple[int, int, Callable[[int], None] | None]
+"""A pushed file's size. For one of a fill that is on the disk, also its chunk's hash, and whom to tell."""
 
 
 class PageCache:
     def __init__(self, inodes: Inodes, cache: ChunkCache, budget: int) -> None:
         """With a budget of 0, nothing is pushed."""
-        self.under_way: dict[int, list[Callable[[], None]]] = {}
-        """What waits for the push of each node."""
+        self.under_way: dict[int, ChunkKey | None] = {}
+        """The nodes that a worker may push to. Those of a batch have their chunk."""
+        self.unread: dict[int, Receipt] = {}
         self._inodes, self._cache, self._budget = inodes, cache, budget
-        self._unread = 0
+        self._waiting: dict[int, list[Callable[[], None]]] = {}
+        self._single_pushes = 0
+        self._unread_size = 0
 
     @property
     def is_busy(self) -> bool:
-        return len(self.under_way) >= _MOST_UNDER_WAY
+        return self._single_pushes >= _MOST_UNDER_WAY
 
-    def offer(self, path: str, file: File, priority: Priority, is_being_fetched: bool) -> None:
-        """All of the file is cached, or on its way."""
-        size = file.size
-        if not (0 < size <= _LARGEST_FILE and self._budget and is_verbatim(file)):
-            return
-        if priority is Priority.BULK and self._unread + size > self._budget:
-            return
-        node = self._inodes.node_of(path, file)
+    def claim(self, path: str, file: File, key: ChunkKey, is_bulk: bool) -> int:
+        """The node to give a member of a batch. `settle` must follow, unless it is 0."""
+        if self._unread_size >= self._budget and (is_bulk or not self._budget):
+            return 0
+        node, has_pages = self._inodes.closed_node_of(path, file)
+        if not node or node in self.under_way:
+            return 0
+        self.under_way[node] = key
         # What has been in the page cache is likely to be there still, unless it has even left the disk.
-        if node is not None and (is_being_fetched or not self._inodes.flags(node) & (OPENED | PUSHED)):
-            self._push(node, file)
+        return -node if has_pages else node
 
-    def note_gone(self, size: int) -> None:
+    def settle(self, node: int, receipt: Receipt | None) -> None:
+        """No worker will push to the node any more. With a receipt, one has."""
+        del self.under_way[node]
+        if receipt and node not in self.unread and self._inodes.note_pages(node):
+            self.unread[node] = receipt
+            self._unread_size += max(receipt[0], _LEAST_COST)
+
+    def offer(self, path: str, file: File, is_bulk: bool) -> None:
+        """For a file outside any batch, all of which is cached or on its way."""
+        has_room = self._unread_size < self._budget or (self._budget and not is_bulk)
+        if has_room and 0 < file.size <= _LARGEST_FILE and is_verbatim(file):
+            node, has_pages = self._inodes.closed_node_of(path, file)
+            if node and not has_pages:
+                self._push(node, file)
+
+    def wait_for(self, node: int, resume: Callable[[], None]) -> None:
+        """Until no push is under way."""
+        if (key := self.under_way[node]) is not None:
+            self._cache.batches.take_out(key, resume)
+        else:
+            self._waiting.setdefault(node, []).append(resume)
+
+    def take_receipt(self, node: int) -> Receipt:
         """A pushed file has been opened or forgotten."""
-        self._unread = max(0, self._unread - size - _PAGE)
+        receipt = self.unread.pop(node)
+        self._unread_size -= max(receipt[0], _LEAST_COST)
+        return receipt
 
     def _push(self, node: int, file: File) -> None:
         start, stop = file.span
         if (chunk := self._cache.arriving(file.ref, file.version, start, stop)) is not None:
             chunk.waiting.append(partial(self._push, node, file))
-        elif node in self._inodes and not self._inodes.is_open(node) and node not in self.under_way:  # noqa: SIM102
-            if self._cache.reads.push(file.ref, file.version, start, stop, node, self._pushed):
-                self.under_way[node] = []
+            return
+        is_free = node in self._inodes and not self._inodes.is_open(node) and node not in self.under_way
+        if is_free and self._cache.reads.push(file.ref, file.version, start, stop, node, self._pushed):
+            self.under_way[node] = None
+            self._single_pushes += 1
 
     def _pushed(self, node: int, result: int) -> None:
-        if result == DELIVERED and node in self._inodes and not self._inodes.flags(node) & PUSHED:
-            self._inodes.set_flags(node, PUSHED)
-            self._unread += self._inodes.stat(node)[1] + _PAGE
-        for resume in self.under_way.pop(node):
+        self._single_pushes -= 1
+        is_pushed = result == DELIVERED and node in self._inodes
+        self.settle(node, (self._inodes.stat(node)[1], 0, None) if is_pushed else None)
+        for resume in self._waiting.pop(node, ()):
             resume()

@@ -10,6 +10,10 @@ ANSWER, PUSH, COPY = range(3)
 # How a read ends.
 DELIVERED, CHUNK_LOST, DISK_FAILED = range(3)
 
+# How a file leaves its batch.
+CACHED, STORED, HELD, REFUSED, RUNNING, FAILED = range(6)
+"""It was on the disk; it is now; it is in memory; the same, after the disk has refused it; its GET goes on."""
+
 
 class Findings(NamedTuple):
     """What the first server has found out, so that its successors need not ask the store."""

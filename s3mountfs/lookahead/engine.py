@@ -51,8 +51,8 @@ class Lookahead:
         self._plans: dict[str, Plan] = {}
         if mode == "all":
             everything = Dataset([Subtree("", deep=True)], None, 0)
-            self._fills.append(Fill(everything, supply, eager=True))
-            store.loop.call_soon_threadsafe(self._post, lambda: None)
+            self._fills.append(Fill(everything, supply, wake=self._wake, eager=True))
+            store.loop.call_soon_threadsafe(self._wake)
 
     def listing(self, path: str) -> None:
         """A folder is about to be listed."""
@@ -99,6 +99,9 @@ class Lookahead:
 
     def _post(self, event: Callable[[], None]) -> None:
         self._events.append(event)
+        self._wake()
+
+    def _wake(self) -> None:
         if not self._is_awake:
             self._is_awake = True
             self._store.loop.call_soon(self._run)
@@ -164,7 +167,7 @@ class Lookahead:
             self._run_read_at = now
         elif fill is None and (dataset := self._shuffle.observe(path, size)):
             log.info("fetching ahead in %s", ", ".join(f"/{subtree.folder}" for subtree in dataset.subtrees))
-            fill = Fill(dataset, self._supply)
+            fill = Fill(dataset, self._supply, wake=self._wake)
             self._fills = [*self._fills[-_MOST_FILLS:], fill]
 
     def _numbered(self, path: str, count: int) -> list[str]:

@@ -2,18 +2,26 @@
 
 import logging
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from s3mountfs.cache.chunk import REQUEST_SIZE
+from s3mountfs.cache.batches import Member
+from s3mountfs.cache.chunk import REQUEST_SIZE, ChunkKey
 from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.cache.memory import OVERHEAD
 from s3mountfs.errors import S3MountError
+from s3mountfs.ipc.jobs import CACHED, STORED
 from s3mountfs.model import KIB, File, Priority, RequestContext
 from s3mountfs.namespace.base import Namespace
+from s3mountfs.store.http.replies import is_real_etag
+from s3mountfs.store.http.transport import LARGEST_SMALL_BODY
 from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)
-_BACKLOG = 128
+_BACKLOG = 48
+_new_key = tuple.__new__
+"""A third of the cost of calling a NamedTuple."""
 _STEP = 4 * REQUEST_SIZE
 
 
@@ -21,7 +29,11 @@ class PageCache(Protocol):
     @property
     def is_busy(self) -> bool: ...
 
-    def offer(self, path: str, file: File, priority: Priority, is_being_fetched: bool) -> None: ...
+    def claim(self, path: str, file: File, key: ChunkKey, is_bulk: bool) -> int: ...
+
+    def settle(self, node: int, receipt: tuple[int, int, Callable[[int], None] | None] | None) -> None: ...
+
+    def offer(self, path: str, file: File, is_bulk: bool) -> None: ...
 
 
 class Supply(NamedTuple):
@@ -55,6 +67,9 @@ class Feed:
         self.measured = 0
         """How many files `mean_size` rests on."""
         self._met_cold = False
+        self._batched = 0
+        self.on_read: Callable[[int], None] | None = None
+        """Hears the size of each pushed file that is opened, in place of the engine."""
 
     @property
     def idle(self) -> bool:
@@ -63,7 +78,7 @@ class Feed:
     @property
     def is_waiting(self) -> bool:
         """For work that it has started."""
-        return self._resolving > 0 or self._pages.is_busy
+        return self._resolving > 0 or self._batched > 0 or self._pages.is_busy
 
     def advance(self, allowance: float = float("inf")) -> None:
         """Start what can be started without `spent` passing `allowance`."""
@@ -73,17 +88,67 @@ class Feed:
             if self._files:
                 if not self._fetch(allowance):
                     return
-            elif not self.paths:
+            elif not self.paths or not self._take_paths(allowance):
                 return
-            elif (file := self._namespace.peek(self.paths[0])) is not None:
-                self._accept(self.paths.popleft(), file)
-            elif not self._start_resolving(allowance):
-                return
+
+    def member_left(self, member: Member, outcome: int, is_pushed: bool) -> None:
+        key, _, _, node = member
+        self._batched -= 1
+        if outcome == CACHED:
+            self.spent -= key[3]
+        if node:
+            tell = self.on_read if outcome in (CACHED, STORED) else None
+            self._pages.settle(abs(node), (key[3], hash(key), tell) if is_pushed else None)
+
+    def _take_paths(self, allowance: float) -> bool:
+        """Start a batch of the small files that come next, or else deal with one other file."""
+        cache, paths, peek, claim = self._cache, self.paths, self._namespace.peek, self._pages.claim
+        priority = self.context.priority
+        is_bulk, most = priority is Priority.BULK, cache.batches.size_for(priority)
+        largest, in_batches, in_table = (
+            min(cache.chunk_size, LARGEST_SMALL_BODY),
+            cache.batches.places,
+            cache.find,
+        )
+        cache.memory.make_room(
+            min(most * (self.mean_size + OVERHEAD), cache.memory.guess_limit // 4), priority
+        )
+        room = cache.memory.room_for(priority)
+        members: dict[ChunkKey, Member] = {}
+        total, bucket, file, is_stopped = 0, "", None, False
+        while paths and len(members) < most and (file := peek(paths[0])) is not None:
+            ref, (size, etag, _, is_cold), derived = file
+            key = _new_key(ChunkKey, (ref, etag, 0, size))
+            is_small = (
+                derived is None and 0 < size <= largest and (self._cold or not is_cold) and is_real_etag(etag)
+            )
+            if not is_small or not ref[0] or ref[0] != (bucket or ref[0]) or in_table(key):
+                break
+            if key not in in_batches and key not in members:
+                room -= size + OVERHEAD
+                if is_stopped := room < 0 or self.spent + total + size > allowance:
+                    break
+                members[key] = key, file, paths[0], claim(paths[0], file, key, is_bulk)
+                total, bucket = total + size, ref[0]
+            paths.popleft()
+        if members:
+            self.spent += total
+            self._batched += len(members)
+            self._measure(total // len(members), len(members))
+            cache.batches.start(list(members.values()), total, self)
+        elif paths and not is_stopped:
+            if file is None:
+                return self._start_resolving(allowance)
+            self._accept(paths.popleft(), file)
+        return not is_stopped
+
+    def _measure(self, size: int, files: int) -> None:
+        self.measured = min(self.measured + files, 64)
+        self.mean_size += (size - self.mean_size) * min(files, self.measured) // self.measured
 
     def _accept(self, path: str, file: File) -> None:
         start, stop = file.span
-        self.measured = min(self.measured + 1, 64)
-        self.mean_size += (min(stop - start, self.depth or stop) - self.mean_size) // self.measured
+        self._measure(min(stop - start, self.depth or stop), 1)
         if self._cold or not file.version.cold:
             self._files.append((path, file, start))
 
@@ -103,7 +168,7 @@ class Feed:
         if reached < last:
             self._files.appendleft((path, file, reached))
         elif last == file.span[1]:
-            self._pages.offer(path, file, self.context.priority, bool(missing))
+            self._pages.offer(path, file, self.context.priority is Priority.BULK)
         return reached == stop
 
     def _start_resolving(self, allowance: float) -> bool:

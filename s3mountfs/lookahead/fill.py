@@ -2,14 +2,14 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from itertools import islice
 
 from s3mountfs.lookahead.feed import Feed, Supply
 from s3mountfs.lookahead.shuffle import Dataset, Subtree
-from s3mountfs.model import Listing, Priority, join
+from s3mountfs.model import MIB, Listing, Priority, join
 
 AMPLIFICATION = 100
 _PAUSE_AFTER = 1.0
@@ -20,7 +20,9 @@ _LISTINGS_AHEAD = 4
 
 
 class Fill:
-    def __init__(self, dataset: Dataset, supply: Supply, *, eager: bool = False) -> None:
+    def __init__(
+        self, dataset: Dataset, supply: Supply, *, wake: Callable[[], None], eager: bool = False
+    ) -> None:
         """An `eager` fill was asked for, so it does not wait for a reader."""
         self.dataset = dataset
         self.read_at = time.monotonic()
@@ -28,9 +30,11 @@ class Fill:
         self._namespace, self._cache, self._tasks = supply.namespace, supply.cache, supply.store.tasks
         self._eager = eager
         self._feed = Feed(supply, Priority.BULK)
+        self._feed.on_read, self._wake = self._note_pushed_read, wake
         self._folders = deque(dataset.subtrees)
         self._listings: deque[tuple[Subtree, Future[Listing]]] = deque()
         self._files: Iterator[str] | None = None
+        self._is_unfinished = True
         self._stuck_since: float | None = None
 
     @property
@@ -40,6 +44,12 @@ class Fill:
     def note_read(self, size: int) -> None:
         self._bytes_read += size
         self.read_at = time.monotonic()
+
+    def _note_pushed_read(self, size: int) -> None:
+        self._bytes_read += size
+        self.read_at = time.monotonic()
+        if self._is_unfinished:
+            self._wake()
 
     def advance(self) -> bool:
         """Returns whether there is more to do without another read."""
@@ -53,12 +63,16 @@ class Fill:
         if len(feed.paths) < _QUEUE:
             self._find_files()
         if draining or self._stuck_since is None:  # Otherwise the next file may be larger than the headroom.
-            room = min(room, cache.bulk_headroom(feed.mean_size))
+            headroom = cache.bulk_headroom(feed.mean_size)
+            if draining and headroom < min(cache.batches.size_for(Priority.BULK) * feed.mean_size, 4 * MIB):
+                return True  # Full batches are cheaper.
+            room = min(room, headroom)
         spent, allowance = feed.spent, feed.spent + room
         feed.advance(allowance if self._eager else min(allowance, self._bytes_read * AMPLIFICATION))
         if draining or feed.spent != spent or feed.idle or feed.is_waiting:
             self._stuck_since = None
-            return not self.is_done
+            self._is_unfinished = not self.is_done
+            return self._is_unfinished
         self._stuck_since = self._stuck_since or now
         return now - self._stuck_since < _GIVE_UP_AFTER
 

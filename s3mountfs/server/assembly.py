@@ -68,7 +68,9 @@ class Parts:
         """Whether all work has come to rest, until a reader does something."""
 
         def look() -> bool:
-            is_busy = self.cache.memory.unwritten.size or not self.cache.reads.is_idle
+            is_busy = self.cache.memory.unwritten.size or not (
+                self.cache.reads.is_idle and self.cache.batches.is_idle
+            )
             return (
                 not is_busy
                 and self.store.scheduler.is_idle

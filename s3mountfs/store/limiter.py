@@ -26,19 +26,28 @@ class ConcurrencyLimiter:
     def is_throttled(self, now: float) -> bool:
         return now - self._throttled_at < _THROTTLED_FOR
 
-    def has_place(self, priority: Priority) -> bool:
+    def share(self, priority: Priority) -> int:
+        return share_of(self.limit, priority)
+
+    def places_for(self, priority: Priority, wanted: int) -> int:
+        """All that are wanted, or the whole share if that is less, or none."""
+        share = max(1, int(self.limit * _SHARES[priority]))
+        places = wanted if wanted < share else share
         # If demand counted against the share too, every request of a fill would queue for the last place.
-        return self.active < int(self.limit) and self.speculative < share_of(self.limit, priority)
+        return places if self.active + places <= self.limit and self.speculative + places <= share else 0
 
-    def enter(self, speculative: bool) -> None:
-        self.active += 1
-        self.speculative += speculative
+    def enter(self, places: int, speculative: bool) -> None:
+        self.active += places
+        self.speculative += places * speculative
 
-    def leave(self, speculative: bool, throttled: bool, now: float) -> None:
-        self.active -= 1
-        self.speculative -= speculative
-        if throttled:
-            self._throttled_at = now
-            self.limit = min(self._ceiling, max(_FLOOR, self.limit - _CUT))
-        elif self.limit < self._ceiling:
-            self.limit = min(self._ceiling, self.limit + _RISE)
+    def leave(self, places: int, speculative: bool) -> None:
+        self.active -= places
+        self.speculative -= places * speculative
+
+    def note_replies(self, count: int) -> None:
+        if self.limit < self._ceiling:
+            self.limit = min(self._ceiling, self.limit + _RISE * count)
+
+    def note_throttling(self, now: float) -> None:
+        self._throttled_at = now
+        self.limit = min(self._ceiling, max(_FLOOR, self.limit - _CUT))

@@ -52,6 +52,12 @@ class Request(ABC):
     route: Route | None = None
     """That of the latest attempt. A URL has none."""
     terms: Terms
+    width = 1
+    """How many connections it can use at a time."""
+    places = 0
+    """How many it has been given."""
+    is_metered = True
+    """Whether an attempt counts as one request."""
     attempts = 0
     pauses = 0
     attempted_at = 0.0
@@ -144,19 +150,50 @@ class Scheduler:
         if not self.terms.needs_etag:
             self.terms = self.terms._replace(needs_etag=True)
 
+    def is_running(self, request: Request) -> bool:
+        return request in self._running
+
     def attempt_ended(self, request: Request, outcome: Any) -> None:
         now = time.monotonic()
-        self.limiter.leave(self._running.pop(request), isinstance(outcome, Throttled), now)
+        self.limiter.leave(request.places, self._running.pop(request))
         if isinstance(outcome, Exception):
-            self._metrics.throttled += isinstance(outcome, Throttled)
+            self._note_failure(outcome, now)
             self._after_failure(request, outcome)
         else:
             self.answered_at = now
+            self.limiter.note_replies(1)
             self._metrics.note_latency(request.kind, now - request.attempted_at)
             if request.attempts > 1:
                 self._learn_from(request)
             self._finish(request, outcome)
         self._dispatch()
+
+    def lease_ended(self, request: Request, seconds: list[float], failure: Exception | None) -> None:
+        """For a request that has made many GETs on its places, and retries none. `seconds` is of the good ones."""
+        now = time.monotonic()
+        self.limiter.leave(request.places, self._running.pop(request))
+        self.limiter.note_replies(len(seconds))
+        if seconds:
+            self.answered_at = now
+        if failure:
+            self._note_failure(failure, now)
+        self._finish(request, None)
+        self._dispatch()
+
+    def hand_over(self, lessee: Request, request: Request) -> None:
+        """One of the GETs of a lease goes on as a request of its own, and takes a place with it."""
+        lessee.places -= 1
+        request.terms, request.route, request.attempted_at = lessee.terms, lessee.route, lessee.attempted_at
+        request.attempts = request.places = 1
+        self._running[request] = self._running[lessee]
+        self._unfinished += 1
+
+    def _note_failure(self, failure: Exception, now: float) -> None:
+        if isinstance(failure, Throttled):
+            self._metrics.throttled += 1
+            self.limiter.note_throttling(now)
+        else:
+            self.limiter.note_replies(1)
 
     def _finish(self, request: Request, outcome: Any) -> None:
         self._unfinished -= 1
@@ -172,9 +209,11 @@ class Scheduler:
             return
         self._is_dispatching = True
         try:
-            while (queue := self._queues[0] or self._queues[1] or self._queues[2]) and self.limiter.has_place(
-                (request := next(iter(queue))).priority
-            ):
+            while queue := self._queues[0] or self._queues[1] or self._queues[2]:
+                request = next(iter(queue))
+                request.places = self.limiter.places_for(request.priority, request.width)
+                if not request.places:
+                    return
                 del queue[request]
                 self._start(request)
         finally:
@@ -191,8 +230,8 @@ class Scheduler:
             if request.route is None:
                 return self._routes.prepare(bucket, partial(self._resume, request))
         speculative = self._running[request] = request.priority is not _DEMAND
-        self.limiter.enter(speculative)
-        self._metrics.note_request(request.kind)
+        self.limiter.enter(request.places, speculative)
+        self._metrics.note_request(request.kind, request.is_metered)
         request.attempts += 1
         request.attempted_at = now
         try:

@@ -37,7 +37,7 @@ class Buffer:
 
     __slots__ = (
         "_pool", "data", "filled", "force_admit", "is_lost", "key", "number",
-        "priority", "waiting", "will_be_written",
+        "priority", "waiting",
     )  # fmt: skip
 
     key: ChunkKey
@@ -50,7 +50,6 @@ class Buffer:
         """Its fetch has failed."""
         self.priority = Priority.BULK
         self.force_admit = False
-        self.will_be_written = False
         self.waiting: list[Callable[[], None]] = []
         self._pool = pool
 

@@ -21,27 +21,35 @@ _DISK_THREADS = 4
 
 
 class Job:
-    __slots__ = ("destination", "number", "parts", "target")
+    __slots__ = ("destination", "done", "parts", "target")
 
-    def __init__(self, number: int, destination: int, target: int, parts: list[Part]) -> None:
-        """`target` is the kernel's request, the node, or the offset in the handoff file."""
-        self.number, self.destination, self.target, self.parts = number, destination, target, parts
+    def __init__(
+        self, destination: int, target: int, parts: list[Part], done: Callable[[int], object]
+    ) -> None:
+        """`target` is the request, the node or the offset in the handoff file. Any thread may call `done`."""
+        self.destination, self.target, self.parts, self.done = destination, target, parts, done
 
 
 class Reads:
-    def __init__(
-        self,
-        disk: DiskCache | None,
-        handoff: int,
-        on_done: Callable[[Job, int], None],
-        get_device: Callable[[], int],
-    ) -> None:
-        """`on_done` may be called on any thread."""
+    def __init__(self, disk: DiskCache | None, handoff: int, get_device: Callable[[], int]) -> None:
         self.device: int | None = None
-        self._disk, self._handoff, self._on_done, self._get_device = disk, handoff, on_done, get_device
-        self._disk_jobs: SimpleQueue[Job] = SimpleQueue()
+        self._disk, self._handoff, self._get_device = disk, handoff, get_device
+        self._disk_jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._device_lock = threading.Lock()
         self._threads = 0
-        self._busy: set[Job] = set()
+        self._busy: set[Callable[[], object]] = set()
+
+    def _device(self) -> int:
+        if self.device is None:
+            with self._device_lock:
+                self.device = self._get_device() if self.device is None else self.device
+        return self.device
+
+    def push(self, node: int, data: memoryview) -> bool:
+        try:
+            return os.writev(self._device(), (wire.store(node, len(data)), data)) > 0
+        except OSError:
+            return False
 
     def start(self, job: Job) -> None:
         """Called again whenever a chunk that it waits for has grown."""
@@ -51,29 +59,39 @@ class Reads:
                 needs_disk |= source is not None
             elif source.filled < stop:
                 if source.is_lost:
-                    return self._on_done(job, CHUNK_LOST)
+                    job.done(CHUNK_LOST)
+                    return None
                 return source.waiting.append(partial(self.start, job))
-        if self.device is None and job.destination != COPY:
-            self.device = self._get_device()
         if not needs_disk:
-            return self._on_done(job, self._deliver(job))
-        self._busy.add(job)
+            job.done(self._deliver(job))
+            return None
+        return self.on_disk_thread(partial(self._deliver_from_disk, job))
+
+    def push_from_disk(self, node: int, key: ChunkKey) -> bool:
+        data = self._disk.read_borrowed(key, 0, key.stop) if self._disk else None
+        return data is not None and len(data) == key.stop and self.push(node, data)
+
+    def on_disk_thread(self, work: Callable[[], object]) -> None:
+        self._busy.add(work)
         if self._threads < min(len(self._busy), _DISK_THREADS):
             self._threads += 1
-            threading.Thread(target=self._read_from_disk, name="disk-reader", daemon=True).start()
-        return self._disk_jobs.put(job)
+            threading.Thread(target=self._serve_disk_jobs, name="disk-reader", daemon=True).start()
+        self._disk_jobs.put(work)
 
-    def _read_from_disk(self) -> None:
+    def _serve_disk_jobs(self) -> None:
         while True:
-            job = self._disk_jobs.get()
-            try:
-                result = self._deliver(job)
-            except Exception:
-                log.exception("cannot read from the disk cache")
-                result = DISK_FAILED
-            self._busy.discard(job)
-            self._on_done(job, result)
-            del job  # An idle thread must not keep chunks alive.
+            work = self._disk_jobs.get()
+            work()
+            self._busy.discard(work)
+            del work  # An idle thread must not keep chunks alive.
+
+    def _deliver_from_disk(self, job: Job) -> None:
+        try:
+            result = self._deliver(job)
+        except Exception:
+            log.exception("cannot read from the disk cache")
+            result = DISK_FAILED
+        job.done(result)
 
     def _deliver(self, job: Job) -> int:
         pieces: list[Bytes] = []
@@ -93,12 +111,11 @@ class Reads:
             size += stop - start
         if job.destination == COPY:
             return DELIVERED if os.pwritev(self._handoff, pieces, job.target) == size else CHUNK_LOST
-        assert self.device is not None
         header = (
             wire.reply_header(job.target, size) if job.destination == ANSWER else wire.store(job.target, size)
         )
         try:
-            os.writev(self.device, [header, *pieces])
+            os.writev(self._device(), [header, *pieces])
         except OSError:  # The request was withdrawn, the inode forgotten, or the filesystem unmounted.
             return DELIVERED if job.destination == ANSWER else CHUNK_LOST
         return DELIVERED

@@ -4,7 +4,6 @@ import asyncio
 import pickle
 import socket
 import threading
-from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,9 +15,10 @@ from s3mountfs.ipc.jobs import ANSWER, DELIVERED, PUSH, WorkerSettings
 from s3mountfs.ipc.link import Link
 from s3mountfs.ipc.mailbox import Mailbox
 from s3mountfs.model import MIB, ObjectRef, Priority, Version, Wording
-from s3mountfs.store.http.download import BytesSink, Download, Sink
+from s3mountfs.store.http.download import BytesSink, Sink
 from s3mountfs.store.http.s3 import Bucket, Terms
-from s3mountfs.store.http.transport import Transport
+from s3mountfs.store.http.transport import Exchange, Transport
+from s3mountfs.worker.batches import Batch
 from s3mountfs.worker.buffers import Buffer, BufferPool
 from s3mountfs.worker.reads import Job, Part, Reads
 from s3mountfs.worker.splitter import ChunkSplitter
@@ -38,37 +38,30 @@ class Worker:
         self, loop: Loop, settings: WorkerSettings, server: socket.socket, handoff: int, mailbox: Mailbox
     ) -> None:
         Wording.scheme = settings.scheme
-        self._loop, self._settings, self._mailbox = loop, settings, mailbox
+        self.loop, self._settings, self._mailbox = loop, settings, mailbox
         self._loop_thread = threading.get_ident()
         spare = min(_SPARE_MEMORY, settings.memory_limit // 8) // settings.workers
         self._pool = BufferPool(settings.chunk_size, spare)
         self._buffers: dict[int, Buffer] = {}
         self._transport = Transport(loop, settings.connections)
         self._buckets: dict[str, Bucket] = {}
-        self._downloads: dict[int, Download] = {}
+        self._attempts: dict[int, Exchange] = {}
         self._url_tasks: set[asyncio.Task[None]] = set()
-        self._disk = self._writes = None
+        self.batches: dict[int, Batch] = {}
+        self.disk = self.writes = None
         if settings.cache_dir and settings.cache_limit:
-            self._disk = DiskCache(settings.cache_dir, settings.cache_limit, settings.endpoint)
-            self._writes = WriteQueue(self._disk, settings.memory_limit, self._report_written)
-        self.reads = Reads(self._disk, handoff, self._report_read, self._receive_device)
+            self.disk = DiskCache(settings.cache_dir, settings.cache_limit, settings.endpoint)
+            self.writes = WriteQueue(loop, self.disk, settings.memory_limit, self._report_room)
+        self.reads = Reads(self.disk, handoff, self._receive_device)
         self._is_reporting = False
-        jobs: list[Callable[..., None]] = [
-            self.route,
-            self.fetch,
-            self.abort,
-            self.read,
-            self.write,
-            self.skip_write,
-            self.drop,
-        ]
-        self._link = Link(loop, {job.__name__: job for job in jobs}, loop.stop)
-        self._link.connect(server)
+        jobs = "route", "fetch", "abort", "batch", "take_out", "read", "write", "skip_write", "drop"
+        self.link = Link(loop, {name: getattr(self, name) for name in jobs}, loop.stop)
+        self.link.connect(server)
 
     def close(self) -> None:
-        if self._disk and self._writes:
-            self._writes.close(_FLUSH_SECONDS)
-            self._disk.close()
+        if self.disk and self.writes:
+            self.writes.close(_FLUSH_SECONDS)
+            self.disk.close()
 
     # The jobs
 
@@ -91,7 +84,7 @@ class Worker:
         ref, version = ObjectRef(bucket, key), known and Version(*known)
         buffers = []
         for number, start, stop in chunks:
-            buffer = self._buffer(number)
+            buffer = self.buffer(number)
             if buffer.filled < stop - start:
                 buffer.key = ChunkKey(ref, version.etag if version else "", start, stop)
                 buffer.priority, buffer.force_admit = min(buffer.priority, _PRIORITIES[priority]), force_admit
@@ -105,19 +98,17 @@ class Worker:
         elif version is None:
             start, stop, sink = 0, 1, BytesSink(0, 1, None)
         else:
-            return self._link.send(("ended", attempt, 0, None))
+            return self.link.send(("ended", attempt, 0, None))
         if not bucket:
-            task = self._loop.create_task(self._fetch_url(attempt, ref, version, start, stop, sink, terms[0]))
+            task = self.loop.create_task(self._fetch_url(attempt, ref, version, start, stop, sink, terms[0]))
             self._url_tasks.add(task)
             return task.add_done_callback(self._url_tasks.discard)
-        ended: Done[Version] = partial(self._report_end, attempt)
+        ended: Done[Version] = partial(self.report_end, attempt)
         download = self._buckets[bucket].get(ref, version, start, stop, sink, Terms(*terms), ended)
-        download.on_stall = partial(self._report_stall, attempt)
-        self._downloads[attempt] = download
-        return None
+        return self.adopt_attempt(attempt, download)
 
     def abort(self, attempt: int) -> None:
-        if download := self._downloads.get(attempt):
+        if download := self._attempts.get(attempt):
             self._transport.cancel(download)
 
     def read(self, number: int, destination: int, target: int, places: list[tuple[Any, int, int]]) -> None:
@@ -125,23 +116,39 @@ class Worker:
         parts: list[Part] = []
         for place, start, stop in places:
             if isinstance(place, int):
-                parts.append((buffer := self._buffer(place), start, stop))
+                parts.append((buffer := self.buffer(place), start, stop))
                 if destination != PUSH:
                     buffer.priority = Priority.DEMAND  # It is a guess no more.
             else:
                 parts.append((place and ChunkKey(ObjectRef(*place[:2]), *place[2:]), start, stop))
-        self.reads.start(Job(number, destination, target, parts))
+        self.reads.start(Job(destination, target, parts, partial(self._report_read, number, destination)))
+
+    def batch(
+        self,
+        number: int,
+        bucket: str,
+        files: list[tuple[int, str, str, int, int]],
+        terms: tuple[Any, ...],
+        connections: int,
+        priority: int,
+    ) -> None:
+        batch = Batch(self, number, self._buckets[bucket], Terms(*terms), connections, _PRIORITIES[priority])
+        self.batches[number] = batch
+        batch.start(files)
+
+    def take_out(self, batch: int, number: int) -> None:
+        if batch in self.batches:
+            self.batches[batch].take_out(number)
 
     def write(self, number: int, force_admit: bool) -> None:
         """Offer a chunk to the disk once more, as one that is wanted."""
-        buffer = self._buffer(number)
+        buffer = self.buffer(number)
         buffer.priority, buffer.force_admit = Priority.DEMAND, force_admit
-        if self._writes and not buffer.will_be_written:
-            self._writes.put(buffer)
+        self._queue_write(buffer)
 
     def skip_write(self, number: int) -> None:
-        if self._writes:
-            self._writes.withdraw(self._buffer(number))
+        if self.writes:
+            self.writes.withdraw(self.buffer(number))
 
     def drop(self, number: int) -> None:
         buffer = self._buffers.pop(number, None)
@@ -149,53 +156,82 @@ class Worker:
             buffer.is_lost = True
             buffer.wake()
 
-    # Their results
+    # What batches need
+
+    def buffer(self, number: int) -> Buffer:
+        """A read may name a chunk while its fetch still waits in the server."""
+        return self._buffers.get(number) or self._buffers.setdefault(number, Buffer(number, self._pool))
+
+    def whole_buffer(self, number: int, key: ChunkKey, data: bytes, priority: Priority) -> Buffer:
+        buffer = Buffer(number, self._pool)
+        buffer.key, buffer.data, buffer.filled, buffer.priority = key, memoryview(data), len(data), priority
+        return buffer
+
+    def keep(self, buffer: Buffer, *, is_written: bool) -> None:
+        """The server is about to hear of this chunk."""
+        self._buffers[buffer.number] = buffer
+        if not is_written:
+            self._queue_write(buffer)
+
+    def adopt_attempt(self, attempt: int, exchange: Exchange) -> None:
+        exchange.on_stall = partial(self._report_stall, attempt)
+        self._attempts[attempt] = exchange
+
+    def complete(self, buffer: Buffer, key: ChunkKey, data: bytes, priority: Priority) -> None:
+        """Unless a hedge was quicker."""
+        if buffer.filled < len(data):
+            buffer.key, buffer.data, buffer.filled = key, memoryview(data), len(data)
+            buffer.priority = min(buffer.priority, priority)
+            buffer.wake()
+            self._on_arrival(buffer)
+
+    # Results
 
     def _on_arrival(self, buffer: Buffer) -> None:
-        if buffer.is_lost:
-            return
-        self._link.send(("arrived", buffer.number))
-        if self._writes:
-            self._writes.put(buffer)
+        if not buffer.is_lost:
+            self.link.send(("arrived", buffer.number))
+            self._queue_write(buffer)
+
+    def _queue_write(self, buffer: Buffer) -> None:
+        if self.writes:
+            self.writes.put([buffer], self.report_written)
 
     def _found(self, attempt: int, version: Version) -> None:
-        self._link.send(("found", attempt, tuple(version)))
+        self.link.send(("found", attempt, tuple(version)))
 
     def _report_stall(self, attempt: int, seconds: float) -> None:
-        self._link.send(("stalled", attempt, seconds))
+        self.link.send(("stalled", attempt, seconds))
 
-    def _report_end(self, attempt: int, outcome: Version | Exception, received: int = 0) -> None:
-        if download := self._downloads.pop(attempt, None):
-            received = download.received
+    def report_end(self, attempt: int, outcome: Version | Exception | None, received: int = 0) -> None:
+        if exchange := self._attempts.pop(attempt, None):
+            received = received or exchange.received
         if isinstance(outcome, Exception) and not isinstance(outcome, StoreError):
             raise outcome
         failure = pickle.dumps(outcome) if isinstance(outcome, Exception) else None
-        self._link.send(("ended", attempt, received, failure))
+        self.link.send(("ended", attempt, received, failure))
 
-    def _report_written(self, written: Written) -> None:
-        assert self._disk is not None
-        self._loop.call_soon_threadsafe(self._link.send, ("written", written, self._disk.room()))
+    def _report_room(self, room: int) -> None:
+        self.link.send(("room", room))
 
-    def _report_read(self, job: Job, result: int) -> None:
+    def report_written(self, written: Written) -> None:
+        self.link.send(("written", written))
+
+    def _report_read(self, job: int, destination: int, result: int) -> None:
         """Nobody waits to hear of an answer that the kernel has, so such reports are gathered."""
-        message = ("delivered", job.number, result)
-        if job.destination == ANSWER and result == DELIVERED:
-            self._link.send_later(message)
+        message = ("delivered", job, result)
+        if destination == ANSWER and result == DELIVERED:
+            self.link.send_later(message)
             if not self._is_reporting:
                 self._is_reporting = True
-                self._loop.call_soon_threadsafe(self._loop.call_later, _REPORT_SECONDS, self._send_reports)
+                self.loop.call_soon_threadsafe(self.loop.call_later, _REPORT_SECONDS, self._send_reports)
         elif threading.get_ident() == self._loop_thread:
-            self._link.send(message)
+            self.link.send(message)
         else:
-            self._loop.call_soon_threadsafe(self._link.send, message)
+            self.loop.call_soon_threadsafe(self.link.send, message)
 
     def _send_reports(self) -> None:
         self._is_reporting = False
-        self._link.flush()
-
-    def _buffer(self, number: int) -> Buffer:
-        """A read may name a chunk while its fetch still waits in the server."""
-        return self._buffers.get(number) or self._buffers.setdefault(number, Buffer(number, self._pool))
+        self.link.flush()
 
     def _receive_device(self) -> int:
         """The supervisor sends it before the server can hear from the kernel."""
@@ -222,7 +258,7 @@ class Worker:
         try:
             version = await self._urls.get(ref, known, start, stop, sink, timeout)
         except StoreError as failure:
-            return self._report_end(attempt, failure)
+            return self.report_end(attempt, failure)
         if isinstance(sink, BytesSink):
             self._found(attempt, version)
-        return self._report_end(attempt, version, min(stop, version.size) - start)
+        return self.report_end(attempt, version, min(stop, version.size) - start)

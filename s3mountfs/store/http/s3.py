@@ -9,7 +9,14 @@ from s3mountfs.errors import AccessDenied, NotFound, StoreError
 from s3mountfs.eventloop import Done
 from s3mountfs.model import ObjectRef, Version
 from s3mountfs.store import failures
-from s3mountfs.store.failures import HeadUnclear, IfMatchRefused, Transient, WrongEncoding, changed
+from s3mountfs.store.failures import (
+    HeadUnclear,
+    IfMatchRefused,
+    Interrupted,
+    Transient,
+    WrongEncoding,
+    changed,
+)
 from s3mountfs.store.http.download import Body, Download, Sink
 from s3mountfs.store.http.replies import is_real_etag, parse_content_range, version_in
 from s3mountfs.store.http.route import Route
@@ -18,7 +25,9 @@ from s3mountfs.store.http.transport import Exchange, Transport
 
 _ERROR_CODE = re.compile(rb"<Code>([\w.-]{1,80})</Code>")
 _REGION = re.compile(rb"<Region>([\w-]{1,64})</Region>")
+_LONGEST_ERROR = 4096
 _PLAIN_KEY = re.compile(r"[A-Za-z0-9_.~/-]*")
+_ACCEPTED = "Accept-Encoding: identity", "Accept-Encoding: gzip"
 
 
 class Terms(NamedTuple):
@@ -57,7 +66,7 @@ class Bucket:
         headers = self._object_signer.headers("GET", path)
         headers += (
             f"Range: bytes={start}-{stop - 1}",
-            f"Accept-Encoding: {'gzip' if terms.gzip else 'identity'}",
+            _ACCEPTED[terms.gzip],
         )
         if conditional := bool(version and terms.if_match and is_real_etag(version.etag)):
             headers.append(f'If-Match: "{version and version.etag}"')
@@ -65,6 +74,18 @@ class Bucket:
         download.expect(self.route, ref, version, terms, conditional)
         self._transport.start(download, self.route.network, self.route.origin + path, headers)
         return download
+
+    def get_whole(self, ref: ObjectRef, etag: str, size: int, terms: Terms, done: Done[bytes]) -> Exchange:
+        """The cheapest attempt at a small object. It fails on anything unusual, and leaves that to `get`."""
+        path = self._path(ref.key)
+        headers = self._object_signer.headers("GET", path)
+        headers += f"Range: bytes=0-{size - 1}", _ACCEPTED[terms.gzip]
+        if terms.if_match:
+            headers.append(f'If-Match: "{etag}"')
+        exchange = _GetWhole(terms.timeout, done)
+        exchange.pieces, exchange.expected = [], (self.route, ref, etag, size)
+        self._transport.start(exchange, self.route.network, self.route.origin + path, headers)
+        return exchange
 
     def head(self, ref: ObjectRef, terms: Terms, done: Done[Version]) -> Exchange:
         path = self._path(ref.key)
@@ -158,6 +179,34 @@ class _Get(Download):
         elif not is_real_etag(found.etag):
             raise Transient("the reply has no ETag, so its version is unknown")
         raise changed(str(self._ref))
+
+
+class _GetWhole(Exchange):
+    pieces: list[bytes]
+    expected: tuple[Route, ObjectRef, str, int]
+
+    @property
+    def received(self) -> int:
+        return sum(map(len, self.pieces))
+
+    def conclude(self, breakage: Transient | None) -> bytes:
+        route, ref, etag, size = self.expected
+        if breakage:
+            raise breakage
+        self.read_headers()
+        data, headers = b"".join(self.pieces), self.headers
+        self.pieces.clear()
+        is_whole = headers.get("content-range") == (
+            f"bytes 0-{size - 1}/{size}" if self.status == 206 else None
+        )
+        if self.status in (200, 206) and is_whole and len(data) == size:
+            is_encoded = self.status == 200 and "content-encoding" in headers
+            if headers.get("etag", "").removeprefix("W/").strip('"') == etag and not is_encoded:
+                return data
+        self.body += data[:_LONGEST_ERROR]
+        if self.status >= 300 and isinstance(failure := _refusal(self, route, str(ref)), Transient):
+            raise failure
+        raise Interrupted("the reply is not the plain one that was expected")
 
 
 class _Question(Exchange):

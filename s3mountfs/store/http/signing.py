@@ -35,7 +35,10 @@ class Signer:
             self._prepare(second)
         if self._route.signature == "v4":
             digest = sha256(f"{method}\n{path}\n{query}\n{self._canonical}".encode()).hexdigest()
-            signature = hmac.digest(self._key, f"{self._preamble}{digest}".encode(), "sha256").hex()
+            inner, outer = self._inner.copy(), self._outer.copy()
+            inner.update(digest.encode())
+            outer.update(inner.digest())
+            signature = outer.hexdigest()
         elif self._route.signature == "v2":
             resource = path if self._route.path else f"/{self._route.bucket}{path}"
             text = f"{method}\n\n\n{self._canonical}{resource}"
@@ -58,7 +61,11 @@ class Signer:
             for part in scope:
                 self._key = hmac.digest(self._key, part.encode(), "sha256")
             self._canonical = f"{_canonical(headers)}\n{names}\n{_EMPTY_BODY}"
-            self._preamble = f"AWS4-HMAC-SHA256\n{moment}\n{'/'.join(scope)}\n"
+            # The two halves of an HMAC. OpenSSL's own takes longer to set up than the request does to sign.
+            self._inner, self._outer = (
+                sha256(bytes(b ^ pad for b in self._key.ljust(64, b"\0"))) for pad in b"\x36\x5c"
+            )
+            self._inner.update(f"AWS4-HMAC-SHA256\n{moment}\n{'/'.join(scope)}\n".encode())
             self._authorization = (
                 f"Authorization: AWS4-HMAC-SHA256 Credential={keys.access_key}/{'/'.join(scope)}, "
                 f"SignedHeaders={names}, Signature="

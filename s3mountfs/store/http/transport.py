@@ -6,6 +6,7 @@ Time limits are ours too, since libcurl's look at an average speed: an exchange 
 """
 
 import os
+import re
 import select
 import time
 from collections.abc import Callable
@@ -23,9 +24,11 @@ from s3mountfs.store.http.route import Network
 USER_AGENT = f"s3mountfs/{__version__}"
 STOP = -1
 """What `Exchange.write` returns to hang up."""
+LARGEST_SMALL_BODY = MIB
 _LEAST_PROGRESS = 16 * KIB
 _WATCH_SECONDS = 0.25
 _LARGEST_DOCUMENT = 64 * MIB
+_HEADER = re.compile(r"\n([^:\n]*):[ \t]*([^\r\n]*)")
 _EPOLL_EVENTS = {
     pycurl.POLL_IN: select.EPOLLIN,
     pycurl.POLL_OUT: select.EPOLLOUT,
@@ -39,6 +42,8 @@ class Exchange:
     status = 0
     headers: dict[str, str]
     """Names are in lower case."""
+    pieces: list[bytes] | None = None
+    """If this is set, the body goes here without a call into Python, up to LARGEST_SMALL_BODY."""
     on_stall: Callable[[float], None] | None = None
     """Hears now and then for how long there has been no progress."""
 
@@ -73,20 +78,17 @@ class Exchange:
         return self
 
     def read_headers(self) -> None:
-        headers: dict[str, str] = {}
-        for line in b"".join(self.header_lines).decode("latin-1").split("\n"):
-            if line.startswith("HTTP/"):  # A proxy's reply to CONNECT may come first.
-                self.status, headers = int(line.split(None, 2)[1]), {}
-            else:
-                name, _, value = line.partition(":")
-                headers[name.lower()] = value.strip()
-        self.headers = headers
+        text = (b"\n" + b"".join(self.header_lines)).decode("latin-1")
+        text = text[text.rindex("\nHTTP/") :]  # A proxy's reply to CONNECT may come first.
+        self.status = int(text.split(None, 2)[1])
+        self.headers = {name.lower(): value.rstrip() for name, value in _HEADER.findall(text)}
 
 
 class _Handle(pycurl.Curl):
     # No defaults here: pycurl would let them hide an instance's values.
     network: Network | None
     is_head: bool
+    is_small: bool
 
 
 class Transport:
@@ -124,7 +126,13 @@ class Transport:
         handle.setopt(pycurl.URL, url)
         handle.setopt(pycurl.HTTPHEADER, headers)
         handle.setopt(pycurl.HEADERFUNCTION, exchange.header_lines.append)
-        handle.setopt(pycurl.WRITEFUNCTION, exchange.write, use_memoryview=True)
+        if is_small := exchange.pieces is not None:
+            handle.setopt(pycurl.WRITEFUNCTION, exchange.pieces.append)
+        else:
+            handle.setopt(pycurl.WRITEFUNCTION, exchange.write, use_memoryview=True)
+        if handle.is_small != is_small:
+            handle.is_small = is_small
+            handle.setopt(pycurl.MAXFILESIZE, LARGEST_SMALL_BODY * is_small)
         self._multi.add_handle(handle)
         self._running[handle] = exchange
         if not self._is_watching:
@@ -211,7 +219,7 @@ class Transport:
 
 def _new_handle() -> _Handle:
     handle = _Handle()
-    handle.network, handle.is_head = None, False
+    handle.network, handle.is_head, handle.is_small = None, False, False
     handle.setopt(pycurl.PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS)
     # HTTP/2 would squeeze all requests through one connection, and a store limits the speed of each.
     handle.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)

@@ -1,0 +1,181 @@
+"""A worker's side of a batch of small files. cache/batches.py has the idea."""
+
+import pickle
+import time
+from collections import deque
+from functools import partial
+from typing import TYPE_CHECKING
+
+from s3mountfs.cache.chunk import ChunkKey
+from s3mountfs.ipc.jobs import CACHED, FAILED, HELD, REFUSED, RUNNING, STORED
+from s3mountfs.model import ObjectRef, Priority
+from s3mountfs.store.failures import Interrupted
+from s3mountfs.store.http.s3 import Bucket, Terms
+from s3mountfs.store.http.transport import Exchange
+from s3mountfs.worker.buffers import Buffer
+from s3mountfs.worker.write_queue import Written
+
+if TYPE_CHECKING:
+    from s3mountfs.worker.worker import Worker
+
+_PUSHING, _QUEUED = -1, -2
+_PUSHES_AT_ONCE = 16
+
+
+class _Member:
+    __slots__ = ("buffer", "exchange", "is_pushed", "is_wanted", "key", "node", "number", "state")
+
+    buffer: Buffer
+    exchange: Exchange
+
+    def __init__(self, number: int, key: ChunkKey, node: int) -> None:
+        self.number, self.key, self.node = number, key, node
+        self.state = _QUEUED
+        self.is_pushed = self.is_wanted = False
+
+
+class Batch:
+    def __init__(
+        self,
+        worker: "Worker",
+        number: int,
+        bucket: Bucket,
+        terms: Terms,
+        connections: int,
+        priority: Priority,
+    ) -> None:
+        self._worker, self._number, self._bucket, self._terms = worker, number, bucket, terms
+        self._free, self._priority = connections, priority
+        self._members: dict[int, _Member] = {}
+        self._queue: deque[_Member] = deque()
+        self._running = self._requests = self._received = 0
+        self._seconds: list[float] = []
+        self._failure: Exception | None = None
+        self._is_downloading, self._is_writing = True, False
+        self._unfinished = 0
+        """Pushes from the disk, and writes to it."""
+
+    def start(self, files: list[tuple[int, str, str, int, int]]) -> None:
+        worker, disk, bucket = self._worker, self._worker.disk, self._bucket.route.bucket
+        for number, key, etag, size, node in files:
+            member = self._members[number] = _Member(
+                number, ChunkKey(ObjectRef(bucket, key), etag, 0, size), node
+            )
+            if disk is None or member.key not in disk:
+                self._queue.append(member)
+            elif node <= 0:
+                member.state = CACHED
+            else:
+                member.state = _PUSHING
+        on_disk = [member for member in self._members.values() if member.state == _PUSHING]
+        for first in range(0, len(on_disk), _PUSHES_AT_ONCE):
+            self._unfinished += 1
+            worker.reads.on_disk_thread(partial(self._push_from_disk, on_disk[first : first + _PUSHES_AT_ONCE]))
+        self._advance()
+
+    def take_out(self, number: int) -> None:
+        member, worker = self._members.get(number), self._worker
+        if member is None:
+            return
+        if member.state == _PUSHING:
+            member.is_wanted = True
+            return
+        del self._members[number]
+        if member.state == _QUEUED:
+            self._queue.remove(member)
+            member.state = FAILED
+        elif member.state == RUNNING:  # Its connection goes with it.
+            self._running -= 1
+            member.buffer = worker.buffer(number)
+            worker.adopt_attempt(-number, member.exchange)
+        elif member.state in (HELD, REFUSED):
+            worker.keep(member.buffer, is_written=self._is_writing)
+        worker.link.send(("left", self._number, number, member.state, member.is_pushed))
+        self._advance()
+
+    def _advance(self) -> None:
+        while self._queue and self._free and not self._failure:
+            member = self._queue.popleft()
+            member.state = RUNNING
+            self._free, self._running, self._requests = self._free - 1, self._running + 1, self._requests + 1
+            ref, etag, _, size = member.key
+            done = partial(self._downloaded, member, time.monotonic())
+            member.exchange = self._bucket.get_whole(ref, etag, size, self._terms, done)
+            member.exchange.on_stall = partial(self._stalled, member.number)
+        if self._is_downloading and not self._running:
+            self._end_downloads()
+        if not (self._is_downloading or self._unfinished):
+            self._finish()
+
+    def _stalled(self, number: int, _seconds: float) -> None:
+        """One straggler should not keep the others' connections."""
+        if not self._queue:
+            self.take_out(number)
+
+    def _downloaded(self, member: _Member, began: float, outcome: bytes | Exception) -> None:
+        worker = self._worker
+        del member.exchange
+        if member.number not in self._members:
+            if isinstance(outcome, bytes):
+                worker.complete(member.buffer, member.key, outcome, self._priority)
+                return worker.report_end(-member.number, None, len(outcome))
+            return worker.report_end(-member.number, outcome)
+        self._free, self._running = self._free + 1, self._running - 1
+        if isinstance(outcome, bytes):
+            self._seconds.append(time.monotonic() - began)
+            self._received += len(outcome)
+            buffer = member.buffer = worker.whole_buffer(member.number, member.key, outcome, self._priority)
+            member.state = HELD
+            member.is_pushed = bool(member.node) and worker.reads.push(abs(member.node), buffer.data)
+        else:
+            member.state = FAILED
+            if not isinstance(outcome, Interrupted):  # The scheduler knows how to treat a store in trouble.
+                self._failure = outcome
+        return self._advance()
+
+    def _end_downloads(self) -> None:
+        worker, self._is_downloading = self._worker, False
+        failure = self._failure and pickle.dumps(self._failure)
+        worker.link.send(("downloaded", self._number, self._requests, self._received, self._seconds, failure))
+        for member in self._queue:
+            member.state = FAILED
+        self._queue.clear()
+        # A fill's files leave memory once they are on the disk, so they need never become chunks.
+        held = [member for member in self._members.values() if member.state == HELD]
+        if worker.writes and held and self._priority is Priority.BULK:
+            self._is_writing = True
+            self._unfinished += 1
+            worker.writes.put([member.buffer for member in held], partial(self._written, held))
+
+    def _written(self, members: list[_Member], written: Written) -> None:
+        self._unfinished -= 1
+        for member, (_, is_admitted, _) in zip(members, written, strict=True):
+            if member.number in self._members:
+                member.state = STORED if is_admitted else REFUSED
+            else:
+                self._worker.report_written([(member.number, is_admitted, True)])
+        self._advance()
+
+    def _push_from_disk(self, members: list[_Member]) -> None:
+        """On a thread."""
+        for member in members:
+            if not member.is_wanted:
+                member.is_pushed = self._worker.reads.push_from_disk(member.node, member.key)
+        self._worker.loop.call_soon_threadsafe(self._pushed_from_disk, members)
+
+    def _pushed_from_disk(self, members: list[_Member]) -> None:
+        for member in members:
+            member.state = CACHED
+            if member.is_wanted:
+                self.take_out(member.number)
+        self._unfinished -= 1
+        self._advance()
+
+    def _finish(self) -> None:
+        worker, members = self._worker, self._members.values()
+        del worker.batches[self._number]
+        worker.link.send(("finished", self._number, [(m.number, m.state, m.is_pushed) for m in members]))
+        for member in members:
+            if member.state in (HELD, REFUSED):
+                worker.keep(member.buffer, is_written=member.state == REFUSED)
+        self._members = {}
