@@ -15,6 +15,9 @@ KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
 
+new_tuple = tuple.__new__
+"""Makes a NamedTuple from all its fields at a third of the cost, where that is done for every file."""
+
 Bytes = bytes | memoryview
 ReadRange = Callable[[int, int], Sequence[Bytes]]
 """Gives every byte from start to stop, in pieces, or raises."""

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from s3mountfs.model import MIB, Bytes, ObjectRef, Priority, Version
+from s3mountfs.model import MIB, Bytes, ObjectRef, Priority, Version, new_tuple
 
 REQUEST_SIZE = 4 * MIB
 """Adjacent chunks share a GET up to this size, and an object no larger is fetched whole."""
@@ -23,7 +23,7 @@ def chunk_keys(ref: ObjectRef, version: Version, start: int, stop: int, chunk_si
     if start >= stop or start >= size:
         return []
     if stop - first <= chunk_size:
-        return [ChunkKey(ref, version.etag, first, min(first + chunk_size, size))]
+        return [new_tuple(ChunkKey, (ref, version.etag, first, min(first + chunk_size, size)))]
     return [
         ChunkKey(ref, version.etag, offset, min(offset + chunk_size, size))
         for offset in range(first, min(stop, size), chunk_size)

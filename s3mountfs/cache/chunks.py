@@ -54,6 +54,7 @@ class ChunkCache:
         self._chunks: dict[ChunkKey, Chunk] = {}
         self._by_number: dict[int, Chunk] = {}
         self._next_number = 1
+        self._discovering: dict[ObjectRef, Fetch] = {}
         self._awaiting_memory: deque[Fetch] = deque()
         self._unread: set[int] = set()
         """Hashes of the guesses in memory or on the disk, to tell used from wasted."""
@@ -66,7 +67,7 @@ class ChunkCache:
             store.scheduler, self.links, metrics, self._on_version, self._on_finish
         )
         self.batches = batches = Batches(self, store.scheduler, metrics)
-        self.reads = Reads(self, self.links, handoff, metrics)
+        self.reads = Reads(self, store.loop, self.links, handoff, metrics)
         handlers |= {"found": fetcher.found, "stalled": fetcher.stalled, "ended": fetcher.ended}
         handlers |= {"arrived": self._arrived, "written": self._written, "delivered": self.reads.delivered}
         handlers |= {"left": batches.left, "downloaded": batches.downloaded, "finished": batches.finished}
@@ -116,9 +117,14 @@ class ChunkCache:
         self, ref: ObjectRef, context: RequestContext, with_chunk: bool, done: Done[Version]
     ) -> None:
         """Learn an object's version from a GET of its first chunk, or of a byte if memory is short."""
+        if (fetch := self._discovering.get(ref)) is not None:
+            fetch.on_version.append(done)
+            if context.priority is Priority.DEMAND:
+                self._scheduler.promote(fetch)
+            return
         with_chunk = with_chunk and self.memory.make_room(self.chunk_size + OVERHEAD, context.priority)
         fetch = Fetch(self.fetcher, ref, None, context, self._worker_for(ref, 0))
-        fetch.on_version = done
+        fetch.on_version, self._discovering[ref] = [done], fetch
         if with_chunk:
             self._add(ChunkKey(ref, "", 0, self.chunk_size), fetch)
         self._submit(fetch)
@@ -267,14 +273,13 @@ class ChunkCache:
     def _submit(self, fetch: Fetch) -> None:
         self.memory.reserve(fetch.chunks, fetch.began_as)
         if fetch.began_as is Priority.BULK:
-            for chunk in fetch.chunks:
+            for chunk in fetch.chunks if fetch.version else ():  # A discovery counts once its size is known.
                 self.bulk_in_flight += chunk.cost
         self._scheduler.submit(fetch)
 
     def _on_version(self, fetch: Fetch, version: Version) -> None:
         fetch.version = version
         for chunk in fetch.chunks:
-            self.bulk_in_flight -= chunk.cost * chunk.is_bulk
             self.memory.resize(
                 chunk, ChunkKey(fetch.ref, version.etag, 0, min(version.size, self.chunk_size))
             )
@@ -282,9 +287,12 @@ class ChunkCache:
             self._chunks.setdefault(chunk.key, chunk)
         if fetch.ref.bucket:
             self._store.note_version(version)
-        if (done := fetch.on_version) is not None:
-            fetch.on_version = None
-            done(version)
+        self._end_discovery(fetch, version)
+
+    def _end_discovery(self, fetch: Fetch, outcome: Version | Exception) -> None:
+        del self._discovering[fetch.ref]
+        while fetch.on_version:
+            fetch.on_version.pop(0)(outcome)
 
     def _arrived(self, number: int) -> None:
         chunk = self._by_number.get(number)
@@ -314,11 +322,11 @@ class ChunkCache:
             if chunk.fetch is not None:
                 # The failure of a guess is no answer for a reader.
                 chunk.fetch, chunk.error = None, failure if fetch.priority is Priority.DEMAND else None
-                self.bulk_in_flight -= chunk.cost * chunk.is_bulk
+                self.bulk_in_flight -= chunk.cost * chunk.is_bulk if fetch.version else 0
                 self._drop(chunk)
                 self._wake(chunk)
-        if fetch.on_version is not None and failure is not None:
-            fetch.on_version(failure)
+        if fetch.version is None and failure is not None:
+            self._end_discovery(fetch, failure)
 
     def _wake(self, chunk: Chunk) -> None:
         while chunk.waiting:

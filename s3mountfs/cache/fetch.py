@@ -20,7 +20,7 @@ from s3mountfs.store.scheduler import Request, Scheduler
 class Fetch(Request):
     """One GET for adjacent chunks. Without a version, the first reply sets it."""
 
-    on_version: Done[Version] | None = None
+    on_version: list[Done[Version]]
     hedge: "Fetch | None" = None
     is_hedge = False
     is_withdrawn = False

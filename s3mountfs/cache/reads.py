@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from s3mountfs.cache.chunk import REQUEST_SIZE, chunk_keys
 from s3mountfs.cache.memory import Chunk
-from s3mountfs.eventloop import Done
+from s3mountfs.eventloop import Done, Loop
 from s3mountfs.ipc.jobs import ANSWER, CHUNK_LOST, COPY, DELIVERED, DISK_FAILED, PUSH
 from s3mountfs.ipc.link import Link
 from s3mountfs.metrics import Metrics
@@ -29,6 +29,7 @@ Place = tuple[Any, int, int]
 """As `Worker.read` takes it."""
 _ANY_WORKER = -1
 _SPARE_SLOTS = 8
+_PUSHES_AT_ONCE = 16
 _PUNCH_HOLE = 3
 _fallocate = ctypes.CDLL(None).fallocate
 _fallocate.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_long, ctypes.c_long]
@@ -52,8 +53,13 @@ class Read:
 
 
 class Reads:
-    def __init__(self, cache: "ChunkCache", links: Sequence[Link], handoff: int, metrics: Metrics) -> None:
+    def __init__(
+        self, cache: "ChunkCache", loop: Loop, links: Sequence[Link], handoff: int, metrics: Metrics
+    ) -> None:
         self._cache, self._links, self._handoff, self._metrics = cache, links, handoff, metrics
+        self._loop = loop
+        self._turns = itertools.cycle(range(len(links)))
+        self._disk_pushes: list[tuple[int, list[Place], Callable[[int, int], None]]] = []
         self._numbers = itertools.count(1)
         self._jobs: dict[int, tuple[int, Callable[[Any, int], None], Any]] = {}
         """The worker, what to call with the result, and for whom."""
@@ -89,8 +95,23 @@ class Reads:
                 worker = chunk.worker
             place = chunk.number if chunk else (*ref, *key[1:])
             places.append((place, max(start - key.start, 0), min(stop, key.stop) - key.start))
-        self._send(worker, PUSH, node, places, done, node)
+        if worker != _ANY_WORKER:
+            self._send(worker, PUSH, node, places, done, node)
+            return True
+        if not self._disk_pushes:
+            self._loop.call_soon(self._send_disk_pushes)
+        self._disk_pushes.append((node, places, done))
         return True
+
+    def _send_disk_pushes(self) -> None:
+        """Together, since waking a disk thread costs as much as a small read."""
+        pushes, self._disk_pushes = self._disk_pushes, []
+        for first in range(0, len(pushes), _PUSHES_AT_ONCE):
+            worker, jobs = next(self._turns), []
+            for node, places, done in pushes[first : first + _PUSHES_AT_ONCE]:
+                self._jobs[job := next(self._numbers)] = worker, done, node
+                jobs.append((job, node, places))
+            self._links[worker].send(("push_all", jobs))
 
     def note_pushed_read(self, ref: ObjectRef, version: Version, start: int, stop: int) -> None:
         """A reader is about to find the range in the page cache."""
@@ -163,7 +184,7 @@ class Reads:
         subject: object,
     ) -> None:
         job = next(self._numbers)
-        worker = job % len(self._links) if worker == _ANY_WORKER else worker
+        worker = next(self._turns) if worker == _ANY_WORKER else worker
         self._jobs[job] = worker, done, subject
         self._links[worker].send(("read", job, destination, target, places))
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from xxhash import xxh3_64_intdigest
 
+from s3mountfs.archives.tar_member import TarMember
 from s3mountfs.ipc.heap import REFERENCES, SPARE_A, SPARE_B, RecordHeap, words_of
 from s3mountfs.model import FOLDER, Entry, File, ObjectRef, Source, Version, is_below
 
@@ -24,6 +25,8 @@ _OPENS, _FLAGS = SPARE_A, SPARE_B
 _FIELDS = struct.Struct("=QqqHH")
 """The number, size and mtime, and the lengths of the path and the ETag, which follow. Then comes a pickle of
 the rest, unless this is simply the source's object of that name."""
+_SLICE = struct.Struct("=BQQ")
+"""Takes the pickle's place for a tar member: a zero, the archive's size and the offset. Its name follows."""
 
 
 def encode(path: str) -> bytes:
@@ -54,9 +57,10 @@ class Inodes:
 
     def acquire(self, path: str, raw_path: bytes, entry: Entry) -> tuple[int, Stat]:
         """The node for what a lookup has found. It counts the lookup, which `forget` undoes."""
-        number, heap = inode_number(raw_path), self._heap
+        number, heap = xxh3_64_intdigest(b"/" + raw_path) >> 1 or 1, self._heap
         if isinstance(entry, File):
-            size, mtime, is_cold = entry.size, entry.version.mtime, entry.version.cold
+            size, _, mtime, is_cold = entry[1]
+            size = size if entry[2] is None else entry[2].size
             record = self._record(number, path, raw_path, entry)
         else:
             size, mtime, is_cold = -1, self._mounted_at, False
@@ -89,7 +93,7 @@ class Inodes:
         return node if node is not None and self.path(node) == path else None
 
     def closed_node_of(self, path: str, file: File) -> tuple[int, bool]:
-        """The node of exactly this version, and whether it has had pages. 0 if there is none, or it is open."""
+        """The node of exactly this version, and whether it has had pages. 0 if it is missing or open."""
         raw_path, heap = path.encode("utf-8", "surrogateescape"), self._heap
         node = self._current.get(number := inode_number(raw_path))
         if node is None or heap[node] != self._record(number, path, raw_path, file):
@@ -138,6 +142,11 @@ class Inodes:
         version = Version(size, record[middle:end].decode(), mtime, bool(self.flags(node) & COLD))
         if len(record) == end:
             return path, File(ObjectRef(self._bucket, self._prefix + path), version)
+        if not record[end]:
+            _, object_size, start = _SLICE.unpack_from(record, end)
+            bucket, _, key = record[end + _SLICE.size :].decode("utf-8", "surrogateescape").partition("/")
+            member = TarMember(size, (start, start + size))
+            return path, File(ObjectRef(bucket, key), Version(object_size, *version[1:]), member)
         if (rest := pickle.loads(record[end:])) is None:
             return path, None
         bucket, key, object_size, derived = rest
@@ -162,15 +171,15 @@ class Inodes:
         return not left
 
     def _record(self, number: int, path: str, raw_path: bytes, file: File) -> bytes:
-        (bucket, key), version, derived = file
-        etag = version.etag.encode()
-        record = _FIELDS.pack(number, file.size, version.mtime, len(raw_path), len(etag)) + raw_path + etag
+        (bucket, key), (object_size, text, mtime, _), derived = file
+        etag, size = text.encode(), object_size if derived is None else derived.size
+        record = _FIELDS.pack(number, size, mtime, len(raw_path), len(etag)) + raw_path + etag
         if derived is None and bucket == self._bucket and key == self._prefix + path:
             return record
+        if type(derived) is TarMember:  # Too common to pickle.
+            return record + _SLICE.pack(0, object_size, derived.span[0]) + encode(f"{bucket}/{key}")
         # What is derived from no bytes of the store is a manifest's rewritten copy.
-        return record + _pickled(
-            (bucket, key, version.size, derived) if version.size or not derived else None
-        )
+        return record + _pickled((bucket, key, object_size, derived) if object_size or not derived else None)
 
 
 def _pickled(value: object) -> bytes:

@@ -12,12 +12,15 @@ from collections.abc import Callable
 from stat import S_IFDIR, S_IFREG
 
 from s3mountfs.errors import MountError
+from s3mountfs.fs.attributes import BLOCK_SIZE, Ownership
 from s3mountfs.fs.inodes import Stat, encode, inode_number
 from s3mountfs.fs.operations import Operations
 from s3mountfs.fuse import wire
 from s3mountfs.ipc.heap import RecordHeap
-from s3mountfs.model import FOLDER, Entry, Listing, split
+from s3mountfs.model import FOLDER, Listing, split
 
+FOREVER = wire.Lifetime.of(365 * 86400)
+"""A file's attributes never change, since another version is another inode."""
 _DOTS = 2
 _SMALLEST_ENTRY = wire.DIRENT.size + 8
 _MOST_INODES = 1_500_000
@@ -25,8 +28,20 @@ _MOST_INODES = 1_500_000
 
 
 class Directories:
-    def __init__(self, saved: int, operations: Operations, pack_entry: Callable[[int, Stat], bytes]) -> None:
-        self._operations, self._pack_entry = operations, pack_entry
+    def __init__(
+        self,
+        saved: int,
+        operations: Operations,
+        ownership: Ownership,
+        lifetime: wire.Lifetime,
+        pack_entry: Callable[[int, Stat], bytes],
+    ) -> None:
+        self._operations, self._ownership, self._lifetime, self._pack_entry = (
+            operations,
+            ownership,
+            lifetime,
+            pack_entry,
+        )
         self._handles = itertools.count(secrets.randbits(62))  # Unlike those of earlier servers.
         self._saved = RecordHeap(saved)
         self._records: dict[int, int] = {}
@@ -71,8 +86,13 @@ class Directories:
         ]
         room -= sum(map(len, entries))
         first = max(offset - _DOTS, 0)
-        inodes, peek, pack_entry = self._operations.inodes, self._operations.peek, self._pack_entry
-        plus = plus and len(inodes) < _MOST_INODES
+        acquire, peek, pack = self._operations.inodes.acquire, self._operations.peek, wire.DIRENTPLUS.pack
+        (uid, gid, file_mode, _), (seconds, nanoseconds), forever = (
+            self._ownership,
+            self._lifetime,
+            FOREVER.seconds,
+        )
+        plus = plus and len(self._operations.inodes) < _MOST_INODES
         is_current = plus and bool(folders) and self._operations.peek_list(path) == listing
         base, raw_base = (f"{path}/", raw_path + b"/") if path else ("", b"")
         fixed_size = len(prefix) + wire.DIRENT.size
@@ -82,18 +102,26 @@ class Directories:
             room -= fixed_size + (len(raw_name) + 7 & ~7)
             if room < 0:
                 break
-            entry: Entry | None
             if name in folders:
                 mode, entry = S_IFDIR, FOLDER if is_current else None
             else:
-                mode, entry = S_IFREG, peek(base + name) if plus else None
-            if entry is None:
-                entries.append(
-                    prefix + wire.dirent(inode_number(raw_base + raw_name), position, mode, raw_name)
-                )
-            else:
-                node, stat = inodes.acquire(base + name, raw_base + raw_name, entry)
-                entries.append(pack_entry(node, stat) + wire.dirent(stat[0], position, mode, raw_name))
+                mode, entry = S_IFREG, None
+                if plus and (file := peek(child := base + name)) is not None:
+                    # A scan comes through here for every name, so this is `pack_entry` and `dirent` in one.
+                    node, (number, size, mtime, _) = acquire(child, raw_base + raw_name, file)
+                    length, blocks = len(raw_name), size + 511 >> 9
+                    fixed = pack(
+                        node, seconds, forever, nanoseconds, 0, number, size, blocks, mtime, mtime, mtime,
+                        file_mode, 1, uid, gid, BLOCK_SIZE, number, position, length, S_IFREG >> 12,
+                    )  # fmt: skip
+                    entries += fixed, raw_name, wire.PADDING[length & 7]
+                    continue
+            head = (
+                prefix
+                if entry is None
+                else self._pack_entry(*acquire(base + name, raw_base + raw_name, entry))
+            )
+            entries += head, wire.dirent(inode_number(raw_base + raw_name), position, mode, raw_name)
         if not entries and first < len(names):  # An empty reply would end the listing.
             raise MountError("the kernel left no room for a name")
         return b"".join(entries)

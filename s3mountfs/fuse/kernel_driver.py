@@ -19,12 +19,10 @@ from s3mountfs.fs.inodes import Stat, encode
 from s3mountfs.fs.operations import Operations
 from s3mountfs.fuse import wire
 from s3mountfs.fuse.device import Device
-from s3mountfs.fuse.directories import Directories
+from s3mountfs.fuse.directories import FOREVER, Directories
 from s3mountfs.model import FOLDER, Entry, Listing, join, split
 
 _BODY = wire.IN_HEADER.size
-_FOREVER = wire.Lifetime.of(365 * 86400)
-"""A file's attributes never change, since another version is another inode."""
 _OPENED = wire.OPEN_OUT.pack(0, wire.FOPEN_KEEP_CACHE | wire.FOPEN_NOFLUSH)
 
 
@@ -44,7 +42,7 @@ class KernelDriver:
         self._errno_for, self._ownership, self._on_init = reporter.errno_for, ownership, on_init
         self._entry_lifetime = wire.Lifetime.of(entry_seconds)
         self._folder_lifetime = wire.Lifetime.of(max(entry_seconds, 1))
-        self._directories = Directories(listings, operations, self._entry)
+        self._directories = Directories(listings, operations, ownership, self._entry_lifetime, self._entry)
         operations.expire = self._expire
 
     def serve(self) -> None:
@@ -97,7 +95,7 @@ class KernelDriver:
         node = self._node(node)
         if not self._inodes.is_folder(node):
             self._send(
-                wire.reply(request, wire.ATTR_OUT.pack(*_FOREVER, *self._attributes(self._inodes.stat(node))))
+                wire.reply(request, wire.ATTR_OUT.pack(*FOREVER, *self._attributes(self._inodes.stat(node))))
             )
             return
         path = self._inodes.path(node)
@@ -229,5 +227,5 @@ class KernelDriver:
 
     def _entry(self, node: int, stat: Stat) -> bytes:
         seconds, nanoseconds = self._entry_lifetime
-        valid = _FOREVER if stat[1] >= 0 else self._folder_lifetime
+        valid = FOREVER if stat[1] >= 0 else self._folder_lifetime
         return wire.ENTRY_OUT.pack(node, seconds, valid[0], nanoseconds, valid[1], *self._attributes(stat))

@@ -44,13 +44,14 @@ _ATTR = "QQQqqq12xIIII4xI4x"
 ATTR_OUT = Struct("=QI4x" + _ATTR)
 ENTRY_OUT = Struct("=Q8xQQII" + _ATTR)
 DIRENT = Struct("=QQII")
+DIRENTPLUS = Struct(ENTRY_OUT.format + "QQII")
 NOTIFY_STORE_OUT = Struct("=QQI4x")
 NOTIFY_INVAL_INODE_OUT = Struct("=Qqq")
 NOTIFY_INVAL_ENTRY_OUT = Struct("=QII")
 
 NAME_ONLY = bytes(ENTRY_OUT.size)
 """Goes before a dirent in READDIRPLUS where there are no attributes to give."""
-_PADDING = [bytes(-length % 8) for length in range(8)]
+PADDING = [bytes(-length % 8) for length in range(8)]
 _SMALLEST_MAX_WRITE = 4096
 _MOST_BACKGROUND = 0xFFFF
 
@@ -97,7 +98,7 @@ def forgotten(body: bytes) -> Iterator[tuple[int, int]]:
 
 
 def dirent(number: int, next_offset: int, mode: int, name: bytes) -> bytes:
-    return DIRENT.pack(number, next_offset, len(name), mode >> 12) + name + _PADDING[len(name) & 7]
+    return DIRENT.pack(number, next_offset, len(name), mode >> 12) + name + PADDING[len(name) & 7]
 
 
 def store(node: int, size: int) -> bytes:

@@ -12,7 +12,7 @@ DELIVERED, CHUNK_LOST, DISK_FAILED = range(3)
 
 # How a file leaves its batch.
 CACHED, STORED, HELD, REFUSED, RUNNING, FAILED = range(6)
-"""It was on the disk; it is now; it is in memory; the same, after the disk has refused it; its GET goes on."""
+"""It was on the disk; it is now; it is in memory; the same, and the disk refused it; its GET goes on."""
 
 
 class Findings(NamedTuple):

@@ -1,6 +1,7 @@
 """Turns paths into speculative fetches, as fast as memory and the workers allow."""
 
 import logging
+import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +13,7 @@ from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.cache.memory import OVERHEAD
 from s3mountfs.errors import S3MountError
 from s3mountfs.ipc.jobs import CACHED, STORED
-from s3mountfs.model import KIB, File, Priority, RequestContext
+from s3mountfs.model import KIB, File, ObjectRef, Priority, RequestContext, Version, new_tuple
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.store.http.replies import is_real_etag
 from s3mountfs.store.http.transport import LARGEST_SMALL_BODY
@@ -20,8 +21,7 @@ from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)
 _BACKLOG = 48
-_new_key = tuple.__new__
-"""A third of the cost of calling a NamedTuple."""
+_MOST_RESOLVING = 160
 _STEP = 4 * REQUEST_SIZE
 
 
@@ -84,7 +84,8 @@ class Feed:
         """Start what can be started without `spent` passing `allowance`."""
         self._collect()
         priority, scheduler, tasks = self.context.priority, self._store.scheduler, self._store.tasks
-        while scheduler.backlog(priority) + tasks.backlog(priority) < _BACKLOG and not self._pages.is_busy:
+        most = min(_BACKLOG, scheduler.limiter.share(priority))
+        while scheduler.backlog(priority) + tasks.backlog(priority) < most and not self._pages.is_busy:
             if self._files:
                 if not self._fetch(allowance):
                     return
@@ -118,7 +119,7 @@ class Feed:
         total, bucket, file, is_stopped = 0, "", None, False
         while paths and len(members) < most and (file := peek(paths[0])) is not None:
             ref, (size, etag, _, is_cold), derived = file
-            key = _new_key(ChunkKey, (ref, etag, 0, size))
+            key = new_tuple(ChunkKey, (ref, etag, 0, size))
             is_small = (
                 derived is None and 0 < size <= largest and (self._cold or not is_cold) and is_real_etag(etag)
             )
@@ -177,15 +178,35 @@ class Feed:
             self.paths.clear()
             return False
         estimate = min(self.mean_size, self._cache.chunk_size)
-        if self.spent + estimate > allowance or self._resolving > 4 + 8 * self.measured:
+        if self.spent + estimate > allowance or self._resolving > min(4 + 8 * self.measured, _MOST_RESOLVING):
             return False
         if not self._cache.memory.make_room(self._cache.chunk_size, self.context.priority):
             return False
         self.spent += estimate
         self._resolving += 1
-        context = self.context.child()
-        self._store.tasks.start(partial(self._resolve, self.paths.popleft(), context, estimate), context)
+        path, disk = self.paths.popleft(), self._cache.disk
+        if (ref := self._namespace.undiscovered(path)) and not (disk and disk.knows(ref)):
+            self._cache.discover(
+                ref, self.context, True, partial(self._discovered, path, ref, estimate, time.monotonic())
+            )
+        else:
+            context = self.context.child()
+            self._store.tasks.start(partial(self._resolve, path, context, estimate), context)
         return True
+
+    def _discovered(
+        self, path: str, ref: ObjectRef, estimate: int, since: float, outcome: Version | Exception
+    ) -> None:
+        if isinstance(outcome, Exception):
+            self._resolved.append((path, None, estimate))
+            return
+        self._namespace.discovered(path, outcome, since)
+        if outcome.size > self._cache.chunk_size or outcome.cold:
+            self._resolved.append((path, File(ref, outcome), estimate))
+        else:  # All of it is on its way.
+            self._resolving -= 1
+            self.spent += outcome.size - estimate
+            self._measure(outcome.size, 1)
 
     def _resolve(self, path: str, context: RequestContext, estimate: int) -> None:
         entry = None

@@ -14,7 +14,18 @@ from s3mountfs.archives.names import is_zip_name
 from s3mountfs.archives.zip_member import ZipMember
 from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.errors import AccessDenied, NotFound, ObjectChanged, S3MountError
-from s3mountfs.model import DEMAND, FOLDER, Entry, File, Folder, Listing, RequestContext, join
+from s3mountfs.model import (
+    DEMAND,
+    FOLDER,
+    Entry,
+    File,
+    Folder,
+    Listing,
+    ObjectRef,
+    RequestContext,
+    Version,
+    join,
+)
 from s3mountfs.namespace.archive_doors import MAX_LISTED_NAMES, Doors, Place
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.store.store import Store
@@ -87,6 +98,12 @@ class ArchiveNamespace(Namespace):
 
     def lookup_known(self, path: str) -> File | None:
         return self.peek(path) if self._recall(path) else self._inner.lookup_known(path)
+
+    def undiscovered(self, path: str) -> ObjectRef | None:
+        return None if self._recall(path) else self._inner.undiscovered(path)
+
+    def discovered(self, path: str, version: Version, since: float) -> None:
+        self._inner.discovered(path, version, since)
 
     def note_read(self) -> None:
         self._inner.note_read()

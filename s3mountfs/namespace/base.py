@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from s3mountfs.model import DEMAND, Entry, File, Listing, RequestContext
+from s3mountfs.model import DEMAND, Entry, File, Listing, ObjectRef, RequestContext, Version
 
 
 class Namespace(ABC):
@@ -39,6 +39,13 @@ class Namespace(ABC):
     def lookup_known(self, path: str) -> File | None:
         """`peek` on behalf of a reader, whose order of lookups is worth noticing."""
         return self.peek(path)
+
+    def undiscovered(self, path: str) -> ObjectRef | None:
+        """The object behind a path, if `resolve` would learn its version from a GET. Takes no request."""
+        return None
+
+    def discovered(self, path: str, version: Version, since: float) -> None:  # noqa: B027
+        """Somebody else has made that GET, starting at `since`."""
 
     def note_read(self) -> None:  # noqa: B027
         """A reader has begun to read a file that it looked up. Takes no request."""

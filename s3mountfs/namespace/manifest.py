@@ -177,6 +177,21 @@ class ManifestNamespace(Namespace):
             if self._members:
                 self._members.forget(ref)
 
+    def undiscovered(self, path: str) -> ObjectRef | None:
+        item = self._catalog.find(path)
+        if (
+            self._members
+            or item is None
+            or item.ref is None
+            or not self._versions.is_undiscovered(path, item.ref)
+        ):
+            return None
+        self._ahead.stand_by()
+        return item.ref
+
+    def discovered(self, path: str, version: Version, since: float) -> None:
+        self._versions.learn(path, version, since)
+
     def note_read(self) -> None:
         self._versions.note_read()
 

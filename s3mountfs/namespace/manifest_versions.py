@@ -79,6 +79,14 @@ class Versions:
             self._cache.head if old or is_risky else self._cache.discover, path, ref, old, context
         )
 
+    def is_undiscovered(self, path: str, ref: ObjectRef) -> bool:
+        return not self._has_met_cold and self._known.fact(path) is None and self.takes_a_request_each(ref)
+
+    def learn(self, path: str, version: Version, since: float) -> None:
+        self._has_met_cold |= version.cold
+        folder, name = split(path)
+        self._known.learn_some(folder, {name: record_of(version, since)}, since)
+
     def note_read(self) -> None:
         self._predictor.note_open()
 
@@ -132,7 +140,5 @@ class Versions:
         except NotFound:
             self._known.learn_absence(path, since)
             raise
-        self._has_met_cold |= version.cold
-        folder, name = split(path)
-        self._known.learn_some(folder, {name: record_of(version, since)}, since)
+        self.learn(path, version, since)
         return version

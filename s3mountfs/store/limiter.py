@@ -30,11 +30,11 @@ class ConcurrencyLimiter:
         return share_of(self.limit, priority)
 
     def places_for(self, priority: Priority, wanted: int) -> int:
-        """All that are wanted, or the whole share if that is less, or none."""
+        """Those that are wanted, or at least half of them, or none."""
         share = max(1, int(self.limit * _SHARES[priority]))
-        places = wanted if wanted < share else share
         # If demand counted against the share too, every request of a fill would queue for the last place.
-        return places if self.active + places <= self.limit and self.speculative + places <= share else 0
+        free = min(int(self.limit) - self.active, share - self.speculative, wanted)
+        return free if 2 * free >= min(wanted, share) else 0
 
     def enter(self, places: int, speculative: bool) -> None:
         self.active += places

@@ -1,7 +1,9 @@
 """Parses LIST replies, at a tenth of the CPU that botocore's parser takes."""
 
+import re
 from collections.abc import Callable
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 from xml.etree import ElementTree
@@ -9,6 +11,13 @@ from xml.etree import ElementTree
 from s3mountfs.model import Version
 from s3mountfs.store.failures import Transient
 from s3mountfs.store.http.replies import version_of
+
+_QUOTE = '(?:"|&quot;|&#34;)'
+_USUAL_OBJECT = re.compile(
+    r"<Contents><Key>([^<&\r]+)</Key><LastModified>([\w:.+-]+)</LastModified>"
+    rf"<ETag>{_QUOTE}([\w-]+){_QUOTE}</ETag>(?:<Checksum\w+>\w*</Checksum\w+>)*<Size>(\d+)</Size>"
+    r"(?:<Owner>(?:<\w+>[^<]*</\w+>)*</Owner>)?(?:<StorageClass>(\w+)</StorageClass>)?</Contents>"
+)
 
 
 class Page(NamedTuple):
@@ -30,23 +39,50 @@ class Page(NamedTuple):
 
 def parse_page(body: bytes) -> Page:
     try:
-        return _parse(ElementTree.fromstring(body))
+        return _parse_usual(body) or _parse(ElementTree.fromstring(body))
     except (ElementTree.ParseError, ValueError) as error:
         raise Transient(f"the reply to LIST is not a listing ({error})") from None
+
+
+def _parse_usual(body: bytes) -> Page | None:
+    """Take the objects out with one expression, which is far quicker. None unless all have the usual form."""
+    if b"<!" in body or not body.isascii():
+        return None
+    parts = _USUAL_OBJECT.split(body.decode())
+    root = ElementTree.fromstring("".join(parts[::6]))
+    page = _parse(root)
+    if page.objects:
+        return None
+    decode = _decoder(root)
+    fields = zip(*(parts[group::6] for group in range(1, 6)), strict=True)
+    objects = [
+        (decode(key), version_of(int(size), etag, _parse_time(modified), storage_class))
+        for key, modified, etag, size, storage_class in fields
+    ]
+    return page._replace(objects=objects)
+
+
+def _decoder(root: ElementTree.Element) -> Callable[[str], str]:
+    return _unquote if root.findtext("{*}EncodingType") == "url" else str
+
+
+@lru_cache(1024)
+def _parse_time(text: str) -> int:
+    return int(datetime.fromisoformat(text).timestamp())
 
 
 def _parse(root: ElementTree.Element) -> Page:
     space = root.tag.removesuffix("ListBucketResult")
     if space == root.tag:
         raise ValueError(f"it is a {root.tag!r} document")
-    decode: Callable[[str], str] = _unquote if root.findtext(space + "EncodingType") == "url" else str
+    decode = _decoder(root)
     key, size, etag, modified, storage_class = (
         space + name for name in ("Key", "Size", "ETag", "LastModified", "StorageClass")
     )
     objects = []
     for item in root.findall(space + "Contents"):
         text = item.findtext
-        mtime = datetime.fromisoformat(text(modified, "")).timestamp()
+        mtime = _parse_time(text(modified, ""))
         version = version_of(int(text(size, "")), text(etag), mtime, text(storage_class))
         objects.append((decode(text(key, "")), version))
     prefixes = [decode(item.text or "") for item in root.iterfind(f"{space}CommonPrefixes/{space}Prefix")]

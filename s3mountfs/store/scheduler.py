@@ -112,7 +112,8 @@ class Scheduler:
         return not self._unfinished
 
     def backlog(self, priority: Priority) -> int:
-        return len(self._queues[priority])
+        """How many places the waiting requests would take."""
+        return sum([request.width for request in self._queues[priority]])
 
     def submit(self, request: Request) -> None:
         self._unfinished += 1
@@ -169,7 +170,7 @@ class Scheduler:
         self._dispatch()
 
     def lease_ended(self, request: Request, seconds: list[float], failure: Exception | None) -> None:
-        """For a request that has made many GETs on its places, and retries none. `seconds` is of the good ones."""
+        """For a request that has made many GETs, and retries none. `seconds` is of the good ones."""
         now = time.monotonic()
         self.limiter.leave(request.places, self._running.pop(request))
         self.limiter.note_replies(len(seconds))

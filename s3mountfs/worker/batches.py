@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from s3mountfs.cache.chunk import ChunkKey
 from s3mountfs.ipc.jobs import CACHED, FAILED, HELD, REFUSED, RUNNING, STORED
-from s3mountfs.model import ObjectRef, Priority
+from s3mountfs.model import ObjectRef, Priority, new_tuple
 from s3mountfs.store.failures import Interrupted
 from s3mountfs.store.http.s3 import Bucket, Terms
 from s3mountfs.store.http.transport import Exchange
@@ -58,9 +58,8 @@ class Batch:
     def start(self, files: list[tuple[int, str, str, int, int]]) -> None:
         worker, disk, bucket = self._worker, self._worker.disk, self._bucket.route.bucket
         for number, key, etag, size, node in files:
-            member = self._members[number] = _Member(
-                number, ChunkKey(ObjectRef(bucket, key), etag, 0, size), node
-            )
+            chunk = new_tuple(ChunkKey, (new_tuple(ObjectRef, (bucket, key)), etag, 0, size))
+            member = self._members[number] = _Member(number, chunk, node)
             if disk is None or member.key not in disk:
                 self._queue.append(member)
             elif node <= 0:
@@ -70,7 +69,9 @@ class Batch:
         on_disk = [member for member in self._members.values() if member.state == _PUSHING]
         for first in range(0, len(on_disk), _PUSHES_AT_ONCE):
             self._unfinished += 1
-            worker.reads.on_disk_thread(partial(self._push_from_disk, on_disk[first : first + _PUSHES_AT_ONCE]))
+            worker.reads.on_disk_thread(
+                partial(self._push_from_disk, on_disk[first : first + _PUSHES_AT_ONCE])
+            )
         self._advance()
 
     def take_out(self, number: int) -> None:

@@ -2,41 +2,59 @@
 
 import mmap
 from collections.abc import Callable
+from contextlib import suppress
 
 from s3mountfs.cache.chunk import ChunkKey
-from s3mountfs.model import KIB, Priority
+from s3mountfs.model import KIB, MIB, Priority
 
 _SMALLEST_MAPPED = 256 * KIB
+_SLAB = 32 * MIB
+Place = tuple[mmap.mmap, int]
 _NOTHING = memoryview(b"")
 
 
 class BufferPool:
-    """Keeps spare memory of a chunk's size, since fresh pages cost more than the copy that fills them."""
+    """Keeps spare memory of a chunk's size, since fresh pages cost more than the copy that fills them.
+
+    It is cut from slabs of huge pages, which are quicker to fault in, to copy and to hand to the disk.
+    """
 
     def __init__(self, chunk_size: int, spare_limit: int) -> None:
-        self._chunk_size = chunk_size
+        self._chunk_size = chunk_size if chunk_size % mmap.PAGESIZE == 0 else 0
         self._most_spare = spare_limit // chunk_size
-        self._spare: list[mmap.mmap] = []
+        self._spare: list[Place] = []
+        self._empty: list[Place] = []
 
-    def take(self, size: int) -> memoryview:
+    def take(self, size: int) -> tuple[memoryview, Place | None]:
         """Large ones start on a page, so that the disk takes them without a copy."""
         if size < _SMALLEST_MAPPED:
-            return memoryview(bytearray(size))
-        if size == self._chunk_size and self._spare:
-            return memoryview(self._spare.pop())
-        return memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
+            return memoryview(bytearray(size)), None
+        if size != self._chunk_size:
+            return memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)), None
+        if not (self._spare or self._empty):
+            slab = mmap.mmap(-1, max(_SLAB // size, 1) * size, mmap.MAP_PRIVATE)
+            with suppress(OSError):
+                slab.madvise(mmap.MADV_HUGEPAGE)
+            self._empty += [(slab, offset) for offset in reversed(range(0, len(slab), size))]
+        slab, offset = place = (self._spare or self._empty).pop()
+        return memoryview(slab)[offset : offset + size], place
 
-    def give_back(self, memory: object) -> None:
-        if isinstance(memory, mmap.mmap) and len(memory) == self._chunk_size:  # noqa: SIM102
-            if len(self._spare) < self._most_spare:
-                self._spare.append(memory)
+    def give_back(self, place: Place) -> None:
+        if len(self._spare) < self._most_spare:
+            self._spare.append(place)
+            return
+        slab, offset = place
+        with suppress(OSError):  # Or the kernel would fill the gap again, to make a huge page.
+            slab.madvise(mmap.MADV_NOHUGEPAGE)
+        slab.madvise(mmap.MADV_DONTNEED, offset, self._chunk_size)
+        self._empty.append(place)
 
 
 class Buffer:
     """One chunk. Its memory is used again once nobody refers to the buffer, so keep that, not just `data`."""
 
     __slots__ = (
-        "_pool", "data", "filled", "force_admit", "is_lost", "key", "number",
+        "_place", "_pool", "data", "filled", "force_admit", "is_lost", "key", "number",
         "priority", "waiting",
     )  # fmt: skip
 
@@ -52,9 +70,10 @@ class Buffer:
         self.force_admit = False
         self.waiting: list[Callable[[], None]] = []
         self._pool = pool
+        self._place: Place | None = None
 
     def allocate(self) -> None:
-        self.data = self._pool.take(self.key.stop - self.key.start)
+        self.data, self._place = self._pool.take(self.key.stop - self.key.start)
 
     def wake(self) -> None:
         waiting, self.waiting = self.waiting, []
@@ -62,4 +81,5 @@ class Buffer:
             resume()
 
     def __del__(self) -> None:
-        self._pool.give_back(self.data.obj)
+        if self._place is not None:
+            self._pool.give_back(self._place)

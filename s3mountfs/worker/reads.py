@@ -65,7 +65,7 @@ class Reads:
         if not needs_disk:
             job.done(self._deliver(job))
             return None
-        return self.on_disk_thread(partial(self._deliver_from_disk, job))
+        return self.on_disk_thread(partial(self.deliver_from_disk, job))
 
     def push_from_disk(self, node: int, key: ChunkKey) -> bool:
         data = self._disk.read_borrowed(key, 0, key.stop) if self._disk else None
@@ -85,7 +85,7 @@ class Reads:
             self._busy.discard(work)
             del work  # An idle thread must not keep chunks alive.
 
-    def _deliver_from_disk(self, job: Job) -> None:
+    def deliver_from_disk(self, job: Job) -> None:
         try:
             result = self._deliver(job)
         except Exception:

@@ -37,7 +37,7 @@ class ChunkSplitter:
         if not buffer.data:
             buffer.allocate()
         offset = position - buffer.key.start
-        return buffer.data[offset : offset - offset % _STEP + _STEP]
+        return buffer.data[offset : offset - offset % _STEP + _STEP if buffer.waiting else None]
 
     def commit(self, position: int) -> None:
         buffer = self._buffers[-1]

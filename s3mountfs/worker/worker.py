@@ -14,7 +14,7 @@ from s3mountfs.eventloop import Done, Loop
 from s3mountfs.ipc.jobs import ANSWER, DELIVERED, PUSH, WorkerSettings
 from s3mountfs.ipc.link import Link
 from s3mountfs.ipc.mailbox import Mailbox
-from s3mountfs.model import MIB, ObjectRef, Priority, Version, Wording
+from s3mountfs.model import MIB, ObjectRef, Priority, Version, Wording, new_tuple
 from s3mountfs.store.http.download import BytesSink, Sink
 from s3mountfs.store.http.s3 import Bucket, Terms
 from s3mountfs.store.http.transport import Exchange, Transport
@@ -54,7 +54,18 @@ class Worker:
             self.writes = WriteQueue(loop, self.disk, settings.memory_limit, self._report_room)
         self.reads = Reads(self.disk, handoff, self._receive_device)
         self._is_reporting = False
-        jobs = "route", "fetch", "abort", "batch", "take_out", "read", "write", "skip_write", "drop"
+        jobs = (
+            "route",
+            "fetch",
+            "abort",
+            "batch",
+            "take_out",
+            "read",
+            "push_all",
+            "write",
+            "skip_write",
+            "drop",
+        )
         self.link = Link(loop, {name: getattr(self, name) for name in jobs}, loop.stop)
         self.link.connect(server)
 
@@ -120,8 +131,22 @@ class Worker:
                 if destination != PUSH:
                     buffer.priority = Priority.DEMAND  # It is a guess no more.
             else:
-                parts.append((place and ChunkKey(ObjectRef(*place[:2]), *place[2:]), start, stop))
+                parts.append((place and _key_at(place), start, stop))
         self.reads.start(Job(destination, target, parts, partial(self._report_read, number, destination)))
+
+    def push_all(self, jobs: list[tuple[int, int, list[tuple[Any, int, int]]]]) -> None:
+        """Reads from the disk alone, each with its number and node."""
+
+        def report(number: int, result: int) -> None:
+            self.link.send_later(("delivered", number, result))
+
+        def push() -> None:
+            for number, node, places in jobs:
+                parts: list[Part] = [(_key_at(place), start, stop) for place, start, stop in places]
+                self.reads.deliver_from_disk(Job(PUSH, node, parts, partial(report, number)))
+            self.loop.call_soon_threadsafe(self.link.flush)
+
+        self.reads.on_disk_thread(push)
 
     def batch(
         self,
@@ -262,3 +287,7 @@ class Worker:
         if isinstance(sink, BytesSink):
             self._found(attempt, version)
         return self.report_end(attempt, version, min(stop, version.size) - start)
+
+
+def _key_at(place: tuple[Any, ...]) -> ChunkKey:
+    return new_tuple(ChunkKey, (new_tuple(ObjectRef, place[:2]), *place[2:]))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from s3mountfs.cache.chunk import ChunkWrite
 from s3mountfs.cache.disk import DiskCache
 from s3mountfs.eventloop import Loop
-from s3mountfs.model import MIB, Priority
+from s3mountfs.model import MIB, Priority, new_tuple
 from s3mountfs.worker.buffers import Buffer
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class WriteQueue:
                 entries.append(entry := self._queue.popleft())
                 for each in entry[0]:
                     priority = demand if each.force_admit else each.priority
-                    writes.append(ChunkWrite(each.key, each.data, priority, each.force_admit))
+                    writes.append(new_tuple(ChunkWrite, (each.key, each.data, priority, each.force_admit)))
                     size += each.filled
         if not writes:
             return False

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_digest
 
 from s3mountfs.cache.chunk import ChunkKey
-from s3mountfs.model import KIB, Bytes, ObjectRef
+from s3mountfs.model import KIB, Bytes, ObjectRef, new_tuple
 
 BLOCK = 64 * KIB
 CHECKSUM_SIZE = 8
@@ -30,10 +30,10 @@ def place_of(endpoint: str, ref: ObjectRef, start: int) -> bytes:
 
 
 def identify(endpoint: str, key: ChunkKey) -> Identity:
-    name = _name(endpoint, key.ref, key.start)
-    version = f"\0{key.stop}\0{key.etag}".encode(errors="surrogatepass")
+    ref, etag, start, stop = key
+    name, version = _name(endpoint, ref, start), f"\0{stop}\0{etag}".encode("utf-8", "surrogatepass")
     rest, seed = _DIGEST.unpack(blake2b(name + version, digest_size=_DIGEST.size).digest())
-    return Identity(blake2b(name, digest_size=4).digest() + rest, seed)
+    return new_tuple(Identity, (blake2b(name, digest_size=4).digest() + rest, seed))
 
 
 def _name(endpoint: str, ref: ObjectRef, start: int) -> bytes:

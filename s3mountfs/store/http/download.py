@@ -114,7 +114,7 @@ class Download(Exchange, ABC):
             if breakage or len(held) != self._accepted.stop - self._accepted.start:
                 raise breakage or Transient("the body is not as long as its Content-Range says")
             self._place(memoryview(held))
-        self._close_window()
+        self.flush()
         if self._offset >= self._stop:
             return self._accepted.version
         failure = breakage or Transient(f"the body ended {self._stop - self._offset} bytes early")
@@ -141,10 +141,10 @@ class Download(Exchange, ABC):
             self._window[self._used : self._used + count] = piece[:count]
             self._used, piece = self._used + count, piece[count:]
             if self._used == self._room:
-                self._close_window()
+                self.flush()
         return None
 
-    def _close_window(self) -> None:
+    def flush(self) -> None:
         used, self._offset = self._used, self._offset + self._used
         self._window, self._room, self._used = _NO_WINDOW, 0, 0
         if used:

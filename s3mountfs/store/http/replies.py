@@ -4,7 +4,7 @@ import re
 from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
 
-from s3mountfs.model import Version
+from s3mountfs.model import Version, new_tuple
 from s3mountfs.store.failures import Transient
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
@@ -17,7 +17,7 @@ _COLD_CLASSES = frozenset(
 def version_of(size: int, etag: str | None, mtime: float, storage_class: str | None = None) -> Version:
     """Build a version from what a store said. Where it gave no ETag, time and size stand in."""
     etag = etag.removeprefix("W/").strip('"') if etag else f"{_NO_ETAG}{int(mtime)}:{size}"
-    return Version(size, etag, int(mtime), storage_class in _COLD_CLASSES)
+    return new_tuple(Version, (size, etag, int(mtime), storage_class in _COLD_CLASSES))
 
 
 def version_in(headers: dict[str, str], size: int) -> Version:

@@ -193,9 +193,17 @@ class _GetWhole(Exchange):
         route, ref, etag, size = self.expected
         if breakage:
             raise breakage
-        self.read_headers()
-        data, headers = b"".join(self.pieces), self.headers
+        data, head = b"".join(self.pieces), b"".join(self.header_lines)
         self.pieces.clear()
+        if len(data) == size and head.startswith(b"HTTP/1.1 206 "):  # The usual reply is not worth parsing.
+            last = size - 1
+            if (
+                f'\nETag: "{etag}"\r'.encode() in head
+                and b"\nContent-Range: bytes 0-%d/%d\r" % (last, size) in head
+            ):
+                return data
+        self.read_headers()
+        headers = self.headers
         is_whole = headers.get("content-range") == (
             f"bytes 0-{size - 1}/{size}" if self.status == 206 else None
         )

@@ -70,6 +70,9 @@ class Exchange:
         self.body += piece
         return STOP if len(self.body) > _LARGEST_DOCUMENT else None
 
+    def flush(self) -> None:
+        """Hand on what has been received. It is called a few times a second."""
+
     def conclude(self, breakage: Transient | None) -> Any:
         """Give the outcome, or raise."""
         if breakage:
@@ -205,6 +208,7 @@ class Transport:
     def _watch_progress(self) -> None:
         now = time.monotonic()
         for handle, exchange in list(self._running.items()):
+            exchange.flush()
             stalled = now - exchange.progressed_at
             if exchange.received >= exchange.progress + _LEAST_PROGRESS:
                 exchange.progressed_at, exchange.progress = now, exchange.received
