@@ -14,21 +14,33 @@ from pathlib import Path
 import psutil
 
 from benchmarks import installs, report
-from benchmarks.contenders import COPY, LOCAL, OURS, PEERS, RATARMOUNT, RELEASE, VERSIONS, Launcher, family
+from benchmarks.contenders import (
+    COPY,
+    LOCAL,
+    OURS,
+    PEERS,
+    PREFETCH_OFF,
+    RATARMOUNT,
+    RELEASE,
+    VERSIONS,
+    Launcher,
+    family,
+)
 from benchmarks.data import Catalog
 from benchmarks.results import Record, Results
 from benchmarks.store import Store, running_store
 from benchmarks.trial import Trial
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import GROUPS, WORKLOADS
 
-CONTENDERS = (*VERSIONS, *PEERS, RATARMOUNT, LOCAL, COPY)
+CONTENDERS = (*VERSIONS, PREFETCH_OFF, *PEERS, RATARMOUNT, LOCAL, COPY)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description="Measure s3mountfs beside its peers on a simulated store. Run nothing else meanwhile.",
-        epilog=f"Workloads: {', '.join(WORKLOADS)}. Contenders: {', '.join(CONTENDERS)}; "
+        epilog=f"Workloads: {', '.join(WORKLOADS)}. Groups of them: {', '.join(GROUPS)}. "
+        f"Contenders: {', '.join(CONTENDERS)}; "
         "also rclone for its three modes, and others for all but s3mountfs and the release.",
     )
     add = parser.add_argument
@@ -38,6 +50,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--runs", type=int, default=3, help="default 3; the long scale and memory workloads run once")
     add("--scale", type=float, default=1.0, help="shrink the data by this factor, for a quick look")
     add("--cutoff", type=float, default=8, help="seconds after which a steady peer is rated (8; inf: never)")
+    add("--seconds", type=float, default=15, help="how long a row of no-harm or misses reads (15)")
     add("--time-limit", type=float, default=600, help="seconds after which a step counts as failed (600)")
     add("--json", type=Path, metavar="FILE", help="keep results here; a rerun replaces only what it runs")
     add("--prepare", action="store_true", help="write the data and install the contenders, and stop")
@@ -56,7 +69,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def _workloads(text: str) -> list[str]:
-    names = text.split(",")
+    names = list(dict.fromkeys(name for word in text.split(",") for name in GROUPS.get(word, [word])))
     if unknown := set(names) - WORKLOADS.keys():
         raise argparse.ArgumentTypeError(f"no such workload: {', '.join(unknown)} (see --help)")
     return names
@@ -99,7 +112,15 @@ def run_trial(
     endpoint = (store.tls_url, store.authority) if workload.tls else (store.url, None)
     launcher = Launcher(*endpoint, options.directory, scratch, log, options.time_limit)
     trial = Trial(
-        contender, catalog, store, launcher, options.cutoff, options.flags, profile, options.profile_flags
+        contender,
+        catalog,
+        store,
+        launcher,
+        options.cutoff,
+        options.seconds,
+        options.flags,
+        profile,
+        options.profile_flags,
     )
     before, failure = trial.store_usage(), ""
     try:
@@ -171,6 +192,8 @@ def describe(record: Record) -> str:
     if record.error:
         parts.append(f"FAILED: {record.error}")
     used = record.store
+    if refused := used["throttled"]:
+        parts.append(f"{refused} requests throttled")
     return (
         f"{record.workload} on {record.contender}: {', '.join(parts)} (store: {used['get']} GET, "
         f"{used['head']} HEAD, {used['list']} LIST, {used['bytes'] / 1e6:.0f} MB, {used['cpu']:.1f} s of CPU)"

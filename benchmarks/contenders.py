@@ -6,9 +6,10 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -18,6 +19,7 @@ from benchmarks.usage import MemoryWatch, cpu_by_process, process_tree
 OURS = "s3mountfs"
 RELEASE = "release"
 VERSIONS = (OURS, RELEASE)
+PREFETCH_OFF = "prefetch-off"
 LOCAL = "local"
 COPY = "rclone-copy"
 S3FS = "s3fs"
@@ -63,6 +65,13 @@ class Mount:
     def cpu_by_process(self) -> dict[int, float]:
         return cpu_by_process(self.daemons)
 
+    def stats(self) -> dict[str, Any]:
+        """Only for today's code."""
+        from s3mountfs import control
+
+        (report,) = control.call(control.require_mount(self.path)[0], "stats")
+        return report
+
 
 @dataclass(frozen=True)
 class Launcher:
@@ -75,6 +84,8 @@ class Launcher:
     scratch: Path
     log: Path
     time_limit: float
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """More for the mount's environment."""
 
     @contextlib.contextmanager
     def start(
@@ -85,6 +96,8 @@ class Launcher:
         if contender == COPY:
             yield self._copy(bucket)
             return
+        if contender == PREFETCH_OFF:
+            contender, flags = OURS, [*flags, "--prefetch", "off"]
         if contender in VERSIONS:
             python = [sys.executable] if contender == OURS else installs.release_python(self.directory)
             command = [*python, "-m", "s3mountfs", "mount", "-f", f"s3://{bucket}", path]
@@ -103,7 +116,7 @@ class Launcher:
                 with self._ratarmount(mount) as upper:
                     yield upper
             elif contender == OURS:
-                yield replace(mount, roles=_roles(path))
+                yield replace(mount, roles=_roles(mount))
             else:
                 yield mount
 
@@ -173,6 +186,7 @@ class Launcher:
         kept = {name: os.environ[name] for name in ("PATH", "LANG") if name in os.environ}
         if self.authority:
             kept |= dict.fromkeys(("RCLONE_CA_CERT", "CURL_CA_BUNDLE"), str(self.authority))
+        kept |= self.variables
         return kept | {
             "PYTHONPATH": str(installs.CHECKOUT),  # The release ignores it.
             "HOME": str(self.scratch),
@@ -191,11 +205,8 @@ class Launcher:
         return " ".join(self.log.read_text(errors="replace").splitlines()[-2:]) + f" (see {self.log})"
 
 
-def _roles(path: Path) -> dict[int, str]:
-    from s3mountfs import control
-
-    (report,) = control.call(control.require_mount(path)[0], "stats")
-    return {process["pid"]: process["role"] for process in report.get("processes", ())}
+def _roles(mount: Mount) -> dict[int, str]:
+    return {process["pid"]: process["role"] for process in mount.stats().get("processes", ())}
 
 
 def _is_mounted(path: Path) -> bool:

@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import islice
 from multiprocessing import get_context
 
-from benchmarks.data import MIB, check_count, check_range, check_sample, number_of
+from benchmarks.data import MIB, Bucket, check_count, check_range, check_sample, number_of
 
 BATCH = 32
 
@@ -77,6 +77,17 @@ def stream(path: str, size: int, opened: threading.Barrier | None = None) -> int
             offset += len(data)
     check_count(f"bytes in {path}", offset, size)
     return size
+
+
+def read_whole(paths: Sequence[str], bucket: Bucket, cutoff: float) -> int:
+    """Files of any size. Gives the bytes read."""
+    deadline = time.monotonic() + cutoff
+    total = 0
+    for path in paths:
+        total += stream(path, bucket.body(number_of(path)).size)
+        if time.monotonic() > deadline:
+            break
+    return total
 
 
 def stream_together(paths: Sequence[str], size: int) -> int:

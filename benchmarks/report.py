@@ -5,8 +5,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from benchmarks import store
-from benchmarks.contenders import COPY, LOCAL, OURS, RATARMOUNT, RELEASE, S3FS, VERSIONS, family
+from benchmarks import misses, no_harm, store
+from benchmarks.contenders import COPY, LOCAL, OURS, PREFETCH_OFF, RATARMOUNT, RELEASE, S3FS, VERSIONS, family
 from benchmarks.installs import RELEASE_COMMIT
 from benchmarks.results import Results, Summary
 from benchmarks.workloads import SPREAD_WORKERS
@@ -77,6 +77,10 @@ def markdown(results: Results) -> str:
         _table(["CPU", "Unit", OURS, "Supervisor", "Server", "Workers", "Release"], _cpu_by_role(results)),
         _table([f"With {SPREAD_WORKERS} workers", "CPU seconds of each", "Busiest / mean"], _spread(results)),
         _table(["Scale and memory", OURS, "Release", "Ratio"], _costs(results)),
+        _table(["No harm", "MB/s", "Off", "Ratio", "Fetched / read", "Off", "Seconds"], _no_harm(results)),
+        _table(
+            ["Wrapper", "Workers", "Batch", "files/s", "Missed", "GETs beyond one a file"], _misses(results)
+        ),
         _table(["Every contender", "Median", "Range", "Runs", "CPU"], _contenders(results)),
         "\n".join(f"- {note}" for note in _notes(results)),
     ]
@@ -148,6 +152,28 @@ def _costs(results: Results) -> list[list[str]]:
             release = results.summary(figure, RELEASE)
             ratio = _ratio(ours, release, less_is_better=True)
             rows.append([title, _median(ours, unit), _median(release, unit) or "not run", ratio])
+    return rows
+
+
+def _no_harm(results: Results) -> list[list[str]]:
+    rows = []
+    for name, (title, _, _) in no_harm.ROWS.items():
+        rates, fetched, seconds = (
+            [results.summary(name + part, contender) for contender in (OURS, PREFETCH_OFF)]
+            for part in ("", ".fetched", ".seconds")
+        )
+        if rates[0]:
+            cells = [*map(_median, rates), _ratio(*rates, less_is_better=False), *map(_median, fetched)]
+            rows.append([title, *cells, " and ".join(map(_median, filter(None, seconds)))])
+    return rows
+
+
+def _misses(results: Results) -> list[list[str]]:
+    rows = []
+    for name, setup in misses.ROWS.items():
+        rate, missed, gets = (results.summary(name + part, OURS) for part in ("", ".missed", ".extra_gets"))
+        if rate:
+            rows.append([*map(str, setup), _median(rate), _median(missed, "%"), _median(gets)])
     return rows
 
 

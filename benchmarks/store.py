@@ -26,16 +26,16 @@ from xml.sax.saxutils import escape
 import trustme
 
 from benchmarks.data import MIB, PATTERN, PERIOD, Bucket, Catalog, origin
+from benchmarks.limits import FIRST_BYTE, Conditions, Link, SharedConditions, Throttle
 
-FIRST_BYTE = 0.020
 LIST_PAGE = 0.050
 BYTES_PER_SECOND = 90e6
 NO_LIST = "-nolist"
 
 _SLICE = MIB // 2
 _CATCH_UP = 0.010  # Lateness that a connection may make up for. A stalled client saves up no more.
-_COUNTERS = ("get", "head", "list", "bytes")
-_GET, _HEAD, _LIST, _BYTES = range(len(_COUNTERS))
+_COUNTERS = ("get", "head", "list", "bytes", "throttled")
+_GET, _HEAD, _LIST, _BYTES, _THROTTLED = range(len(_COUNTERS))
 _XML = '<?xml version="1.0" encoding="UTF-8"?>\n'
 _NAMESPACE = 'xmlns="http://s3.amazonaws.com/doc/2006-03-01/"'
 
@@ -47,15 +47,25 @@ class Store:
     authority: Path
     pid: int
     _counters: Any
+    _conditions: SharedConditions
 
     def counts(self) -> dict[str, int]:
         """Requests by kind and body bytes sent, since the start."""
         return dict(zip(_COUNTERS, self._counters, strict=True))
 
+    @contextlib.contextmanager
+    def under(self, conditions: Conditions) -> Iterator[None]:
+        self._conditions.set(conditions)
+        try:
+            yield
+        finally:
+            self._conditions.set(Conditions())
+
 
 @contextlib.contextmanager
 def running_store(catalog: Catalog) -> Iterator[Store]:
     counters = multiprocessing.RawArray("q", len(_COUNTERS))
+    conditions = multiprocessing.RawValue(SharedConditions, *Conditions())
     authority = trustme.CA()
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
@@ -66,11 +76,11 @@ def running_store(catalog: Catalog) -> Iterator[Store]:
                 f"http://127.0.0.1:{plain.getsockname()[1]}",
                 f"https://127.0.0.1:{secure.getsockname()[1]}",
             )
-            serve = functools.partial(_Server(catalog, counters).serve, plain, secure, tls)
+            serve = functools.partial(_Server(catalog, counters, conditions).serve, plain, secure, tls)
             process = multiprocessing.get_context("fork").Process(target=serve)
             process.start()
         try:
-            yield Store(*urls, Path(certificate.name), process.pid, counters)
+            yield Store(*urls, Path(certificate.name), process.pid, counters, conditions)
         finally:
             process.kill()
             process.join()
@@ -81,7 +91,8 @@ def _listener() -> socket.socket:
 
 
 class _Server:
-    def __init__(self, catalog: Catalog, counters: Any) -> None:
+    def __init__(self, catalog: Catalog, counters: Any, conditions: SharedConditions) -> None:
+        self._conditions, self._link, self._throttle = conditions, Link(conditions), Throttle(conditions)
         self._buckets = catalog.buckets
         self._counters = counters
         self._pattern = os.memfd_create("pattern")
@@ -120,7 +131,12 @@ class _Server:
         listing = method == "GET" and not key
         self._counters[_LIST if listing else _GET if method == "GET" else _HEAD] += 1
         number = bucket.find(key) if bucket else None
-        if bucket is None:
+        if (farther := self._conditions.first_byte - FIRST_BYTE) > 0:
+            time.sleep(farther)
+        if not self._throttle.admits():
+            self._counters[_THROTTLED] += 1
+            _refuse(client, method, 503, "SlowDown")
+        elif bucket is None:
             _refuse(client, method, 404, "NoSuchBucket")
         elif number is not None:
             self._send_object(client, method, bucket, number, rest.lower())
@@ -132,6 +148,7 @@ class _Server:
             due = time.monotonic() + LIST_PAGE
             page = _page(bucket, query)
             _sleep_until(due)
+            _sleep_until(self._link.book(len(page), due))
             client.sendall(_head(200, len(page), "Content-Type: application/xml\r\n") + page)
         else:
             time.sleep(FIRST_BYTE)
@@ -174,10 +191,13 @@ class _Server:
     ) -> None:
         """Send each slice at the time when its last byte would arrive."""
         due = time.monotonic() + FIRST_BYTE
+        if turn := self._link.turn:
+            _sleep_until(due)  # Or its booking would hold up the bytes that are ready before.
         while start < stop:
             # A long body's first slice is short, or its first byte would be late.
-            end = min(stop, start + (_SLICE // 4 if head else _SLICE))
-            due = max(due, time.monotonic() - _CATCH_UP) + (end - start) / BYTES_PER_SECOND
+            end = min(stop, start + (turn or (_SLICE // 4 if head else _SLICE)))
+            ready = max(due, time.monotonic() - _CATCH_UP)
+            due = max(ready + (end - start) / BYTES_PER_SECOND, self._link.book(end - start, ready))
             _sleep_until(due)
             if isinstance(client, ssl.SSLSocket):
                 self._send_encrypted(client, head, source, start % period, end - start)

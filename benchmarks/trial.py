@@ -8,8 +8,8 @@ import os
 import signal
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
@@ -63,6 +63,8 @@ class Trial:
     store: Store
     launcher: Launcher
     peer_cutoff: float
+    seconds: float
+    """How long the workloads read that go by the clock."""
     extra_flags: Sequence[str] = ()
     profile: Path | None = None
     profile_flags: Sequence[str] = ()
@@ -78,7 +80,12 @@ class Trial:
 
     @contextlib.contextmanager
     def mount(
-        self, bucket: Bucket, *flags: str, can_list: bool = True, memory: MemoryWatch | None = None
+        self,
+        bucket: Bucket,
+        *flags: str,
+        can_list: bool = True,
+        memory: MemoryWatch | None = None,
+        variables: Mapping[str, str] | None = None,
     ) -> Iterator[Mount]:
         """The first mount of a trial finds an empty cache. `flags` are for either version of s3mountfs."""
         if self.contender == LOCAL:
@@ -90,8 +97,9 @@ class Trial:
         if self.contender == OURS:
             flags += tuple(self.extra_flags)
         self.mounts += 1
+        launcher = replace(self.launcher, variables=variables or {})
         with contextlib.ExitStack() as stack:
-            mount = stack.enter_context(self.launcher.start(self.contender, name, flags, memory))
+            mount = stack.enter_context(launcher.start(self.contender, name, flags, memory))
             if (output := self.profile) and self.contender == OURS:
                 if self.mounts > 1:
                     output = output.with_stem(f"{output.stem}-{self.mounts}")

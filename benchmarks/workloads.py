@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import installs, readers
+from benchmarks import installs, misses, no_harm, readers
 from benchmarks.contenders import (
     COPY,
     LOCAL,
     OURS,
     PEERS,
+    PREFETCH_OFF,
     RATARMOUNT,
     RCLONE_CACHED,
     RELEASE,
@@ -256,4 +257,10 @@ WORKLOADS = {
     "manifest-1m": Workload(partial(manifest, "manifest-1m"), "million", once=True, key_list=True),
     "manifest-10m": Workload(partial(manifest, "manifest-10m"), "ten-million", once=True, key_list=True),
     "live-keys": Workload(live_keys, "million", once=True),
+    **{
+        name: Workload(partial(run, name), bucket, versions=(OURS, PREFETCH_OFF))
+        for name, (_, bucket, run) in no_harm.ROWS.items()
+    },
+    **{name: Workload(partial(misses.measure, name), "announced", versions=(OURS,)) for name in misses.ROWS},
 }
+GROUPS = {"no-harm": list(no_harm.ROWS), "misses": list(misses.ROWS)}
