@@ -70,6 +70,27 @@ class Version(NamedTuple):
         return self.etag == other.etag and self.size == other.size
 
 
+class PinnedVersion(Version):
+    """A version that a versioned bucket gives by its id, even after it has been replaced or deleted.
+
+    The id is no part of the tuple. Ordinary versions pay nothing for it, and the same bytes are cached once.
+    """
+
+    id: str
+
+
+def pinned(version: Version, version_id: str) -> Version:
+    """Without an id, this is `version` itself."""
+    if version_id:
+        version = PinnedVersion(*version)
+        version.id = version_id
+    return version
+
+
+def id_of(version: Version | None) -> str:
+    return version.id if type(version) is PinnedVersion else ""
+
+
 class Derived(Protocol):
     """Content that is computed from a range of an object, such as an archive member."""
 

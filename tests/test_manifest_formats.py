@@ -206,7 +206,7 @@ def test_rows_name_these_files(content, keys, expected):
         ("2025-06-01 12:00:00          4 e/a\n", "no file is named.*outside the source: 1"),
         (as_index(["a", "b"]).rpartition("{")[0], "line 3: the index is cut short"),
         (as_index(["a", "b"]).replace('["a",1,"etag",2,0]', ""), "do not add up"),
-        (as_index(["a"]).replace('"version":1', '"version":2'), "has version 2.*Upgrade"),
+        (as_index(["a"]).replace('"version":1', '"version":3'), "has version 3.*Upgrade"),
         (gzip.compress(b"a\nb\n")[:-5], "the gzip data is cut"),
         (parquet([{"file_name": "a"}])[:-9], "not a whole, valid Parquet file"),
         (b"\x28\xb5\x2f\xfd....", "this is zstd data"),

@@ -44,11 +44,16 @@ def test_version_4(key, prefix, place, token, method):
     assert ours["Authorization"].endswith(f"Signature={expected}")
 
 
-@given(KEYS, ORIGINS, st.sampled_from([None, "to/ken=="]))
-def test_version_2(key, place, token):
+@given(
+    KEYS,
+    ORIGINS,
+    st.sampled_from([None, "to/ken=="]),
+    st.sampled_from(["", "prefix=a", "prefix=a&versions", "versionId=a%2Bb.%2F"]),
+)
+def test_version_2(key, place, token, query):
     path = f"{place[1]}/{quote(key)}"
-    ours = our_headers("v2", place, token, "GET", path)
-    request = AWSRequest("GET", place[0] + path, dict(PAYER), auth_path=f"/bucket/{quote(key)}")
+    ours = our_headers("v2", place, token, "GET", path, query)
+    request = AWSRequest("GET", f"{place[0]}{path}?{query}", dict(PAYER), auth_path=f"/bucket/{quote(key)}")
     auth = HmacV1Auth(Credentials("access", "secret/+", token))
     auth._get_date = lambda: ours["date"]
     auth.add_auth(request)

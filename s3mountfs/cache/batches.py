@@ -15,7 +15,7 @@ from s3mountfs.cache.chunk import ChunkKey
 from s3mountfs.cache.memory import OVERHEAD
 from s3mountfs.ipc.jobs import FAILED, HELD, REFUSED, RUNNING, STORED
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import File, Priority, RequestContext
+from s3mountfs.model import File, Priority, RequestContext, id_of
 from s3mountfs.store.scheduler import Request, Scheduler
 
 if TYPE_CHECKING:
@@ -49,6 +49,8 @@ class Batch(Request):
         """By the numbers that their chunks would have."""
         self.number, self.worker, self.owner = first, worker, owner
         self.is_bulk = self.priority is Priority.BULK
+        self.is_pinned = bool(id_of(members[0][1].version))
+        """Going by its first file. One that is asked for without its id fails on the ETag, and leaves."""
         self.is_sent = False
         self._batches = batches
 
@@ -104,7 +106,12 @@ class Batches:
         ]
         link = self._cache.fetcher.link_with_route(batch.worker, batch.route)
         terms = tuple(batch.terms)
-        link.send(("batch", batch.number, batch.ref.bucket, files, terms, batch.places, int(batch.priority)))
+        ids = {}
+        if batch.is_pinned:
+            ids = {number: id_of(member[1].version) for number, member in batch.members.items()}
+        link.send(
+            ("batch", batch.number, batch.ref.bucket, files, ids, terms, batch.places, int(batch.priority))
+        )
 
     def lose(self, worker: int) -> None:
         for batch in [batch for batch in self._batches.values() if batch.worker == worker and batch.is_sent]:

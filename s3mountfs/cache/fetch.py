@@ -11,7 +11,7 @@ from s3mountfs.cache.memory import Chunk
 from s3mountfs.eventloop import Done
 from s3mountfs.ipc.link import Link
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import ObjectRef, Priority, RequestContext, Version
+from s3mountfs.model import ObjectRef, PinnedVersion, Priority, RequestContext, Version
 from s3mountfs.store.failures import Cancelled
 from s3mountfs.store.http.route import Route
 from s3mountfs.store.scheduler import Request, Scheduler
@@ -90,6 +90,8 @@ class Fetcher:
         self._attempts[number] = fetch
         chunks = [(chunk.number, chunk.key.start, chunk.key.stop) for chunk in fetch.chunks if chunk.fetch]
         version, terms = fetch.version and tuple(fetch.version), tuple(fetch.terms)
+        if type(fetch.version) is PinnedVersion:
+            version = (*fetch.version, fetch.version.id)
         link.send(
             ("fetch", number, *fetch.ref, version, terms, chunks, int(fetch.priority), fetch.force_admit)
         )

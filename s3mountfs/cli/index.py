@@ -4,9 +4,10 @@ import signal
 import sqlite3
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 import click
@@ -17,18 +18,22 @@ from s3mountfs.cache.blocking import UncachedReader
 from s3mountfs.checkpoints.files import LocalFile
 from s3mountfs.checkpoints.transfer import upload_file
 from s3mountfs.cli.options import GroupedCommand, connection_options
-from s3mountfs.config import parse_object_uri, parse_source
+from s3mountfs.config import OPTIONS, parse_object_uri, parse_source
 from s3mountfs.config.values import format_size
 from s3mountfs.errors import AccessDenied, ConfigError, ManifestError, NotFound, printable
 from s3mountfs.manifests.document import Document
 from s3mountfs.manifests.formats import index
+from s3mountfs.manifests.history import History, every_version
 from s3mountfs.manifests.shelf import Shelf, StoreShelf
 from s3mountfs.manifests.snapshot import Snapshot, replacing
-from s3mountfs.manifests.survey import survey
+from s3mountfs.manifests.survey import Batch, survey
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, Source
 from s3mountfs.store.connection import Connection
+from s3mountfs.store.failures import EXPIRY_CURE
 from s3mountfs.store.store import Store
+
+Lister = Callable[[Store, Source], Iterator[Batch]]
 
 
 @click.command(
@@ -37,6 +42,7 @@ from s3mountfs.store.store import Store
 Examples:
   s3mountfs index s3://bucket/imagenet -o imagenet.index.gz
   s3mountfs index s3://bucket/imagenet -o s3://bucket/imagenet/    # as {index.DEFAULT_NAME}
+  s3mountfs index s3://bucket/imagenet -o june.index.gz --as-of 2025-06-01
   s3mountfs mount s3://bucket/imagenet /mnt/data --manifest imagenet.index.gz
   s3mountfs index --check imagenet.index.gz
 """,
@@ -46,18 +52,33 @@ Examples:
 @click.option(
     "--check", metavar="FILE|URI", help="Compare this index with the bucket. Status 1 if they differ."
 )
+@click.option("--versions", is_flag=True, help="Record version ids, which outlast overwrites and deletions.")
+@click.option(
+    "--as-of",
+    metavar="TIME",
+    help="Like --versions, for the bucket as it was then. ISO 8601; UTC by default.",
+)
 @connection_options
-def command(source: str | None, output: str | None, check: str | None, connection: Connection) -> None:
+def command(
+    source: str | None,
+    output: str | None,
+    check: str | None,
+    versions: bool,
+    as_of: str | None,
+    connection: Connection,
+) -> None:
     """Write the keys, sizes, ETags and times of everything below SOURCE to an index.
 
     A mount made from an index sends no LIST and no HEAD, and gives exactly those versions or an error.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that temporary files are removed.
+    moment = None if as_of is None else OPTIONS["as_of"].parse(as_of, "--as-of")
+    with_ids = versions or moment is not None
     try:
         with closing(Snapshot()) as snapshot:
             if source and output and not check:
-                _write(snapshot, parse_source(source), output, connection)
-            elif check and not source and not output:
+                _write(snapshot, parse_source(source), output, connection, with_ids, moment)
+            elif check and not (source or output or with_ids):
                 _check(snapshot, check, connection)
             else:
                 raise click.UsageError("Give SOURCE with -o, or --check alone.")
@@ -65,14 +86,25 @@ def command(source: str | None, output: str | None, check: str | None, connectio
         raise ManifestError(f"Cannot sort the keys: {error}. Point TMPDIR at a disk with room.") from None
 
 
-def _write(snapshot: Snapshot, source: Source, output: str, connection: Connection) -> None:
+def _write(
+    snapshot: Snapshot,
+    source: Source,
+    output: str,
+    connection: Connection,
+    with_ids: bool,
+    moment: datetime | None,
+) -> None:
+    def pinned_objects(store: Store, source: Source) -> Iterator[Batch]:
+        return History(store, source, moment).survey(lambda warning: click.echo(warning, err=True))
+
+    lister = pinned_objects if with_ids else survey
     with _destination(output, connection) as (path, ref, name):
         try:
             with replacing(path) as file:  # Opened first, so that a bad path does not cost a whole listing.
-                count, size = _list_into(snapshot, source, connection, leaving_out=ref)
+                count, size = _list_into(snapshot, source, connection, lister, leaving_out=ref)
                 if not count:
                     raise NotFound(f"There are no objects below {source}. Check the prefix.")
-                index.write(file, source, snapshot.objects())
+                index.write(file, source, snapshot.objects(), with_ids=with_ids, as_of=moment)
         except OSError as error:
             raise ConfigError(f"Cannot write {name}: {error.strerror}.") from None
     click.echo(printable(f"Wrote {name}: {_objects(count)}, {format_size(size)}."))
@@ -99,9 +131,29 @@ def _destination(output: str, connection: Connection) -> Iterator[tuple[Path, Ob
 
 def _check(snapshot: Snapshot, location: str, connection: Connection) -> None:
     with _fetched(location, connection) as document, document.blamed():
-        source, objects = index.parse(document)
+        source, has_ids, objects = index.parse(document)
         snapshot.add_indexed(objects)
-    count, _ = _list_into(snapshot, source, connection, leaving_out=document.stored and document.stored.ref)
+    if has_ids:
+        _list_into(snapshot, source, connection, every_version, leaving_out=None)
+        _report_expired(snapshot, source)
+    else:
+        itself = document.stored and document.stored.ref
+        count, _ = _list_into(snapshot, source, connection, survey, leaving_out=itself)
+        _report_differences(snapshot, source, count)
+
+
+def _report_expired(snapshot: Snapshot, source: Source) -> None:
+    count = 0
+    for change, key in snapshot.expired():
+        count += 1
+        click.echo(f"{change:<8} {printable(key[len(source.prefix) :])}")
+    if count:
+        click.echo(f"{count:,} expired. {EXPIRY_CURE}")
+        raise SystemExit(1)
+    click.echo(printable(f"{source} still has every version that the index names."))
+
+
+def _report_differences(snapshot: Snapshot, source: Source, count: int) -> None:
     changes: Counter[str] = Counter()
     for change, key in snapshot.differences():
         changes[change] += 1
@@ -125,17 +177,17 @@ def _fetched(location: str, connection: Connection) -> Iterator[Document]:
 
 
 def _list_into(
-    snapshot: Snapshot, source: Source, connection: Connection, leaving_out: ObjectRef | None
+    snapshot: Snapshot, source: Source, connection: Connection, lister: Lister, leaving_out: ObjectRef | None
 ) -> tuple[int, int]:
     """Returns the number of objects and their size. An index is never a part of what it describes."""
     indexes = {ObjectRef(source.bucket, source.prefix + index.DEFAULT_NAME), leaving_out}
     count = size = 0
     with closing(Store(replace(connection, scheme=source.scheme), Metrics(), source.bucket)) as store:
-        if not store.check(source.prefix):
+        if not store.check(source.prefix) and lister is survey:
             raise AccessDenied(f"Listing {source} is denied. Use credentials that have s3:ListBucket.")
         with _progress_bar() as bar:
             task = bar.add_task(printable(str(source)), total=None, size="")
-            for batch in survey(store, source):
+            for batch in lister(store, source):
                 objects = [(key, version) for key, version in batch if (source.bucket, key) not in indexes]
                 snapshot.add(objects)
                 count += len(objects)

@@ -8,6 +8,7 @@ import base64
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +96,8 @@ class Settings:
         "Field that holds an http(s) URL to show as a file.")
     manifest_layout: str | None = option(CONTENTS, values.Choice(*LAYOUTS), "LAYOUT", None,
         "Where an imaginaire dataset keeps its objects. Default: found by probing.")
+    as_of: datetime | None = option(CONTENTS, values.moment, "TIME", None,
+        "Show a versioned bucket as it was then. ISO 8601, in UTC unless it has a zone.")
     archives: bool = switch(CONTENTS,
         "Show each tar and zip as a folder too.")
     archive_encoding: str | None = option(CONTENTS, values.encoding, "NAME", None,
@@ -140,7 +143,12 @@ class Settings:
     # fmt: on
 
     def __post_init__(self) -> None:
-        self.manifest_options()  # These check themselves.
+        manifests = self.manifest_options()  # These check themselves.
+        if self.as_of and (manifests.explicit or manifests.keys or manifests.url_keys or manifests.label):
+            raise ConfigError(
+                "--as-of takes the names from the bucket's history, and uses no manifest. "
+                "Leave out either --as-of or the --manifest options."
+            )
         if self.no_sign_request and self.requester_pays:
             raise ConfigError("--requester-pays needs credentials to bill. Leave out --no-sign-request.")
         if self.memory_limit < MIN_CHUNKS_IN_MEMORY * self.chunk_size:

@@ -12,6 +12,7 @@ import pwd
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -105,6 +106,18 @@ def lifetime(value: object) -> float:
         return seconds(value)
     except ValueError:
         raise ValueError(f"expected seconds, a time such as 10m, or indefinite, not {value!r}") from None
+
+
+def moment(value: object) -> datetime:
+    """ISO 8601, in UTC unless it has a zone."""
+    try:
+        parsed = datetime.fromisoformat(str(value).strip().upper())
+        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            "expected a time such as 2025-06-01, 2025-06-01T12:30:00 (both UTC) "
+            f"or 2025-06-01T14:30+02:00, not {value!r}"
+        ) from None
 
 
 def mode(value: object) -> int:

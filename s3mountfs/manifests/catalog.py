@@ -17,7 +17,19 @@ from s3mountfs.errors import ManifestError
 from s3mountfs.eventloop import refuse_on_loop
 from s3mountfs.manifests.blocks import BlockReader, Damaged
 from s3mountfs.manifests.places import Named
-from s3mountfs.model import KIB, Bytes, File, Listing, ObjectRef, ReadRange, Source, Version, join
+from s3mountfs.model import (
+    KIB,
+    Bytes,
+    File,
+    Listing,
+    ObjectRef,
+    ReadRange,
+    Source,
+    Version,
+    id_of,
+    join,
+    pinned,
+)
 
 log = logging.getLogger(__name__)
 
@@ -72,14 +84,17 @@ def details_of(named: Named, rank: int) -> str:
     if version is None:
         return str(rank) if ref is None else f"{rank}\t\t\t\t\t{ref.bucket}\t{ref.key}"
     (bucket, key), (size, etag, mtime, cold) = ref or ("", ""), version
-    return f"{rank}\t{size}\t{etag}\t{mtime}\t{'1' if cold else ''}\t{bucket}\t{key}"
+    marks = f"{cold:d}{version_id}" if (version_id := id_of(version)) else "1" if cold else ""
+    return f"{rank}\t{size}\t{etag}\t{mtime}\t{marks}\t{bucket}\t{key}"
 
 
 def parse_details(details: str) -> tuple[int, ObjectRef | None, Version | None]:
     if "\t" not in details:
         return int(details), None, None
-    rank, size, etag, mtime, cold, bucket, key = details.split("\t", 6)
-    version = Version(int(size), etag, int(mtime), cold == "1") if size else None
+    rank, size, etag, mtime, marks, bucket, key = details.split("\t", 6)
+    version = Version(int(size), etag, int(mtime), marks == "1") if size else None
+    if marks and version:  # A digit for `cold`, and then the version id if there is one.
+        version = pinned(version._replace(cold=marks[0] == "1"), marks[1:])
     return int(rank), ObjectRef(bucket, key) if key else None, version
 
 
@@ -88,6 +103,8 @@ class Catalog:
 
     def __init__(self, blocks: BlockReader, source: Source, rebuild: Callable[[], BlockReader]) -> None:
         self.contents = Contents(**blocks.header["contents"])
+        self.is_pinned = bool(blocks.header.get("is_pinned"))
+        """It is all of a dataset at one time, with a version for every file."""
         self._blocks = blocks
         self._source = source
         self._rebuild = rebuild
@@ -132,6 +149,19 @@ class Catalog:
         for block in range(first, min(-(-stop // BLOCK_ENTRIES), len(self.contents.order_blocks))):
             paths += self._order(block)
         return paths[offset : offset + stop - start]
+
+    def following(self, path: str, count: int) -> Sequence[str]:
+        """The files that the rows name next."""
+        item = self.find(path)
+        if item is None or item.rank == NO_RANK:
+            return ()
+        # Many rows may name one file, so look further until there are enough different ones.
+        for reach in (count, 8 * count):
+            ranked = self.paths_by_rank(item.rank + 1, item.rank + 1 + reach)
+            paths = [each for each in dict.fromkeys(ranked) if each != path]
+            if len(paths) >= count or len(ranked) < reach:
+                break
+        return paths[:count]
 
     def key_at(self, position: int) -> str:
         return self._entries(position // BLOCK_ENTRIES)[0][position % BLOCK_ENTRIES]

@@ -30,6 +30,8 @@ class Context:
     """Objects whose absence shaped the result."""
     prefers_live: bool = False
     """The rows only stand in for a listing of the bucket, which is better where it is allowed."""
+    pinned_manifests: int = 0
+    """How many of the manifests are indexes with version ids."""
     _tallies: dict[str, tuple[int, str]] = field(default_factory=dict)
 
     def tally(self, what: str, document: Document) -> None:

@@ -85,6 +85,7 @@ class Job:
                     "summary": dataclasses.asdict(summary),
                     "revision": REVISION,
                     "names_members": self.shelf.has_found_members,
+                    "is_pinned": context.pinned_manifests == len(self.manifests),
                 }
             )
 

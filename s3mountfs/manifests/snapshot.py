@@ -8,16 +8,16 @@ from typing import IO, Literal
 
 from s3mountfs.manifests.builder import scratch_database
 from s3mountfs.manifests.formats.index import Objects
-from s3mountfs.model import Version
+from s3mountfs.model import Version, id_of, pinned
 
-Change = Literal["added", "changed", "removed"]
+Change = Literal["added", "changed", "removed", "expired"]
 
 
 class Snapshot:
     def __init__(self) -> None:
         self._database = scratch_database()
         for table in ("live", "indexed"):
-            self._database.execute(f"CREATE TABLE {table} (key BLOB, size, etag, mtime, cold)")
+            self._database.execute(f"CREATE TABLE {table} (key BLOB, size, etag, mtime, cold, id)")
 
     def add(self, objects: Objects) -> None:
         self._insert("live", objects)
@@ -27,8 +27,9 @@ class Snapshot:
         self._insert("indexed", objects)
 
     def objects(self) -> Objects:
-        for key, size, etag, mtime, cold in self._database.execute("SELECT * FROM live ORDER BY key"):
-            yield _text(key), Version(size, etag, mtime, bool(cold))
+        rows = self._database.execute("SELECT * FROM live ORDER BY key")
+        for key, size, etag, mtime, cold, version_id in rows:
+            yield _text(key), pinned(Version(size, etag, mtime, bool(cold)), version_id)
 
     def differences(self) -> Iterable[tuple[Change, str]]:
         """By key. An object that was written again with the same bytes has not changed."""
@@ -42,12 +43,18 @@ class Snapshot:
         for key, lowest, highest in self._database.execute(query):
             yield "changed" if lowest != highest else "added" if lowest else "removed", _text(key)
 
+    def expired(self) -> Iterable[tuple[Change, str]]:
+        """The indexed versions that were not among those added."""
+        query = "SELECT key, id, etag FROM indexed EXCEPT SELECT key, id, etag FROM live ORDER BY key"
+        for key, _, _ in self._database.execute(query):
+            yield "expired", _text(key)
+
     def close(self) -> None:
         self._database.close()
 
     def _insert(self, table: str, objects: Objects) -> None:
-        rows = ((key.encode(errors="surrogatepass"), *version) for key, version in objects)
-        self._database.executemany(f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?)", rows)
+        rows = ((key.encode(errors="surrogatepass"), *version, id_of(version)) for key, version in objects)
+        self._database.executemany(f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?)", rows)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ with a chain of its own. Wherever the cuts fall, every key is in exactly one ran
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise, takewhile
 from queue import SimpleQueue
 
@@ -14,20 +14,22 @@ from s3mountfs.store.listing import Page
 from s3mountfs.store.store import Store
 
 Batch = list[tuple[str, Version]]
+Pages = Callable[..., Iterator[Page]]
+"""Like `Store.pages`."""
 _END = "\U0010ffff" * 300
 """After every key."""
 _MOST_CHAINS = 32
 _DEEPEST_DESCENT = 4
 
 
-def survey(store: Store, source: Source) -> Iterator[Batch]:
+def survey(store: Store, source: Source, pages: Pages | None = None) -> Iterator[Batch]:
     """Every object once, in no particular order, or an error."""
-    return _Survey(store, source).run()
+    return _Survey(store, source, pages).run()
 
 
 class _Survey:
-    def __init__(self, store: Store, source: Source) -> None:
-        self._store = store
+    def __init__(self, store: Store, source: Source, pages: Pages | None = None) -> None:
+        self._store, self._pages = store, pages or store.pages
         self._source = source
         self._can_cut = not source.bucket.endswith("--x-s3")  # Directory buckets list in no order.
         self._context = RequestContext(Priority.DEMAND)
@@ -66,7 +68,7 @@ class _Survey:
     def _follow(self, after: str, last: str) -> None:
         """List the keys past `after`, up to and including `last`, and hand parts of that to new chains."""
         _, bucket, prefix = self._source
-        pages = self._store.pages(bucket, prefix, recursive=True, start_after=after, context=self._context)
+        pages = self._pages(bucket, prefix, recursive=True, start_after=after, context=self._context)
         for number, page in enumerate(pages):
             keys = [key for key, _ in page.objects]
             self._room.acquire()
@@ -86,7 +88,7 @@ class _Survey:
         """Evenly spread folders from the first level that has several."""
         prefix = self._source.prefix
         for _ in range(_DEEPEST_DESCENT):
-            folders = sorted(next(self._store.pages(self._source.bucket, prefix)).prefixes)
+            folders = sorted(next(self._pages(self._source.bucket, prefix)).prefixes)
             if len(folders) != 1:
                 return folders[:: len(folders) // _MOST_CHAINS + 1]
             prefix = folders[0]

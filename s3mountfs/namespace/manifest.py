@@ -7,7 +7,7 @@ from pathlib import Path
 from s3mountfs.archives import is_archive_name
 from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.errors import AccessDenied, NotFound, printable
-from s3mountfs.manifests.catalog import NO_RANK, Catalog, Item
+from s3mountfs.manifests.catalog import Catalog, Item
 from s3mountfs.manifests.finding import find_manifests
 from s3mountfs.manifests.loading import load_catalog, reopen_catalog
 from s3mountfs.manifests.options import ManifestOptions
@@ -34,6 +34,7 @@ from s3mountfs.namespace.live import LiveNamespace
 from s3mountfs.namespace.manifest_ahead import StatAhead
 from s3mountfs.namespace.manifest_members import Members
 from s3mountfs.namespace.manifest_versions import Versions
+from s3mountfs.namespace.pinned import PinnedNamespace
 from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.store import Store
 
@@ -64,7 +65,9 @@ def open_manifest_view(
     """
     members = Members(source, archives) if archives else None
 
-    def view_of(catalog: Catalog) -> ManifestNamespace:
+    def view_of(catalog: Catalog) -> ManifestNamespace | PinnedNamespace:
+        if catalog.is_pinned:
+            return PinnedNamespace(catalog)
         versions = Versions(source, live, store, cache, ttl)
         return ManifestNamespace(
             catalog, live, versions, store, source, members, is_labelled=bool(options.label)
@@ -93,7 +96,7 @@ def open_manifest_view(
     for line in _description(job, catalog, summary):
         notify(printable(line))
     view = view_of(catalog)
-    if warning := view.omission_among(listed):
+    if isinstance(view, ManifestNamespace) and (warning := view.omission_among(listed)):
         notify(warning)
     return view
 
@@ -198,22 +201,15 @@ class ManifestNamespace(Namespace):
     def changed(self, path: str) -> None:
         if (item := self._catalog.find(path)) and item.version:
             log.error(
-                "%s differs from the index. `s3mountfs index --check` shows what else does", printable(path)
+                "%s differs from the index. `s3mountfs index --check` shows what else does. "
+                "In a versioned bucket, `s3mountfs index --as-of TIME` gives the old dataset back",
+                printable(path),
             )
         else:
             self.forget(path)
 
     def following(self, path: str, count: int) -> Sequence[str]:
-        item = self._catalog.find(path)
-        if item is None or item.rank == NO_RANK:
-            return ()
-        # Many rows may name one file, so look further until there are enough different ones.
-        for reach in (count, 8 * count):
-            ranked = self._catalog.paths_by_rank(item.rank + 1, item.rank + 1 + reach)
-            paths = [each for each in dict.fromkeys(ranked) if each != path]
-            if len(paths) >= count or len(ranked) < reach:
-                break
-        return paths[:count]
+        return self._catalog.following(path, count)
 
     def omission_among(self, listed: Iterable[str]) -> str | None:
         """A warning, only ever one, if LIST has shown a path that the manifest lacks."""

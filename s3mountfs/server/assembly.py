@@ -26,12 +26,14 @@ from s3mountfs.ipc.jobs import Findings, WorkerSettings
 from s3mountfs.ipc.state import SharedState
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.lookahead.feed import Supply
+from s3mountfs.manifests.as_of import catalog_as_of, existed
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import MIB, ObjectRef, Source
 from s3mountfs.namespace.archive import ArchiveNamespace
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.namespace.live import LiveNamespace
 from s3mountfs.namespace.manifest import ManifestNamespace, open_manifest_view
+from s3mountfs.namespace.pinned import PinnedNamespace
 from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -169,7 +171,11 @@ class Assembly:
             encoding=settings.archive_encoding,
         )
         namespace: Namespace = live
-        if root.archive is None and (not earlier or catalog_file is not None):
+        if settings.as_of:
+            namespace = PinnedNamespace(
+                catalog_as_of(store, source, root.archive, settings.as_of, catalog_file, self._notify)
+            )
+        elif root.archive is None and (not earlier or catalog_file is not None):
             namespace = open_manifest_view(
                 settings.manifest_options(),
                 source,
@@ -189,7 +195,9 @@ class Assembly:
                     f"Warning: listing {source} is denied, so only the files directly in it open, by name. "
                     "Pass a --manifest to see the rest, or check the credentials and --requester-pays."
                 )
-        catalog_file = namespace.catalog_file if isinstance(namespace, ManifestNamespace) else None
+        catalog_file = (
+            namespace.catalog_file if isinstance(namespace, ManifestNamespace | PinnedNamespace) else None
+        )
         if root.archive is not None or settings.archives:
             namespace = with_archives(namespace, root=root.archive)
         if root.archive is not None and not earlier:
@@ -212,14 +220,19 @@ class Assembly:
 
 def _examine_source(settings: Settings, store: Store, notify: Notify) -> _Root:
     source, has_manifest = settings.source, settings.manifest_options().explicit
+    ref = ObjectRef(source.bucket, source.prefix.removesuffix("/"))
+    folder, slash, name = ref.key.rpartition("/")
+    if settings.as_of:
+        store.check(source.prefix)
+        if is_archive_name(name) and existed(store, source, ref.key, settings.as_of):
+            return _Root(source._replace(prefix=folder + slash), name, False)
+        return _Root(source, None, False)
+
     if has_manifest:
         store.check_without_list(source.prefix)
     page = None if has_manifest else store.check(source.prefix)
     can_list = has_manifest or page is not None
     looks_empty = page is not None and page.last and not page.highest
-
-    ref = ObjectRef(source.bucket, source.prefix.removesuffix("/"))
-    folder, slash, name = ref.key.rpartition("/")
     if name and (looks_empty or is_archive_name(name)) and _exists(ref, store):
         if not is_archive_name(name):
             raise ConfigError(

@@ -58,6 +58,10 @@ CREDENTIALS_CURE = (
     "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, choose a --profile, "
     "or pass --no-sign-request for a public bucket."
 )
+EXPIRY_CURE = (
+    "A lifecycle rule (NoncurrentVersionExpiration) or a deletion by id removes a version for good. "
+    "Use a later index or --as-of, and keep replaced versions for longer."
+)
 _THROTTLING = {"SlowDown", "Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequests"}
 _PASSING = {"RequestTimeout", "InternalError", "OperationAborted"}
 _REFUSED_KEYS = {
@@ -124,6 +128,10 @@ def cure_for_unreachable(failure: Exception) -> str:
 
 def changed(what: str) -> ObjectChanged:
     return ObjectChanged(f"{what} has been replaced or deleted since it was looked up")
+
+
+def expired(what: str, version_id: str) -> ObjectChanged:
+    return ObjectChanged(f"version {version_id} of {what} no longer exists. {EXPIRY_CURE}")
 
 
 def no_such_bucket(what: str) -> NoSuchBucket:

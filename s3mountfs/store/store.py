@@ -193,18 +193,30 @@ class Store:
         self.note_version(found)
         return found, sink.data
 
-    def _page(self, ref: ObjectRef, arguments: dict[str, str], context: RequestContext) -> Page:
-        def attempt(bucket: Bucket, terms: Terms, done: Done[Page]) -> Exchange:
+    def query(
+        self,
+        ref: ObjectRef,
+        arguments: dict[str, str],
+        read: Callable[[bytes], T],
+        context: RequestContext = DEMAND,
+    ) -> T:
+        """A GET of the bucket itself, such as one page of a listing."""
+
+        def attempt(bucket: Bucket, terms: Terms, done: Done[T]) -> Exchange:
             def parse(body: bytes | Exception) -> None:
                 """On a thread, so that the loop goes on. A page that is no listing fails its attempt."""
                 if isinstance(body, Exception):
                     return done(body)
-                parsing = partial(eventloop.attempt, partial(parse_page, body))
+                parsing = partial(eventloop.attempt, partial(read, body))
                 return self.tasks.start(lambda: self.loop.call_soon_threadsafe(done, parsing()), DEMAND)
 
             return bucket.list(ref, arguments, terms, parse)
 
-        page: Page = self._ask("list", ref, context, attempt)
+        answer: T = self._ask("list", ref, context, attempt)
+        return answer
+
+    def _page(self, ref: ObjectRef, arguments: dict[str, str], context: RequestContext) -> Page:
+        page = self.query(ref, arguments, parse_page, context)
         if page.objects:
             self.note_version(page.objects[0][1])
         return page

@@ -55,7 +55,8 @@ class Batch:
         self._unfinished = 0
         """Pushes from the disk, and writes to it."""
 
-    def start(self, files: list[tuple[int, str, str, int, int]]) -> None:
+    def start(self, files: list[tuple[int, str, str, int, int]], version_ids: dict[int, str]) -> None:
+        self._version_ids = version_ids
         worker, disk, bucket = self._worker, self._worker.disk, self._bucket.route.bucket
         for number, key, etag, size, node in files:
             chunk = new_tuple(ChunkKey, (new_tuple(ObjectRef, (bucket, key)), etag, 0, size))
@@ -101,7 +102,8 @@ class Batch:
             self._free, self._running, self._requests = self._free - 1, self._running + 1, self._requests + 1
             ref, etag, _, size = member.key
             done = partial(self._downloaded, member, time.monotonic())
-            member.exchange = self._bucket.get_whole(ref, etag, size, self._terms, done)
+            version_id = self._version_ids[member.number] if self._version_ids else ""
+            member.exchange = self._bucket.get_whole(ref, etag, size, version_id, self._terms, done)
             member.exchange.on_stall = partial(self._stalled, member.number)
         if self._is_downloading and not self._running:
             self._end_downloads()

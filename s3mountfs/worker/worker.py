@@ -14,7 +14,7 @@ from s3mountfs.eventloop import Done, Loop
 from s3mountfs.ipc.jobs import ANSWER, DELIVERED, PUSH, WorkerSettings
 from s3mountfs.ipc.link import Link
 from s3mountfs.ipc.mailbox import Mailbox
-from s3mountfs.model import MIB, ObjectRef, Priority, Version, Wording, new_tuple
+from s3mountfs.model import MIB, ObjectRef, Priority, Version, Wording, new_tuple, pinned
 from s3mountfs.store.http.download import BytesSink, Sink
 from s3mountfs.store.http.s3 import Bucket, Terms
 from s3mountfs.store.http.transport import Exchange, Transport
@@ -85,14 +85,16 @@ class Worker:
         attempt: int,
         bucket: str,
         key: str,
-        known: tuple[int, str, int, bool] | None,
+        known: tuple[Any, ...] | None,
         terms: tuple[Any, ...],
         chunks: list[tuple[int, int, int]],
         priority: int,
         force_admit: bool,
     ) -> None:
         """One GET for adjacent chunks, from the first byte that is missing. Without any, it is a probe."""
-        ref, version = ObjectRef(bucket, key), known and Version(*known)
+        ref, version = ObjectRef(bucket, key), None
+        if known:
+            version = Version(*known) if len(known) == 4 else pinned(Version(*known[:4]), known[4])
         buffers = []
         for number, start, stop in chunks:
             buffer = self.buffer(number)
@@ -153,13 +155,14 @@ class Worker:
         number: int,
         bucket: str,
         files: list[tuple[int, str, str, int, int]],
+        version_ids: dict[int, str],
         terms: tuple[Any, ...],
         connections: int,
         priority: int,
     ) -> None:
         batch = Batch(self, number, self._buckets[bucket], Terms(*terms), connections, _PRIORITIES[priority])
         self.batches[number] = batch
-        batch.start(files)
+        batch.start(files, version_ids)
 
     def take_out(self, batch: int, number: int) -> None:
         if batch in self.batches:

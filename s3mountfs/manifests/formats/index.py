@@ -6,22 +6,32 @@ import json
 import re
 import time
 from collections.abc import Iterable, Iterator
-from typing import IO
+from datetime import datetime
+from typing import IO, NamedTuple
 
 from s3mountfs.manifests.context import Context, Rows
 from s3mountfs.manifests.document import Document, Flaw, quoted
 from s3mountfs.manifests.json_stream import parse_line
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.places import parse_uri
-from s3mountfs.model import Source, Version
+from s3mountfs.model import Source, Version, id_of, pinned
 
 DEFAULT_NAME = "s3mountfs.index.gz"
 _FORMAT = "s3mountfs-index"
-_VERSION = 1
+_PLAIN, _WITH_IDS = 1, 2
+"""The versions of the format. The first is written wherever it will do, so that old releases can read it."""
+_COLUMNS = {_PLAIN: (str, int, str, int, int), _WITH_IDS: (str, int, str, int, int, str)}
 _AGAIN = "Write it again with `s3mountfs index`."
 
 Objects = Iterable[tuple[str, Version]]
 """Full keys, with their versions."""
+
+
+class Index(NamedTuple):
+    source: Source
+    has_ids: bool
+    objects: Objects
+    """A stream that ends in a Flaw if any are missing."""
 
 
 def recognise(document: Document, options: ManifestOptions) -> bool:
@@ -29,54 +39,74 @@ def recognise(document: Document, options: ManifestOptions) -> bool:
 
 
 def read(document: Document, context: Context) -> Rows:
-    source, objects = parse(document)
+    source, has_ids, objects = parse(document)
+    context.pinned_manifests += has_ids
     for key, version in objects:
         yield context.listed(document, source.bucket, key, version)
 
 
-def write(file: IO[bytes], source: Source, objects: Objects) -> None:
+def write(
+    file: IO[bytes],
+    source: Source,
+    objects: Objects,
+    *,
+    with_ids: bool = False,
+    as_of: datetime | None = None,
+) -> None:
     created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    header = {"format": _FORMAT, "version": _VERSION, "source": str(source), "created": created}
+    header = {
+        "format": _FORMAT,
+        "version": _WITH_IDS if with_ids else _PLAIN,
+        "source": str(source),
+        "created": created,
+    }
+    if as_of:
+        header["as_of"] = as_of.isoformat().replace("+00:00", "Z")
     encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
     packed = gzip.GzipFile("", "wb", 6, file)
     # A key that is not UTF-8 has lone surrogates, and Python's escape for those is JSON's too.
     with io.TextIOWrapper(packed, "utf-8", "backslashreplace", newline="\n") as text:
         text.write(f"{encode(header)}\n")
         count = 0
-        for key, (size, etag, mtime, cold) in objects:
-            text.write(f"{encode([key[len(source.prefix) :], size, etag, mtime, int(cold)])}\n")
+        for key, version in objects:
+            row = [key[len(source.prefix) :], version.size, version.etag, version.mtime, int(version.cold)]
+            text.write(f"{encode([*row, id_of(version)] if with_ids else row)}\n")
             count += 1
         text.write(f"{encode({'objects': count})}\n")
 
 
-def parse(document: Document) -> tuple[Source, Objects]:
-    """What was indexed, and a stream of its objects that ends in a Flaw if any are missing."""
+def parse(document: Document) -> Index:
     values = map(parse_line, filter(None, map(str.strip, document.lines())))
     header = next(values, None)
     if not isinstance(header, dict) or header.get("format") != _FORMAT:
         raise Flaw("this is not an index that `s3mountfs index` wrote.")
-    if header.get("version") != _VERSION:
-        version = quoted(header.get("version"))
+    if (version := header.get("version")) not in (_PLAIN, _WITH_IDS):
         raise Flaw(
-            f"the index has version {version}, and this s3mountfs reads {_VERSION}. Upgrade s3mountfs."
+            f"the index has version {quoted(version)}, and this s3mountfs reads {_PLAIN} and {_WITH_IDS}. "
+            "Upgrade s3mountfs."
         )
     uri = str(header.get("source"))
     if not (root := parse_uri(uri)):
         raise Flaw(f"the header names no source. {_AGAIN}")
     source = Source(uri.partition(":")[0], root.bucket, f"{root.key.rstrip('/')}/" if root.key else "")
-    return source, _objects(values, source.prefix)
+    return Index(source, version == _WITH_IDS, _objects(values, source.prefix, version == _WITH_IDS))
 
 
-def _objects(values: Iterator[object], prefix: str) -> Objects:
+def _objects(values: Iterator[object], prefix: str, has_ids: bool) -> Objects:
+    columns = _COLUMNS[_WITH_IDS if has_ids else _PLAIN]
     for count, value in enumerate(values):
         if type(value) is dict:
             if value.get("objects") != count or next(values, None) is not None:
                 raise Flaw(f"the rows do not add up to the count at the end. {_AGAIN}")
             return
-        if type(value) is not list or tuple(map(type, value)) != (str, int, str, int, int):
-            raise Flaw(f"expected [key, size, ETag, time, cold], and found {quoted(value)}.")
+        if type(value) is not list or tuple(map(type, value)) != columns:
+            expected = f"[key, size, ETag, time, cold{', version id' * has_ids}]"
+            raise Flaw(f"expected {expected}, and found {quoted(value)}.")
+        version_id = value.pop() if has_ids else ""
         key, size, etag, mtime, cold = value
         if not (0 <= size < 1 << 63 and abs(mtime) < 1 << 40 and etag and etag.isprintable()):
             raise Flaw(f"the size, ETag or time of {quoted(key)} is not valid. {_AGAIN}")
-        yield prefix + key, Version(size, etag, mtime, bool(cold))
+        if has_ids and not (0 < len(version_id) <= 1024 and version_id.isprintable()):
+            raise Flaw(f"the version id of {quoted(key)} is not valid. {_AGAIN}")
+        yield prefix + key, pinned(Version(size, etag, mtime, bool(cold)), version_id)
     raise Flaw(f"the index is cut short. {_AGAIN}")

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from s3mountfs.errors import AccessDenied, NotFound, StoreError
 from s3mountfs.eventloop import Done
-from s3mountfs.model import ObjectRef, Version
+from s3mountfs.model import ObjectRef, PinnedVersion, Version, id_of
 from s3mountfs.store import failures
 from s3mountfs.store.failures import (
     HeadUnclear,
@@ -28,6 +28,7 @@ _REGION = re.compile(rb"<Region>([\w-]{1,64})</Region>")
 _LONGEST_ERROR = 4096
 _PLAIN_KEY = re.compile(r"[A-Za-z0-9_.~/-]*")
 _ACCEPTED = "Accept-Encoding: identity", "Accept-Encoding: gzip"
+Headers = list[str]
 
 
 class Terms(NamedTuple):
@@ -63,7 +64,10 @@ class Bucket:
     ) -> Download:
         """Without `version`, the reply sets it."""
         path = self._path(ref.key)
-        headers = self._object_signer.headers("GET", path)
+        if type(version) is PinnedVersion:
+            path, headers = self._get_by_id(path, version.id)
+        else:
+            headers = self._object_signer.headers("GET", path)
         headers += (
             f"Range: bytes={start}-{stop - 1}",
             _ACCEPTED[terms.gzip],
@@ -75,10 +79,15 @@ class Bucket:
         self._transport.start(download, self.route.network, self.route.origin + path, headers)
         return download
 
-    def get_whole(self, ref: ObjectRef, etag: str, size: int, terms: Terms, done: Done[bytes]) -> Exchange:
+    def get_whole(
+        self, ref: ObjectRef, etag: str, size: int, version_id: str, terms: Terms, done: Done[bytes]
+    ) -> Exchange:
         """The cheapest attempt at a small object. It fails on anything unusual, and leaves that to `get`."""
         path = self._path(ref.key)
-        headers = self._object_signer.headers("GET", path)
+        if version_id:
+            path, headers = self._get_by_id(path, version_id)
+        else:
+            headers = self._object_signer.headers("GET", path)
         headers += f"Range: bytes=0-{size - 1}", _ACCEPTED[terms.gzip]
         if terms.if_match:
             headers.append(f'If-Match: "{etag}"')
@@ -102,6 +111,10 @@ class Bucket:
         exchange = _List(self.route, ref, terms, done)
         self._transport.start(exchange, self.route.network, f"{self.route.origin}{path}?{query}", headers)
         return exchange
+
+    def _get_by_id(self, path: str, version_id: str) -> tuple[str, Headers]:
+        query = f"versionId={_quote(version_id, '')}"
+        return f"{path}?{query}", self._object_signer.headers("GET", path, query)
 
     def _path(self, key: str) -> str:
         return f"{self.route.path}/{key if _PLAIN_KEY.fullmatch(key) else _quote(key, '/')}"
@@ -154,10 +167,15 @@ class _Get(Download):
         if self.status == 412 and self._conditional:
             return IfMatchRefused("the store refused If-Match")
         failure = _refusal(self, self._route, what)
+        version_id = id_of(self._expected)
         if isinstance(failure, NotFound):
             if b"<Error" not in self.body and not any(name.startswith("x-amz-") for name in self.headers):
                 return Transient("the answer is a 404 that does not come from an S3 store")
+            if version_id:
+                return failures.expired(what, version_id)
             return failure if self._expected is None else changed(what)
+        if type(failure) is AccessDenied and version_id:
+            failure = AccessDenied(f"{failure} Reading a version by its id needs s3:GetObjectVersion.")
         if type(failure) is AccessDenied and self._route.object_headers:
             return AccessDenied(f"{failure} A wrong key in --sse-c-key-file is denied like this too.")
         return failure

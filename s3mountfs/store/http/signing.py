@@ -10,10 +10,13 @@ import time
 from base64 import b64encode
 from email.utils import formatdate
 from hashlib import sha256
+from urllib.parse import parse_qsl
 
 from s3mountfs.store.http.route import Route
 
 _EMPTY_BODY = sha256().hexdigest()
+_SUBRESOURCES = frozenset(("lifecycle", "versionId", "versioning", "versions"))
+"""Those of ours that version 2 signs. It leaves the rest of a query out."""
 
 
 class Signer:
@@ -41,7 +44,7 @@ class Signer:
             signature = outer.hexdigest()
         elif self._route.signature == "v2":
             resource = path if self._route.path else f"/{self._route.bucket}{path}"
-            text = f"{method}\n\n\n{self._canonical}{resource}"
+            text = f"{method}\n\n\n{self._canonical}{resource}{query and _subresources(query)}"
             signature = b64encode(hmac.digest(self._key, text.encode(), "sha1")).decode()
         else:
             return self._lines.copy()
@@ -80,6 +83,12 @@ class Signer:
 
 def _canonical(headers: dict[str, str]) -> str:
     return "".join(f"{name}:{value.strip()}\n" for name, value in sorted(headers.items()))
+
+
+def _subresources(query: str) -> str:
+    pairs = parse_qsl(query, keep_blank_values=True)
+    signed = "&".join(f"{name}={value}" if value else name for name, value in pairs if name in _SUBRESOURCES)
+    return signed and f"?{signed}"
 
 
 def _host(route: Route) -> str:

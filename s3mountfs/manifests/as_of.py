@@ -1,0 +1,87 @@
+"""The catalog of a bucket as it was at one time.
+
+All versions are listed before the mount starts. A folder existed only if some key below it did, and nothing
+short of listing them can tell.
+"""
+
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from datetime import datetime
+from itertools import chain
+from pathlib import Path
+
+from s3mountfs.errors import ManifestError, printable
+from s3mountfs.manifests.blocks import BlockReader, BlockWriter, Damaged
+from s3mountfs.manifests.builder import Builder
+from s3mountfs.manifests.catalog import Catalog
+from s3mountfs.manifests.document import Flaw, quoted
+from s3mountfs.manifests.formats.index import Objects
+from s3mountfs.manifests.history import History
+from s3mountfs.manifests.loading import reopen_catalog
+from s3mountfs.manifests.places import Named, Places
+from s3mountfs.manifests.snapshot import Snapshot
+from s3mountfs.model import Source, is_hadoop_marker
+from s3mountfs.store.store import Store
+
+Notify = Callable[[str], None]
+
+
+def existed(store: Store, source: Source, key: str, moment: datetime) -> bool:
+    return bool(History(store, source, moment).of_key(key))
+
+
+def catalog_as_of(
+    store: Store, source: Source, only: str | None, moment: datetime, kept: int | None, notify: Notify
+) -> Catalog:
+    """Of all below `source`, or `only` one name in it. `kept` is the file of an earlier server's catalog."""
+    if kept is not None and (catalog := reopen_catalog(kept, source)):
+        return catalog
+    history = History(store, source, moment)
+    batches = [history.of_key(source.prefix + only)] if only else history.survey(notify)
+    try:
+        with closing(Snapshot()) as snapshot:  # It sorts them, and look-ahead follows that order.
+            snapshot.add(chain.from_iterable(batches))
+            blocks = _write(_showable(snapshot.objects(), source, notify))
+    except Flaw as flaw:
+        raise ManifestError(f"{source}: {flaw}") from None
+    except (OSError, sqlite3.Error, Damaged) as error:
+        raise ManifestError(
+            f"Cannot write the list of versions: {error}. Point TMPDIR at a disk with room."
+        ) from None
+    catalog = Catalog(blocks, source, _refuse_to_rebuild)
+    if not only:
+        files = catalog.contents.files
+        notify(printable(f"Showing {source} as of {moment.isoformat()}: {files:,} file{'s' * (files != 1)}."))
+    return catalog
+
+
+def _showable(objects: Objects, source: Source, notify: Notify) -> Iterable[Named]:
+    places, left_out, example = Places(source), 0, ""
+    for key, version in objects:
+        try:
+            if not is_hadoop_marker(key, version.size) and (
+                named := places.of_key(source.bucket, key, version)
+            ):
+                yield named
+        except Flaw:
+            left_out, example = left_out + 1, example or key
+    if left_out:
+        notify(
+            f"Keys left out because Linux cannot show them as paths: {left_out:,} (one is {quoted(example)})."
+        )
+
+
+def _write(files: Iterable[Named]) -> BlockReader:
+    """The file lasts as long as it is open."""
+    with tempfile.NamedTemporaryFile(prefix="s3mountfs-") as file:
+        with closing(BlockWriter(Path(file.name))) as blocks, closing(Builder(blocks)) as builder:
+            for named in files:
+                builder.add_row((named,))
+            blocks.finish({"contents": vars(builder.finish()), "is_pinned": True})
+        return BlockReader(Path(file.name))
+
+
+def _refuse_to_rebuild() -> BlockReader:
+    raise ManifestError("The list of versions in the temporary folder is damaged. Mount again.")
