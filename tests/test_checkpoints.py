@@ -12,8 +12,6 @@ from pathlib import Path
 import pytest
 
 import s3mountfs
-from s3mountfs.checkpoints.latest import ETAG_ATTRIBUTE, disagreement
-from s3mountfs.checkpoints.marker import decode
 from tests.support import MiB, faults, random_bytes, read_tree, wait_until
 from tests.support.sandbox import COMMAND
 from tests.support.writable import WritableS3
@@ -261,18 +259,13 @@ def test_a_folder_that_disagrees_with_its_marker_is_passed_over(s3, mount, uploa
         assert warning in caplog.text
 
 
-def test_etags_decide_where_files_show_them(s3, upload, tmp_path):
+def test_etags_decide_and_not_times(s3, mount, upload):
+    run = mount() / "run"
     upload({"model.pt": b"weights"})
-    content = s3.objects[f"run/1/{MARKER}"].data
-    (tmp_path / "out" / MARKER).write_bytes(content)
-    marker, file = decode(content, MARKER), tmp_path / "out/model.pt"
-    try:
-        os.setxattr(file, ETAG_ATTRIBUTE, b"another")
-    except OSError:
-        pytest.skip("the temporary folder takes no extended attributes")
-    assert "has been replaced" in disagreement(file.parent, marker)
-    os.setxattr(file, ETAG_ATTRIBUTE, s3.objects["run/1/model.pt"].etag.encode())
-    assert disagreement(file.parent, marker) is None
+    s3.put("run/1/model.pt", b"weights", mtime=int(time.time()) + 3600)
+    assert s3mountfs.latest_checkpoint(run) == run / "1"
+    s3.put("run/1/model.pt", b"another", mtime=1)
+    assert s3mountfs.latest_checkpoint(run) is None
 
 
 def test_doubt_is_an_error_and_not_an_older_checkpoint(s3, mount, upload, tmp_path):

@@ -35,6 +35,8 @@ LAYOUTS = {
     "READ_IN": ("read_in", ["fh", "offset", "size"]),
     "BATCH_FORGET_IN": ("batch_forget_in", ["count"]),
     "FORGET_ONE": ("forget_one", ["nodeid", "nlookup"]),
+    "GETXATTR_IN": ("getxattr_in", ["size"]),
+    "GETXATTR_OUT": ("getxattr_out", ["size"]),
     "OPEN_OUT": ("open_out", ["fh", "open_flags"]),
     "STATFS_OUT": ("kstatfs", ["blocks", "bfree", "bavail", "files", "ffree", "bsize", "namelen", "frsize"]),
     "ATTR_OUT": ("attr_out", ["attr_valid", "attr_valid_nsec", *(f"attr.{name}" for name in ATTR)]),

@@ -11,7 +11,9 @@ from typing import TypeVar
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.errors import ManifestError, ObjectChanged, StoreError
 from s3mountfs.eventloop import Done, WouldBlock, attempt
+from s3mountfs.fs import xattrs
 from s3mountfs.fs.failures import LookAgain
+from s3mountfs.fs.folder_times import FolderTimes
 from s3mountfs.fs.inodes import HAS_PAGES, Inodes
 from s3mountfs.fs.open_file import OpenFile
 from s3mountfs.fs.page_cache import PageCache
@@ -36,7 +38,10 @@ class Operations:
         lookahead: Lookahead,
         metrics: Metrics,
         kernel_ttl: float,
+        folder_times: FolderTimes,
     ) -> None:
+        self.folder_times, self.attribute = folder_times, partial(xattrs.attribute, store)
+        folder_times.on_move = self._expire_folder
         self.inodes, self.loop = inodes, store.loop
         self.expire: Callable[[int, str], None] = lambda node, path: None
         """Makes the kernel ask about a node again. It needs a thread."""
@@ -85,13 +90,20 @@ class Operations:
         self._lookahead.listing(path)
         listing = self._namespace.list(path)
         self._lookahead.listed(path, listing)
+        self.folder_times.note(path, listing)
         return listing
 
     def refresh(self, path: str) -> None:
         """Make the next stat, open or listing at or below `path` current."""
         self._namespace.forget(path)
+        for folder in self.folder_times.forget(path):
+            self._expire_folder(folder)
         for node, known in self.inodes.below(path):
             self.expire(node, known)
+
+    def _expire_folder(self, path: str) -> None:
+        if (node := self.inodes.current(path)) is not None and self.inodes.is_folder(node):
+            self.expire(node, path)
 
     def forget(self, node: int, count: int) -> None:
         if node in self.inodes and self.inodes.forget(node, count):

@@ -20,6 +20,7 @@ from cachetools import LRUCache
 
 from s3mountfs import eventloop
 from s3mountfs.errors import MountError, ObjectChanged, printable
+from s3mountfs.fs import xattrs
 from s3mountfs.fs.attributes import BLOCK_SIZE, CAPACITY_BLOCKS, Ownership
 from s3mountfs.fs.failures import FailureReporter, LookAgain
 from s3mountfs.fs.inodes import encode, inode_number
@@ -75,11 +76,14 @@ class FusepyDriver:
     def getattr(self, path: str, fh: int | None = None) -> dict[str, int]:
         path = path[1:]
         with self._as_errno("stat", path):
-            entry = held.file if (held := self._open.get(path)) else self._operations.lookup(path)
+            entry = self._entry(path)
         with self._lock:
             entry = self._told[path] = held.file if (held := self._open.get(path)) else entry
         uid, gid, file_mode, folder_mode = self._ownership
         number, size, mtime, ctime = self._operations.inodes.describe(path, entry)
+        if size < 0:
+            self._operations.folder_times.check(path)
+            mtime = self._operations.folder_times.mtime(number)
         return {
             "st_ino": number,
             "st_mode": folder_mode if size < 0 else file_mode,
@@ -93,6 +97,17 @@ class FusepyDriver:
             "st_mtime": mtime * 10**9,
             "st_ctime": ctime * 10**9,
         }
+
+    def getxattr(self, path: str, name: str, position: int = 0) -> bytes:
+        with self._as_errno("getxattr", path[1:]):
+            value = self._operations.attribute(self._entry(path[1:]), name)
+        if value is None:
+            raise OSError(xattrs.errno_for_missing(name), "")
+        return value
+
+    def listxattr(self, path: str) -> list[str]:
+        with self._as_errno("stat", path[1:]):
+            return list(xattrs.known_attributes(self._entry(path[1:])))
 
     def open(self, path: str, flags: int) -> int:
         path = path[1:]
@@ -150,6 +165,9 @@ class FusepyDriver:
     def statfs(self, path: str) -> dict[str, int]:
         counts = ("f_blocks", "f_bfree", "f_bavail", "f_files", "f_ffree", "f_favail")
         return {"f_bsize": 4096, "f_frsize": 4096, "f_namemax": 255, **dict.fromkeys(counts, CAPACITY_BLOCKS)}
+
+    def _entry(self, path: str) -> Entry:
+        return held.file if (held := self._open.get(path)) else self._operations.lookup(path)
 
     def _still_open(self, path: str, current: Entry | Exception) -> _OpenPath | None:
         held = self._open.get(path)

@@ -13,6 +13,7 @@ from typing import Any
 
 from s3mountfs.errors import MountError, NotFound
 from s3mountfs.eventloop import WouldBlock
+from s3mountfs.fs import xattrs
 from s3mountfs.fs.attributes import BLOCK_SIZE, CAPACITY_BLOCKS, Ownership
 from s3mountfs.fs.failures import FailureReporter, LookAgain
 from s3mountfs.fs.inodes import Stat, encode
@@ -23,6 +24,7 @@ from s3mountfs.fuse.directories import FOREVER, Directories
 from s3mountfs.model import FOLDER, Entry, Listing, join, split
 
 _BODY = wire.IN_HEADER.size
+_EXPIRED = wire.Lifetime.of(0)
 _OPENED = wire.OPEN_OUT.pack(0, wire.FOPEN_KEEP_CACHE | wire.FOPEN_NOFLUSH)
 
 
@@ -39,6 +41,7 @@ class KernelDriver:
     ) -> None:
         self._device, self._inbox, self._send = device, device.inbox, device.send
         self._operations, self._inodes = operations, operations.inodes
+        self._folder_times = operations.folder_times
         self._errno_for, self._ownership, self._on_init = reporter.errno_for, ownership, on_init
         self._entry_lifetime = wire.Lifetime.of(entry_seconds)
         self._folder_lifetime = wire.Lifetime.of(max(entry_seconds, 1))
@@ -53,6 +56,8 @@ class KernelDriver:
                 wire.FORGET: self._forget,
                 wire.BATCH_FORGET: self._batch_forget,
                 wire.GETATTR: self._getattr,
+                wire.GETXATTR: self._getxattr,
+                wire.LISTXATTR: self._listxattr,
                 wire.OPEN: self._open,
                 wire.READ: self._read,
                 wire.RELEASE: self._release,
@@ -103,6 +108,7 @@ class KernelDriver:
         def check() -> None:
             try:
                 if self._operations.lookup(path) is FOLDER:
+                    self._folder_times.check(path)
                     return
             except NotFound:
                 pass
@@ -113,6 +119,27 @@ class KernelDriver:
             return wire.reply(request, wire.ATTR_OUT.pack(*self._folder_lifetime, *attributes))
 
         self._on_thread(request, length, "stat", path, check, answer)
+
+    def _getxattr(self, request: int, node: int, length: int) -> None:
+        (room,) = wire.GETXATTR_IN.unpack_from(self._inbox, _BODY)
+        name = self._inbox[_BODY + wire.GETXATTR_IN.size : length - 1].decode(errors="replace")
+        path, entry = self._load(node)
+        work = partial(self._operations.attribute, entry, name)
+
+        def answer(value: bytes | None) -> bytes:
+            if value is None:
+                return wire.error(request, xattrs.errno_for_missing(name))
+            return wire.xattr_reply(request, value, room)
+
+        if xattrs.takes_a_request(entry, name):
+            self._on_thread(request, length, "getxattr", path, work, answer)
+        else:
+            self._send(answer(work()))
+
+    def _listxattr(self, request: int, node: int, _length: int) -> None:
+        (room,) = wire.GETXATTR_IN.unpack_from(self._inbox, _BODY)
+        names = "".join(f"{name}\0" for name in xattrs.known_attributes(self._load(node)[1]))
+        self._send(wire.xattr_reply(request, names.encode(), room))
 
     def _expire(self, node: int, path: str) -> None:
         """Make the kernel ask about a path again. This waits for the lookups under way in its folder."""
@@ -195,6 +222,10 @@ class KernelDriver:
     def _node(self, node: int) -> int:
         return self._inodes.root if node == wire.ROOT_ID else node
 
+    def _load(self, node: int) -> tuple[str, Entry | None]:
+        """A request that is replayed may have been answered, and its node forgotten."""
+        return self._inodes.load(node) if (node := self._node(node)) in self._inodes else ("", None)
+
     def _on_thread(
         self,
         request: int,
@@ -222,10 +253,14 @@ class KernelDriver:
         uid, gid, file_mode, folder_mode = self._ownership
         # One link tells `find` that a folder's number of subfolders is unknown.
         if size < 0:
+            mtime = self._folder_times.mtime(number)
             return number, 0, 0, mtime, mtime, ctime, folder_mode, 1, uid, gid, BLOCK_SIZE
         return number, size, (size + 511) >> 9, mtime, mtime, ctime, file_mode, 1, uid, gid, BLOCK_SIZE
 
     def _entry(self, node: int, stat: Stat) -> bytes:
         seconds, nanoseconds = self._entry_lifetime
-        valid = FOREVER if stat[1] >= 0 else self._folder_lifetime
+        if stat[1] >= 0:
+            valid = FOREVER
+        else:  # Only GETATTR checks a folder's time.
+            valid = _EXPIRED if self._folder_times.is_due(stat[0]) else self._folder_lifetime
         return wire.ENTRY_OUT.pack(node, seconds, valid[0], nanoseconds, valid[1], *self._attributes(stat))

@@ -1,5 +1,6 @@
 """The kernel's FUSE protocol as bytes, without I/O. Names follow linux/fuse.h, which the tests compare."""
 
+import errno
 from collections.abc import Iterator
 from struct import Struct
 from typing import NamedTuple
@@ -14,7 +15,7 @@ LARGEST_READ = 1 << 20
 
 LOOKUP, FORGET, GETATTR, OPEN, READ, STATFS, RELEASE = 1, 2, 3, 14, 15, 17, 18
 INIT, OPENDIR, READDIR, RELEASEDIR, INTERRUPT, IOCTL = 26, 27, 28, 29, 36, 39
-BATCH_FORGET, READDIRPLUS = 42, 44
+GETXATTR, LISTXATTR, BATCH_FORGET, READDIRPLUS = 22, 23, 42, 44
 SETATTR, SYMLINK, MKNOD, MKDIR, UNLINK, RMDIR, RENAME, LINK, WRITE = 4, 6, 8, 9, 10, 11, 12, 13, 16
 SETXATTR, REMOVEXATTR, CREATE, FALLOCATE, RENAME2 = 21, 24, 35, 43, 45
 WRITING = frozenset(
@@ -38,6 +39,8 @@ NUMBER_IN = Struct("=Q")
 """The start of FORGET (a count), INTERRUPT (a request) and RELEASEDIR (a handle)."""
 BATCH_FORGET_IN = Struct("=I4x")
 FORGET_ONE = Struct("=QQ")
+GETXATTR_IN = GETXATTR_OUT = Struct("=I4x")
+"""The caller's room, and the room that it needs."""
 OPEN_OUT = Struct("=QI4x")
 STATFS_OUT = Struct("=5QIII28x")
 _ATTR = "QQQqqq12xIIII4xI4x"
@@ -73,8 +76,15 @@ def reply(request: int, body: bytes = b"") -> bytes:
     return OUT_HEADER.pack(OUT_HEADER.size + len(body), 0, request) + body
 
 
-def error(request: int, errno: int) -> bytes:
-    return OUT_HEADER.pack(OUT_HEADER.size, -errno, request)
+def error(request: int, number: int) -> bytes:
+    return OUT_HEADER.pack(OUT_HEADER.size, -number, request)
+
+
+def xattr_reply(request: int, value: bytes, room: int) -> bytes:
+    """A caller without room asks how much it needs."""
+    if not room:
+        return reply(request, GETXATTR_OUT.pack(len(value)))
+    return reply(request, value) if len(value) <= room else error(request, errno.ERANGE)
 
 
 def negotiate(offer: bytes, pages_per_read: int) -> bytes | None:

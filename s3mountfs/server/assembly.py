@@ -19,6 +19,7 @@ from s3mountfs.config import Settings, machine
 from s3mountfs.errors import AccessDenied, ConfigError, NotFound
 from s3mountfs.eventloop import Loop
 from s3mountfs.fs.attributes import Ownership
+from s3mountfs.fs.folder_times import FolderTimes
 from s3mountfs.fs.inodes import Inodes
 from s3mountfs.fs.operations import Operations
 from s3mountfs.fs.page_cache import PageCache
@@ -211,8 +212,12 @@ class Assembly:
         budget = machine.available_memory() // _PUSHED_SHARE_OF_MEMORY if settings.driver == "kernel" else 0
         pages = PageCache(inodes, cache, budget)
         lookahead = Lookahead(Supply(namespace, cache, store, pages), settings.prefetch)
+        # A new server does not know what readers have listed, so every folder's time has to move.
+        times = FolderTimes(
+            namespace, store, _our_ttl(settings), int(time.time()) + 1 if earlier else findings.mounted_at
+        )
         operations = Operations(
-            namespace, inodes, store, cache, pages, lookahead, metrics, kernel_ttl(settings)
+            namespace, inodes, store, cache, pages, lookahead, metrics, kernel_ttl(settings), times
         )
         gc.freeze()  # Spares the collector boto3's large and permanent models.
         return Parts(store, cache, reader, namespace, lookahead, operations, findings, catalog_file)

@@ -14,7 +14,7 @@ from s3mountfs import eventloop
 from s3mountfs.errors import AccessDenied, NotFound, ObjectChanged, StoreError, Unavailable
 from s3mountfs.eventloop import Done, Loop
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import DEMAND, ObjectRef, RequestContext, Version
+from s3mountfs.model import DEMAND, ObjectRef, RequestContext, Version, id_of
 from s3mountfs.store.access.router import Router
 from s3mountfs.store.access.routes import Routes
 from s3mountfs.store.connection import Connection
@@ -24,6 +24,7 @@ from s3mountfs.store.failures import (
     NoSuchBucket,
     Transient,
     Unsupported,
+    changed,
     cure_for_unreachable,
 )
 from s3mountfs.store.http.download import BytesSink
@@ -100,6 +101,18 @@ class Store:
                 return self._get(ref, 0, 1, None, context)[0]
             except ObjectChanged:
                 raise StoreError(f"{ref} is empty, and {unclear}") from None
+
+    def version_id(self, ref: ObjectRef, version: Version) -> str:
+        """Of the current version, which has to be this one. Empty if the store does not tell."""
+        try:
+            found = self._ask("head", ref, DEMAND, lambda bucket, *rest: bucket.head(ref, *rest, pin=True))
+        except HeadUnclear:
+            return ""
+        except NotFound:
+            raise changed(str(ref)) from None
+        if not version.same_bytes(found):
+            raise changed(str(ref))
+        return id_of(found)
 
     def get(
         self,

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from s3mountfs.errors import AccessDenied, NotFound, StoreError
 from s3mountfs.eventloop import Done
-from s3mountfs.model import ObjectRef, PinnedVersion, Version, id_of
+from s3mountfs.model import ObjectRef, PinnedVersion, Version, id_of, pinned
 from s3mountfs.store import failures
 from s3mountfs.store.failures import (
     HeadUnclear,
@@ -96,10 +96,10 @@ class Bucket:
         self._transport.start(exchange, self.route.network, self.route.origin + path, headers)
         return exchange
 
-    def head(self, ref: ObjectRef, terms: Terms, done: Done[Version]) -> Exchange:
+    def head(self, ref: ObjectRef, terms: Terms, done: Done[Version], *, pin: bool = False) -> Exchange:
         path = self._path(ref.key)
         headers = [*self._object_signer.headers("HEAD", path), "Accept-Encoding: gzip"]
-        exchange = _Head(self.route, ref, terms, done)
+        exchange = (_PinningHead if pin else _Head)(self.route, ref, terms, done)
         self._transport.start(exchange, self.route.network, self.route.origin + path, headers, head=True)
         return exchange
 
@@ -255,6 +255,11 @@ class _Head(_Question):
         if self.status != 200:
             raise Transient(f"the store answered HEAD with status {self.status}")
         return _identified(version_in(self.headers, self.length), self._terms)
+
+
+class _PinningHead(_Head):
+    def conclude(self, breakage: Transient | None) -> Version:
+        return pinned(super().conclude(breakage), self.headers.get("x-amz-version-id", ""))
 
 
 class _List(_Question):
