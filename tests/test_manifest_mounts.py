@@ -356,6 +356,16 @@ def test_files_are_fetched_ahead_in_row_order_by_one_get_each(s3, mount, tmp_pat
     assert s3.count("HEAD") < 150
 
 
+def test_sizes_are_learned_ahead_even_without_memory_for_a_first_chunk(s3, mount, tmp_path):
+    keys = [f"{number}.bin" for number in range(40)]
+    s3.put_many({key: key for key in keys})
+    s3.deny_list, s3.latency = True, 0.02
+    (tmp_path / "names.txt").write_text("\n".join(keys))
+    mounted = mount(manifest=tmp_path / "names.txt", memory_limit="32MiB", chunk_size="8MiB")
+    assert [(mounted / key).read_text() for key in keys] == keys
+    assert any(request.headers["range"] == "bytes=0-0" for request in s3.requests("GET", keys))
+
+
 def test_a_shuffled_reader_stops_paying_for_heads_and_a_scan_stops_fetching(s3, mount):
     names = [f"{number * 37 % 1000:03}.jpg" for number in range(120)]
     put_named(s3, "", names)

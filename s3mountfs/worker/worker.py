@@ -116,7 +116,7 @@ class Worker:
             task = self.loop.create_task(self._fetch_url(attempt, ref, version, start, stop, sink, terms[0]))
             self._url_tasks.add(task)
             return task.add_done_callback(self._url_tasks.discard)
-        ended: Done[Version] = partial(self.report_end, attempt)
+        ended: Done[Version] = partial(self.report_end if buffers else self._report_probe, attempt)
         download = self._buckets[bucket].get(ref, version, start, stop, sink, Terms(*terms), ended)
         return self.adopt_attempt(attempt, download)
 
@@ -226,6 +226,11 @@ class Worker:
 
     def _found(self, attempt: int, version: Version) -> None:
         self.link.send(("found", attempt, tuple(version)))
+
+    def _report_probe(self, attempt: int, outcome: Version | Exception) -> None:
+        if isinstance(outcome, Version):
+            self._found(attempt, outcome)
+        self.report_end(attempt, outcome)
 
     def _report_stall(self, attempt: int, seconds: float) -> None:
         self.link.send(("stalled", attempt, seconds))
