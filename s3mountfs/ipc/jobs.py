@@ -14,6 +14,9 @@ DELIVERED, CHUNK_LOST, DISK_FAILED = range(3)
 CACHED, STORED, HELD, REFUSED, RUNNING, FAILED = range(6)
 """It was on the disk; it is now; it is in memory; the same, and the disk refused it; its GET goes on."""
 
+MOST_DEATHS = 10
+"""Work that has seen this many processes die may be what kills them, so it fails."""
+
 
 class Findings(NamedTuple):
     """What the first server has found out, so that its successors need not ask the store."""
@@ -23,6 +26,9 @@ class Findings(NamedTuple):
     cache_limit: int
     mounted_at: int
     answered_at: float
+    endpoint: str
+    connection: Any
+    """It holds the SSE-C key, whose file may be gone."""
 
 
 class WorkerSettings(NamedTuple):

@@ -116,11 +116,15 @@ class Assembly:
         handoff: int,
         on_cache: Callable[[ChunkCache, WorkerSettings], None],
     ) -> Parts:
-        """On a thread. With the findings of an `earlier` server, this sends no request."""
-        settings, metrics, connection = self._settings, self._metrics, self._settings.connection()
+        """On a thread. With the findings of an `earlier` server, this needs no store or login."""
+        settings, metrics = self._settings, self._metrics
+        connection = earlier.connection if earlier else settings.connection()
         state_dir = earlier.state_dir if earlier else _state_directory(settings)
-        store = Store(connection, metrics, settings.source.bucket, self._loop)
-        store.router.refuse_prompts()
+        store = Store(
+            connection, metrics, settings.source.bucket, self._loop, earlier.endpoint if earlier else None
+        )
+        if not earlier:
+            store.router.refuse_prompts()
         disk = None
         if state_dir and settings.cache_size != 0:
             disk = DiskCache(
@@ -206,7 +210,13 @@ class Assembly:
 
         root = root._replace(can_list=live.can_list)
         findings = earlier or Findings(
-            tuple(root), state_dir, cache_limit, int(time.time()), store.answered_at
+            tuple(root),
+            state_dir,
+            cache_limit,
+            int(time.time()),
+            store.answered_at,
+            store.endpoint,
+            connection,
         )
         inodes = Inodes(self._state.inodes, source, findings.mounted_at)
         budget = machine.available_memory() // _PUSHED_SHARE_OF_MEMORY if settings.driver == "kernel" else 0

@@ -43,10 +43,15 @@ _STARTUP_SECONDS_IF_CONNECTED = 60.0
 
 class Store:
     def __init__(
-        self, connection: Connection, metrics: Metrics, bucket: str, loop: Loop | None = None
+        self,
+        connection: Connection,
+        metrics: Metrics,
+        bucket: str,
+        loop: Loop | None = None,
+        endpoint: str | None = None,
     ) -> None:
         """Call this on a thread. Without a running `loop`, the store runs one of its own."""
-        self.router = Router(connection)
+        self.router = Router(connection, endpoint)
         self._owns_loop = loop is None
         if loop is None:
             loop = uvloop.new_event_loop()

@@ -12,6 +12,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -19,10 +20,12 @@ from botocore.exceptions import ClientError
 from botocore.httpsession import ProxyConfiguration, get_cert_path
 from botocore.utils import get_environ_proxies
 
-from s3mountfs.errors import StoreError
+from s3mountfs.errors import ConfigError, StoreError
+from s3mountfs.model import Wording
 from s3mountfs.store.access.boto_failures import classify
 from s3mountfs.store.access.client import Login
 from s3mountfs.store.connection import Connection
+from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.http.route import Keys, Network, Route
 
 log = logging.getLogger(__name__)
@@ -46,17 +49,27 @@ class _Template(NamedTuple):
 
 
 class Router:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, endpoint: str | None = None) -> None:
+        """If an earlier router has found the `endpoint`, this one logs in only once it has to."""
+        Wording.scheme = connection.scheme
         self._connection = connection
         self._lock = threading.Lock()
-        self._login = Login(connection)
+        if endpoint is None:
+            self._login = Login(connection)
         self._clients: dict[str | None, Any] = {}
         self._regions: dict[str, str] = {}
         self._templates: dict[str, _Template] = {}
         self._addresses: dict[str, list[str]] = {}
         self._logged_in_at = float("-inf")
         self._login_pause = _SHORTEST_LOGIN_PAUSE
-        self.endpoint: str = self._client(None).meta.endpoint_url
+        self.endpoint: str = endpoint or self._client(None).meta.endpoint_url
+
+    @cached_property
+    def _login(self) -> Login:
+        try:
+            return Login(self._connection)
+        except ConfigError as error:  # It has worked before, so a file may be on its way back.
+            raise BadCredentials(str(error)) from None
 
     def refuse_prompts(self) -> None:
         self._login.refuse_prompts()
