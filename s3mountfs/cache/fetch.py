@@ -8,7 +8,9 @@ from typing import Any
 
 from s3mountfs.cache.hedging import should_hedge
 from s3mountfs.cache.memory import Chunk
+from s3mountfs.errors import StoreError
 from s3mountfs.eventloop import Done
+from s3mountfs.ipc.jobs import MOST_DEATHS
 from s3mountfs.ipc.link import Link
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, PinnedVersion, Priority, RequestContext, Version
@@ -27,6 +29,8 @@ class Fetch(Request):
     """Its chunks have come by another request."""
     force_admit = False
     attempt_number = 0
+    deaths = 0
+    """Of the workers that have made its attempts."""
 
     def __init__(
         self,
@@ -109,7 +113,10 @@ class Fetcher:
     def lose(self, worker: int) -> None:
         self._routes[worker].clear()
         for number in [number for number, fetch in self._attempts.items() if fetch.worker == worker]:
-            self._scheduler.attempt_ended(self._attempts.pop(number), Cancelled("its worker has died"))
+            fetch = self._attempts.pop(number)
+            fetch.deaths += 1
+            kind = Cancelled if fetch.deaths < MOST_DEATHS else StoreError
+            self._scheduler.attempt_ended(fetch, kind(f"{fetch.deaths} workers have died over {fetch.ref}"))
 
     # What workers report
 

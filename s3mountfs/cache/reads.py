@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, Any
 
 from s3mountfs.cache.chunk import REQUEST_SIZE, chunk_keys
 from s3mountfs.cache.memory import Chunk
+from s3mountfs.errors import StoreError
 from s3mountfs.eventloop import Done, Loop
-from s3mountfs.ipc.jobs import ANSWER, CHUNK_LOST, COPY, DELIVERED, DISK_FAILED, PUSH
+from s3mountfs.ipc.jobs import ANSWER, CHUNK_LOST, COPY, DELIVERED, DISK_FAILED, MOST_DEATHS, PUSH
 from s3mountfs.ipc.link import Link
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import MIB, ObjectRef, Version
@@ -38,7 +39,19 @@ _fallocate.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_long, ctypes.c_long]
 class Read:
     """With a kernel's `request`, its outcome is None: a worker has answered. Without, it is the bytes."""
 
-    __slots__ = ("chunks", "done", "jobs", "ref", "request", "result", "slot", "start", "stop", "version")
+    __slots__ = (
+        "chunks",
+        "deaths",
+        "done",
+        "jobs",
+        "ref",
+        "request",
+        "result",
+        "slot",
+        "start",
+        "stop",
+        "version",
+    )
 
     def __init__(
         self, ref: ObjectRef, version: Version, start: int, stop: int, request: int, done: Done[Any]
@@ -46,7 +59,7 @@ class Read:
         self.ref, self.version, self.start, self.stop = ref, version, start, stop
         self.request, self.done = request, done
         self.chunks: list[Chunk] = []
-        self.jobs = 0
+        self.jobs = self.deaths = 0
         self.result = DELIVERED
         """The worst of its jobs'."""
         self.slot: int | None = None
@@ -125,7 +138,10 @@ class Reads:
         done(subject, result)
 
     def lose(self, worker: int) -> None:
-        for job in [job for job, (owner, _, _) in self._jobs.items() if owner == worker]:
+        lost = {job: subject for job, (owner, _, subject) in self._jobs.items() if owner == worker}
+        for read in {subject for subject in lost.values() if isinstance(subject, Read)}:
+            read.deaths += 1
+        for job in lost:
             self.delivered(job, CHUNK_LOST)
 
     def _serve(self, read: Read, is_first_try: bool) -> None:
@@ -213,6 +229,8 @@ class Reads:
             read.done(None)
         elif error := next((chunk.error for chunk in read.chunks if chunk.error), None):
             read.done(error)
+        elif read.deaths >= MOST_DEATHS:
+            read.done(StoreError(f"{read.deaths} workers have died over {read.ref}"))
         else:
             self._serve(read, is_first_try=False)
 
