@@ -46,9 +46,13 @@ class Directories:
         self._saved = RecordHeap(saved)
         self._records: dict[int, int] = {}
         self._listings: dict[int, Listing] = {}
-        for record in self._saved:
-            handle, names, folders = marshal.loads(self._saved[record])
+        self._replayable: set[int] = set()
+        """The requests that earlier servers have made these listings for."""
+        kept = {record: marshal.loads(self._saved[record]) for record in self._saved}
+        for record, (request, handle, names, folders) in sorted(kept.items(), key=lambda item: item[1][0]):
+            self.close(handle)  # A server that died in `keep` has left two.
             self._records[handle] = record
+            self._replayable.add(request)
             if names is not None:
                 self._listings[handle] = Listing(names, folders)
 
@@ -60,22 +64,25 @@ class Directories:
         if (record := self._records.pop(handle, None)) is not None:
             self._saved.remove(record)
 
-    def has_listing(self, handle: int) -> bool:
-        return handle in self._listings
+    def has_listing(self, handle: int, offset: int, request: int) -> bool:
+        """Offset 0 takes a new one, unless the reader may already have the answer to this very request."""
+        return handle in self._listings and (offset > 0 or request in self._replayable)
 
     def list(self, handle: int, path: str, offset: int) -> Listing:
-        """On a thread: the listing for `read`."""
+        """On a thread: the listing for `keep`."""
         listing = (offset and self._listings.get(handle)) or self._operations.list(path)
         # Reading these here repairs a damaged manifest, which the loop cannot wait for.
         for name in listing.names[max(offset - _DOTS, 0) : offset + 4096] if offset else listing.names[:1]:
             self._operations.peek(name)
         return listing
 
-    def read(
-        self, handle: int, path: str, listing: Listing | None, offset: int, room: int, plus: bool
-    ) -> bytes:
-        if listing is not None and listing is not self._listings.get(handle):
-            self._keep(handle, listing)
+    def keep(self, handle: int, listing: Listing, request: int) -> None:
+        contents = (listing.names, set(listing.folders)) if isinstance(listing.names, list) else (None, None)
+        record = self._saved.add(marshal.dumps((request, handle, *contents)))
+        self.close(handle)
+        self._records[handle], self._listings[handle] = record, listing
+
+    def read(self, handle: int, path: str, offset: int, room: int, plus: bool) -> bytes:
         names, folders = listing = self._listings[handle]
         raw_path, prefix = encode(path), wire.NAME_ONLY if plus else b""
         dots = (b".", raw_path), (b"..", encode(split(path)[0]))
@@ -125,10 +132,3 @@ class Directories:
         if not entries and first < len(names):  # An empty reply would end the listing.
             raise MountError("the kernel left no room for a name")
         return b"".join(entries)
-
-    def _keep(self, handle: int, listing: Listing) -> None:
-        is_in_memory = isinstance(listing.names, list)
-        saved = (handle, listing.names, set(listing.folders)) if is_in_memory else (handle, None, None)
-        record = self._saved.add(marshal.dumps(saved))  # type: ignore[arg-type]
-        self.close(handle)
-        self._records[handle], self._listings[handle] = record, listing

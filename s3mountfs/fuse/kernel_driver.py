@@ -147,6 +147,7 @@ class KernelDriver:
         if self._inodes.is_folder(node):  # Dropping its entry would cut off those who work in it.
             self._send(wire.expire_attributes(node if path else wire.ROOT_ID))
         elif (parent := self._inodes.current(folder) if folder else wire.ROOT_ID) is not None:
+            self._device.await_slow_requests(parent)
             self._send(wire.expire_entry(parent, encode(name)))
 
     # Files
@@ -157,27 +158,32 @@ class KernelDriver:
         except LookAgain:
             self._send(wire.error(request, errno.ESTALE))
             return
-        if is_ready:
-            self._send(wire.reply(request, _OPENED))
-        else:
+        if not is_ready:
             self._device.defer(request, length)
-            self._operations.finish_open(node, partial(self._answer, request, "open", node, _OPENED))
+            self._operations.finish_open(node, partial(self._opened, request, node))
+        elif not self._send(wire.reply(request, _OPENED)):  # It has been answered, so no RELEASE will follow.
+            self._operations.release(node)
+
+    def _opened(self, request: int, node: int, failure: Exception | None) -> None:
+        if failure:
+            self._send(wire.error(request, self._errno_for(failure, "open", self._inodes.path(node))))
+        elif not self._send(wire.reply(request, _OPENED)) and node in self._inodes:
+            self._operations.release(node)
+        self._device.settle(request)
 
     def _read(self, request: int, node: int, length: int) -> None:
         _, offset, size = wire.READ_IN.unpack_from(self._inbox, _BODY)
-        self._device.defer(request, length)
-        if node in self._inodes:
-            self._operations.read(
-                node, offset, size, request, partial(self._answer, request, "read", node, None)
-            )
+        if self._inodes.is_open(node):
+            self._device.defer(request, length)
+            self._operations.read(node, offset, size, request, partial(self._answer, request, node))
         else:  # An answered request is being replayed.
-            self._device.settle(request)
+            self._send(wire.error(request, errno.EIO))
 
-    def _answer(self, request: int, operation: str, node: int, body: bytes | None, outcome: Any) -> None:
+    def _answer(self, request: int, node: int, outcome: bytes | Exception | None) -> None:
         if isinstance(outcome, Exception):
-            self._send(wire.error(request, self._errno_for(outcome, operation, self._inodes.path(node))))
-        elif (body := body or outcome) is not None:
-            self._send(wire.reply(request, body))
+            self._send(wire.error(request, self._errno_for(outcome, "read", self._inodes.path(node))))
+        elif outcome is not None:
+            self._send(wire.reply(request, outcome))
         self._device.settle(request)
 
     def _release(self, request: int, node: int, _length: int) -> None:
@@ -195,9 +201,11 @@ class KernelDriver:
         path, directories = self._inodes.path(self._node(node)), self._directories
 
         def answer(listing: Listing | None) -> bytes:
-            return wire.reply(request, directories.read(handle, path, listing, offset, room, plus))
+            if listing is not None:
+                directories.keep(handle, listing, request)
+            return wire.reply(request, directories.read(handle, path, offset, room, plus))
 
-        if offset and directories.has_listing(handle):
+        if directories.has_listing(handle, offset, request):
             try:
                 self._send(answer(None))
                 return
