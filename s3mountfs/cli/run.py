@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,7 @@ def command(
     Signals are passed on. Jobs that ask for the same mount share it until the last one ends.
     """
     from s3mountfs.client.launch import leases
+    from s3mountfs.client.watch import reporting_deaths
 
     job: list[str] = context.meta["job"]
     if not job or context.args:
@@ -84,12 +86,12 @@ def command(
     if "/" not in job[0] and shutil.which(job[0]) is None:  # Say so before a slow mount.
         say(f"Cannot run {job[0]}: it is not on the PATH.")
         sys.exit(NOT_FOUND)
-    with leases(mounts, say):
-        status = _run(job)
+    with leases(mounts, say) as held:
+        status = _run(job, reporting_deaths(held, say))
     sys.exit(status)
 
 
-def _run(job: list[str]) -> int:
+def _run(job: list[str], watch: AbstractContextManager[None]) -> int:
     # Blocked signals are taken one by one below, so none is lost and none can cut the unmount short.
     awaited = FORWARDED | {signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -105,10 +107,11 @@ def _run(job: list[str]) -> int:
     except OSError as error:
         say(f"Cannot run {job[0]}: {error.strerror}.")
         return NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_EXECUTE
-    while child.poll() is None:
-        received = signal.sigwaitinfo(awaited)
-        if received.si_signo != signal.SIGCHLD and not _reached_child(received, child.pid):
-            child.send_signal(received.si_signo)
+    with watch:  # Its thread has to start after the fork, and with the signals blocked.
+        while child.poll() is None:
+            received = signal.sigwaitinfo(awaited)
+            if received.si_signo != signal.SIGCHLD and not _reached_child(received, child.pid):
+                child.send_signal(received.si_signo)
     return child.returncode if child.returncode >= 0 else KILLED_BY - child.returncode
 
 

@@ -122,7 +122,8 @@ def _join(mount: MountInfo, settings: Settings) -> Lease:
     lease = Lease(control.connect(mount), settings.mountpoint, joined=True)
     with contextlib.suppress(OSError):
         lease.channel.send({"command": "hold"})
-        if lease.channel.receive():
+        if greeting := lease.channel.receive():
+            lease.is_kept = greeting.get("kept", False)
             return lease
     lease.channel.close()
     raise MountError(f"{mount.mountpoint} was unmounted just now. Try again.")

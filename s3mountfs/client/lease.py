@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import secrets
 import socket
 from pathlib import Path
 
 from s3mountfs import control
 from s3mountfs.control import Channel, MountInfo
 from s3mountfs.errors import MountError
-from s3mountfs.host.mountpoint import lock_mountpoint, remove_if_temporary, unmount
+from s3mountfs.host.mountpoint import digest, lock_mountpoint, remove_if_temporary, unmount
 
 EXIT_WAIT_SECONDS = 60.0
 
@@ -20,7 +21,13 @@ class Lease:
         self.mountpoint = mountpoint
         self.joined = joined
         """Whether the mount was there already."""
+        self.is_kept = False
+        """Whether somebody else has made the mount last."""
         self.channel = channel
+        # Once the daemon has died, these names are all that tells who still uses the mount.
+        self._name = f"s3mountfs-lease/{os.geteuid()}/{digest(str(mountpoint))}/"
+        with contextlib.suppress(OSError):
+            channel.socket.bind(f"\0{self._name}{secrets.token_hex(8)}")
         _held.add(self)
 
     def keep(self) -> None:
@@ -37,10 +44,17 @@ class Lease:
         hang_up(self.channel)
         _held.discard(self)
         with lock_mountpoint(self.mountpoint):
-            mount = control.mount_table().get(str(self.mountpoint))
-            if mount and mount.type == control.FILESYSTEM_TYPE and control.is_dead(mount):
+            # Other users must go on getting errors, and not an empty folder.
+            if not self.is_kept and (mount := self.dead_mount()) and not self._has_other_users():
                 unmount(mount, lazy=True)
             remove_if_temporary(self.mountpoint)
+
+    def dead_mount(self) -> MountInfo | None:
+        mount = control.mount_table().get(str(self.mountpoint))
+        return mount if mount and mount.type == control.FILESYSTEM_TYPE and control.is_dead(mount) else None
+
+    def _has_other_users(self) -> bool:
+        return f" @{self._name}".encode() in Path("/proc/net/unix").read_bytes()
 
 
 def unmount_and_wait(mount: MountInfo, *, lazy: bool) -> None:

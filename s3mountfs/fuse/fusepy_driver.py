@@ -12,14 +12,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from pathlib import Path
 from stat import S_IFDIR, S_IFREG
 from typing import Any
 
 from cachetools import LRUCache
 
 from s3mountfs import eventloop
-from s3mountfs.errors import MountError, ObjectChanged, printable
+from s3mountfs.errors import MountError, ObjectChanged
 from s3mountfs.fs import xattrs
 from s3mountfs.fs.attributes import BLOCK_SIZE, CAPACITY_BLOCKS, Ownership
 from s3mountfs.fs.failures import FailureReporter, LookAgain
@@ -213,24 +212,16 @@ class FusepyDriver:
             raise OSError(self._reporter.errno_for(error, operation, path), "") from None
 
 
-def serve(driver: FusepyDriver, mountpoint: Path, name: str, allow_other: bool) -> None:
-    """Mount, and answer the kernel until the filesystem is unmounted."""
+def serve(driver: FusepyDriver, device: int) -> None:
+    """Answer the kernel on a mounted connection, until the filesystem is unmounted."""
     mfusepy = load_libfuse()
-    options: dict[str, object] = {
-        **dict.fromkeys(("foreground", "ro", "use_ino", "default_permissions"), True),
-        **dict.fromkeys(("entry_timeout", "attr_timeout"), 0),
-        "allow_other": allow_other,
-        "fsname": printable(name).replace("\\", "\\\\").replace(",", "\\,"),
-        "subtype": "s3mountfs",
-    }
+    options = {"foreground": True, "use_ino": True, "entry_timeout": 0, "attr_timeout": 0}
     if mfusepy.fuse_version_minor >= 12:  # Before that there was no limit.
         options["max_threads"] = _THREADS
     try:
-        mfusepy.FUSE(driver, str(mountpoint), **options)
+        mfusepy.FUSE(driver, f"/dev/fd/{device}", **options)
     except RuntimeError as error:
-        raise MountError(
-            f"libfuse could not mount {mountpoint} (status {error}). Run `s3mountfs doctor`."
-        ) from None
+        raise MountError(f"libfuse has failed with status {error}. Run `s3mountfs doctor`.") from None
 
 
 def _is_same(entry: object, file: File) -> bool:

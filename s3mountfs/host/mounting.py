@@ -1,4 +1,9 @@
-"""Mounts a connection to the kernel: root by itself, and everybody else through fusermount3."""
+"""Mounts a connection to the kernel: root by itself, and everybody else through fusermount3.
+
+A reader would take the bare mountpoint for an empty dataset, so it must not show while a dead mount is
+replaced. Root mounts first, and removes the dead one afterwards. fusermount3 cannot do that, so for other
+users the folder beneath is unreadable for as long as it is covered.
+"""
 
 import ctypes
 import os
@@ -6,19 +11,29 @@ import socket
 import subprocess
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from s3mountfs import control
 from s3mountfs.control import MountInfo
 from s3mountfs.errors import MountError, printable
 from s3mountfs.host import checks
-from s3mountfs.host.mountpoint import clear_dead_mounts
+from s3mountfs.host.mountpoint import clear_dead_mounts, hide_folder, our_mount, reveal_folder
 from s3mountfs.model import KIB
 
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV = 1, 2, 4
+_OPEN_TREE, _MOVE_MOUNT = 428, 429
+_AT_FDCWD, _OPEN_TREE_CLONE, _MNT_DETACH = -100, 1, 2
+_MOVE_MOUNT_F_EMPTY_PATH, _MOVE_MOUNT_BENEATH = 0x4, 0x200
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
-def mount(mountpoint: Path, name: str, allow_other: bool) -> int:
-    """Gives the descriptor that the kernel's requests come from. Until one is answered, users wait."""
+class Mounted(NamedTuple):
+    device: int
+    """The descriptor that the kernel's requests come from. Until one is answered, users wait."""
+    covers_dead_mount: bool = False
+
+
+def mount(mountpoint: Path, name: str, allow_other: bool) -> Mounted:
     options = "default_permissions,allow_other" if allow_other else "default_permissions"
     return (_as_root if os.geteuid() == 0 else _as_user)(mountpoint, printable(name), options)
 
@@ -29,22 +44,49 @@ def raise_read_ahead(mount: MountInfo, size: int) -> None:
         Path(f"/sys/class/bdi/{mount.device}/read_ahead_kb").write_text(str(size // KIB))
 
 
-def _as_root(mountpoint: Path, name: str, options: str) -> int:
-    libc = ctypes.CDLL(None, use_errno=True)
-    device = os.open(checks.FUSE_DEVICE, os.O_RDWR)
+def _as_root(mountpoint: Path, name: str, options: str) -> Mounted:
+    device, dead = os.open(checks.FUSE_DEVICE, os.O_RDWR), our_mount(mountpoint)
     options += f",fd={device},rootmode=40000,user_id={os.getuid()},group_id={os.getgid()}"
-    flags = ctypes.c_ulong(_MS_RDONLY | _MS_NOSUID | _MS_NODEV)
-    clear_dead_mounts(mountpoint)
-    if libc.mount(
-        name.encode(), bytes(mountpoint), control.FILESYSTEM_TYPE.encode(), flags, options.encode()
-    ):
-        cause = os.strerror(ctypes.get_errno())
+    flags, kind = ctypes.c_ulong(_MS_RDONLY | _MS_NOSUID | _MS_NODEV), control.FILESYSTEM_TYPE.encode()
+    try:
+        if dead and not control.is_dead(dead):
+            raise MountError(f"{dead.source} has been mounted on {mountpoint} meanwhile.")
+        if _libc.mount(name.encode(), bytes(mountpoint), kind, flags, options.encode()):
+            raise _refusal(mountpoint)
+        return Mounted(device, dead is not None and not _remove_covered(mountpoint))
+    except MountError:
         os.close(device)
-        raise MountError(f"Cannot mount on {mountpoint}: {cause}. Run `s3mountfs doctor`.")
-    return device
+        raise
 
 
-def _as_user(mountpoint: Path, name: str, options: str) -> int:
+def _remove_covered(mountpoint: Path) -> bool:
+    """Move the top mount beneath the next, and detach that. False before Linux 6.5, which cannot."""
+    path = bytes(mountpoint)
+    top = _libc.syscall(_OPEN_TREE, _AT_FDCWD, path, _OPEN_TREE_CLONE | os.O_CLOEXEC)
+    if top < 0:
+        return False
+
+    def attach(flags: int) -> bool:
+        return not _libc.syscall(_MOVE_MOUNT, top, b"", _AT_FDCWD, path, _MOVE_MOUNT_F_EMPTY_PATH | flags)
+
+    try:
+        if _libc.umount2(path, _MNT_DETACH):
+            return False
+        if attach(_MOVE_MOUNT_BENEATH):
+            return not _libc.umount2(path, _MNT_DETACH)
+        if not attach(0):
+            raise _refusal(mountpoint)
+        return False
+    finally:
+        os.close(top)
+
+
+def _refusal(mountpoint: Path) -> MountError:
+    cause = os.strerror(ctypes.get_errno())
+    return MountError(f"Cannot mount on {mountpoint}: {cause}. Run `s3mountfs doctor`.")
+
+
+def _as_user(mountpoint: Path, name: str, options: str) -> Mounted:
     name = name.replace("\\", "\\\\").replace(",", "\\,")
     command = [
         checks.fusermount(),
@@ -55,6 +97,7 @@ def _as_user(mountpoint: Path, name: str, options: str) -> int:
     ]
     ours, theirs = socket.socketpair()
     clear_dead_mounts(mountpoint)
+    hide_folder(mountpoint)
     with ours:
         with theirs:
             result = subprocess.run(
@@ -67,6 +110,7 @@ def _as_user(mountpoint: Path, name: str, options: str) -> int:
             )
         _, descriptors, _, _ = socket.recv_fds(ours, 1, 1)
     if not descriptors:
+        reveal_folder(mountpoint)
         raise MountError(f"Cannot mount on {mountpoint}. {result.stderr.strip()}")
     os.set_inheritable(descriptors[0], False)
-    return descriptors[0]
+    return Mounted(descriptors[0])

@@ -84,12 +84,30 @@ def our_mount(mountpoint: Path) -> MountInfo | None:
 
 
 def clear_dead_mounts(mountpoint: Path) -> None:
-    """Do this just before mounting: a reader would take the bare folder for an empty dataset."""
-    while (mount := our_mount(mountpoint)) and control.is_dead(mount):
-        unmount(mount, lazy=True)
+    while (mount := control.mount_table().get(str(mountpoint))) and mount.type == control.FILESYSTEM_TYPE:
+        if not control.is_dead(mount):
+            return
+        _remove(mount, lazy=True)
+
+
+def hide_folder(mountpoint: Path) -> None:
+    """Take the right to list it, where `reveal_folder` can work out the old mode: 0755 becomes 0311."""
+    with contextlib.suppress(OSError):
+        mode = stat.S_IMODE(mountpoint.stat().st_mode)
+        if mode & 0o700 == 0o700 and mode & 0o444 == (mode & 0o111) << 2:
+            mountpoint.chmod(mode & ~0o444)
+
+
+def reveal_folder(mountpoint: Path) -> None:
+    if str(mountpoint) not in control.mount_table():
+        with contextlib.suppress(OSError):
+            mode = mountpoint.stat().st_mode
+            if stat.S_ISDIR(mode) and mode & 0o744 == 0o300:
+                mountpoint.chmod(stat.S_IMODE(mode) | (mode & 0o111) << 2)
 
 
 def check_folder(mountpoint: Path, notify: Callable[[str], None]) -> None:
+    reveal_folder(mountpoint)  # A reboot or `fusermount3 -u` may have taken a dead mount away.
     try:
         with os.scandir(mountpoint) as entries:
             empty = next(entries, None) is None
@@ -113,8 +131,14 @@ def check_folder(mountpoint: Path, notify: Callable[[str], None]) -> None:
 
 def unmount(mount: MountInfo, *, lazy: bool) -> None:
     """Remove `mount`. A lazy unmount always works, and lets open files be read until they are closed."""
-    if control.mount_table().get(mount.mountpoint) != mount:
-        return  # It is gone, and whatever is there now is not ours to remove.
+    # If it is gone, whatever is there now is not ours to remove.
+    if control.mount_table().get(mount.mountpoint) == mount:
+        _remove(mount, lazy)
+        clear_dead_mounts(Path(mount.mountpoint))  # Those that it had covered.
+        reveal_folder(Path(mount.mountpoint))
+
+
+def _remove(mount: MountInfo, lazy: bool) -> None:
     failure = (_unmount_as_root if os.geteuid() == 0 else _unmount_as_user)(mount.mountpoint, lazy)
     if not failure or control.mount_table().get(mount.mountpoint) != mount:
         return

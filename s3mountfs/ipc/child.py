@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import uvloop
 
 from s3mountfs import logs
+from s3mountfs._version import __version__
 from s3mountfs.eventloop import Loop
 from s3mountfs.ipc.mailbox import Birth, Mailbox
 from s3mountfs.ipc.state import SharedState
@@ -42,6 +43,9 @@ def start_child() -> Child:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     logs.start_logging(birth.log_file, debug=birth.debug)
+    if birth.version != __version__:  # It may lay out the shared state in another way.
+        log.error("s3mountfs %s has replaced %s, which made this mount.", __version__, birth.version)
+        sys.exit(1)
     _tune(birth.memory_limit)
 
     loop, state = uvloop.new_event_loop(), SharedState(*letter.descriptors)

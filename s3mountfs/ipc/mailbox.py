@@ -3,6 +3,7 @@
 import os
 import pickle
 import socket
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ _MOST_DESCRIPTORS = 16
 class Birth(NamedTuple):
     """The first thing that a child is told."""
 
+    version: str
     supervisor: int
     number: int
     """0 for the server."""
@@ -35,6 +37,8 @@ class Mailbox:
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
         self.socket = socket.socket(fileno=descriptor)
+        self._lock = threading.Lock()
+        """Keeps a letter from going to whatever has the descriptor's number after `close`."""
 
     @staticmethod
     def pair() -> tuple["Mailbox", socket.socket]:
@@ -43,8 +47,14 @@ class Mailbox:
 
     def send(self, subject: str, content: object = None, descriptors: Sequence[int] = ()) -> None:
         """If the other end has died, that shows in other ways."""
-        with suppress(OSError):
+        with self._lock, suppress(OSError):
             socket.send_fds(self.socket, [pickle.dumps((subject, content))], descriptors)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)  # Frees a sender that waits.
+        with self._lock:
+            self.socket.close()
 
     def receive(self) -> Letter | None:
         """None once the other end has left."""

@@ -4,7 +4,7 @@ settings  ->              It checks the bucket.
           <-  workers     Their settings, once it has a chunk cache for them to serve.
 worker    ->              A link, for each of them and for each replacement. It loads the manifests.
           <-  prepared    What it has found out, which its successors are told.
-device    ->              The mounted connection to the kernel.
+device    ->              The mounted connection to the kernel, whichever driver serves it.
           <-  serving
 command   ->              A connection with a request from the control channel.
           <-  unmounted
@@ -105,7 +105,7 @@ class Server:
             driver = fusepy_driver.FusepyDriver(operations, reporter, ownership(settings), announce)
 
             def serve() -> None:
-                fusepy_driver.serve(driver, settings.mountpoint, str(settings.source), settings.allow_other)
+                fusepy_driver.serve(driver, letter.descriptors[0])
                 self._mailbox.send("unmounted")
 
             self._on_thread("fusepy", serve)
@@ -114,9 +114,8 @@ class Server:
         def on_init(failure: MountError | None) -> None:
             self._mailbox.send(*(("failed", failure) if failure else ("serving",)))
 
-        device = Device(
-            self._loop, letter.descriptors[0], self._state, partial(self._mailbox.send, "unmounted")
-        )
+        on_unmount = partial(self._mailbox.send, "unmounted")
+        device = Device(self._loop, letter.descriptors[0], self._state, operations.inodes, on_unmount)
         listings, lifetime = self._state.listings, kernel_ttl(settings)
         KernelDriver(device, operations, listings, reporter, ownership(settings), lifetime, on_init).serve()
         if letter.content:  # The kernel has greeted an earlier server.

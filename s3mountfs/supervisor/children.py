@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from s3mountfs._version import __version__
 from s3mountfs.config import Settings
 from s3mountfs.ipc.mailbox import Birth, Mailbox
 from s3mountfs.ipc.state import SharedState
@@ -16,7 +17,10 @@ from s3mountfs.supervisor.identity import python_environment
 CHECK_SECONDS = 0.25
 _STOPPED_CHECKS = 4
 _SILENT_CHECKS = 120
+_SILENT_CHECKS_AT_START = 1200
 """Counted in checks, not on the clock: a scheduler may suspend the whole job, and the supervisor with it."""
+_EXIT_SECONDS = 40.0
+"""A worker first writes what is queued for the disk."""
 _SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
 
@@ -28,7 +32,8 @@ class ChildProcess:
         self.serving_since: float | None = None
         self.mailbox, theirs = Mailbox.pair()
         self._heartbeats = state.open_heartbeats()
-        self._latest_beat = self._heartbeats[number]
+        self._first_beat = self._latest_beat = self._heartbeats[number]
+        self._exit_by = 0.0
         self._silent = self._stopped = 0
         blocked_before = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # Until the child ignores them.
         try:
@@ -50,7 +55,9 @@ class ChildProcess:
                 )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked_before)
-        birth = Birth(os.getpid(), number, settings.log_file, settings.debug, settings.memory_limit)
+        birth = Birth(
+            __version__, os.getpid(), number, settings.log_file, settings.debug, settings.memory_limit
+        )
         self.mailbox.send("birth", birth, state)
 
     def __str__(self) -> str:
@@ -69,12 +76,30 @@ class ChildProcess:
             return "has died"
         if self._stopped >= _STOPPED_CHECKS:
             return "was stopped"
-        return "hangs" if self._silent >= _SILENT_CHECKS and state != "t" else None
+        # Imports can be slow on a shared filesystem, and a worker's loop also waits for the server's start.
+        limit = _SILENT_CHECKS if beat > self._first_beat + 2 else _SILENT_CHECKS_AT_START
+        return "hangs" if self._silent >= limit and state != "t" else None
+
+    def dismiss(self) -> None:
+        """It ends by itself once it is alone."""
+        self.process.send_signal(signal.SIGCONT)
+        self.mailbox.close()
+        self._exit_by = time.monotonic() + _EXIT_SECONDS
+
+    def has_left(self) -> bool:
+        """After `dismiss` or `kill`. One that takes too long is killed."""
+        if time.monotonic() > self._exit_by:
+            self.process.kill()
+        return self.process.poll() is not None
+
+    def await_exit(self) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(max(0, self._exit_by - time.monotonic()))
 
     def kill(self) -> str:
         """Says how it ended."""
         self.process.kill()
-        self.mailbox.socket.close()
+        self.mailbox.close()
         with suppress(subprocess.TimeoutExpired):
             status = self.process.wait(CHECK_SECONDS)
             return f"signal {-status}" if status < 0 else f"status {status}"

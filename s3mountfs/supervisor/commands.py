@@ -6,19 +6,20 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
+from itertools import islice
 
 from s3mountfs import control
 from s3mountfs.control import Channel, Handler, Message
 from s3mountfs.errors import MountError, S3MountError
+from s3mountfs.ipc.jobs import MOST_DEATHS
 
 log = logging.getLogger(__name__)
 _MOST_HINTS = 64
-_MOST_SERVERS = 10
 
 
 class ServerCommands:
-    def __init__(self, connect: Callable[[], Channel]) -> None:
-        self._connect = connect
+    def __init__(self, connections: Callable[[], Iterator[Channel]]) -> None:
+        self._connections = connections
         self._hints: dict[str, str] = {}
         """The latest of each owner, as JSON."""
         self._lock = threading.Lock()
@@ -31,8 +32,10 @@ class ServerCommands:
     def repeat_hints(self) -> None:
         """For a new server."""
         try:
-            for hint in list(self._hints.values()):
-                list(self._forward("hint", json.loads(hint)))
+            for owner in list(self._hints):
+                with self._lock:  # A newer hint has to arrive later.
+                    if hint := self._hints.get(owner):
+                        list(self._forward("hint", json.loads(hint)))
         except S3MountError as error:
             log.warning("The announced files are lost: %s", error)
 
@@ -45,8 +48,8 @@ class ServerCommands:
         return self._forward("hint", arguments)
 
     def _forward(self, command: str, arguments: Message) -> Iterator[Message]:
-        for _ in range(_MOST_SERVERS):
-            with closing(self._connect()) as channel:
+        for channel in islice(self._connections(), MOST_DEATHS):
+            with closing(channel):
                 if channel.receive() and (yield from control.ask(channel, command, arguments)):
                     return
         raise MountError("The server keeps dying. See the mount's log.")

@@ -49,8 +49,9 @@ class Lifetime:
         """Count the other end as a user until it hangs up."""
         with self._lock:
             self._users += 1
+            greeting = {"pid": os.getpid(), "kept": self._kept}
         with contextlib.suppress(OSError):
-            channel.send({"pid": os.getpid()})
+            channel.send(greeting)
             while channel.receive():  # All that a user can say is "keep".
                 with self._lock:
                     self._kept = True

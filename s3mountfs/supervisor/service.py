@@ -6,10 +6,11 @@ import os
 import resource
 import threading
 from collections.abc import Callable
+from pathlib import Path
 
 from s3mountfs._version import __version__
 from s3mountfs.config import Settings
-from s3mountfs.control import MountInfo
+from s3mountfs.control import MountInfo, real_path
 from s3mountfs.ipc.control_server import ControlServer
 from s3mountfs.ipc.state import SharedState
 from s3mountfs.supervisor.commands import ServerCommands
@@ -20,11 +21,13 @@ from s3mountfs.supervisor.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
-# boto3 reads these files again later, when the server has left the working directory.
+# These are read again later, and by new children, when the working directory has been left.
 _FILE_VARIABLES = (
     "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", "AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE",
+    "BOTO_CONFIG", "SSL_CERT_FILE", "TMPDIR",
 )  # fmt: skip
+_SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "PATH")
 
 
 def serve(
@@ -33,7 +36,7 @@ def serve(
     """Mount, and return once unmounted. Threads may remain, so leave with `os._exit` afterwards."""
     log.info("s3mountfs %s, pid %d, is mounting %s", __version__, os.getpid(), settings.source)
     asked_for = identity(settings)  # Before the variables in it are made absolute.
-    _prepare_process()
+    _prepare_process(settings.mountpoint)
 
     def on_serving(mount: MountInfo, is_first: bool) -> None:
         if is_first:
@@ -51,7 +54,7 @@ def serve(
     state = SharedState.create()
     supervisor = Supervisor(settings, state, notify, lifetime.mounting, on_serving, on_ending)
     reporter = Reporter(settings, state.open_metrics(), supervisor)
-    commands = ServerCommands(supervisor.connect_to_server)
+    commands = ServerCommands(supervisor.connections_to_servers)
     control_server = ControlServer(
         {
             "identity": lambda _: iter([asked_for]),
@@ -68,10 +71,25 @@ def serve(
     log.info("Unmounted %s", settings.mountpoint)
 
 
-def _prepare_process() -> None:
+def _prepare_process(mountpoint: Path) -> None:
     _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
     for name in _FILE_VARIABLES:
         if value := os.environ.get(name):
-            os.environ[name] = os.path.abspath(os.path.expanduser(os.path.expandvars(value)))
+            os.environ[name] = _absolute(os.path.expanduser(os.path.expandvars(value)))
+    for name in _SEARCH_PATHS:
+        if value := os.environ.get(name):
+            os.environ[name] = os.pathsep.join(_off_the_mount(value.split(os.pathsep), mountpoint))
+
+
+def _off_the_mount(folders: list[str], mountpoint: Path) -> list[str]:
+    """A job may import from the mount, but a server that searched there would wait for itself."""
+    absolute = filter(os.path.isabs, map(_absolute, folders))
+    return [folder for folder in absolute if not Path(real_path(folder)).is_relative_to(mountpoint)]
+
+
+def _absolute(path: str) -> str:
+    with contextlib.suppress(FileNotFoundError):  # The working directory may be gone.
+        return os.path.abspath(path)
+    return path

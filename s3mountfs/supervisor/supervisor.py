@@ -11,11 +11,9 @@ import os
 import select
 import signal
 import socket
-import subprocess
-import threading
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from s3mountfs import control
@@ -24,7 +22,8 @@ from s3mountfs.control import Channel, MountInfo
 from s3mountfs.errors import MountError
 from s3mountfs.fuse.wire import LARGEST_READ
 from s3mountfs.host import mounting
-from s3mountfs.host.mountpoint import clear_dead_mounts, unmount
+from s3mountfs.host.mountpoint import clear_dead_mounts, reveal_folder, unmount
+from s3mountfs.ipc.jobs import MOST_DEATHS
 from s3mountfs.ipc.mailbox import Letter
 from s3mountfs.ipc.state import SharedState
 from s3mountfs.supervisor.children import CHECK_SECONDS, ChildProcess
@@ -32,9 +31,9 @@ from s3mountfs.supervisor.children import CHECK_SECONDS, ChildProcess
 log = logging.getLogger(__name__)
 
 _SHORT_LIFE_SECONDS = 0.5
-_MOST_SHORT_LIVES = 10
-_EXIT_SECONDS = 40.0
-"""Workers first write what is queued for the disk."""
+_MOST_SHORT_LIVES = 2 * MOST_DEATHS + 5
+"""If one read is the cause, it fails first, and so does the kernel's repeat of it."""
+_LONGEST_CRASH_LOOP = 120.0
 
 
 class Supervisor:
@@ -60,10 +59,10 @@ class Supervisor:
         self._catalog: list[int] = []
         self._handoff = -1
         self._worker_settings: object = None
-        self._serving = threading.Event()
-        self._retired: list[subprocess.Popen[bytes]] = []
-        self._short_lives: Counter[int] = Counter()
-        self._is_ending = self._has_mounted = False
+        self._retired: list[ChildProcess] = []
+        self._short_lives: defaultdict[int, list[float]] = defaultdict(list)
+        """When each of a child's latest ones ended."""
+        self._is_ending = self._has_mounted = self._covers_dead_mount = False
 
     def run(self) -> None:
         """Mount, and return once unmounted. SIGTERM, SIGINT and SIGHUP unmount."""
@@ -81,17 +80,21 @@ class Supervisor:
             self._on_ending()
             if self._has_mounted and not (has_failed and self._mount):
                 self._unmount()
-            self._stop_all()
+            self._stop_all(at_once=has_failed or not self._mount)
 
-    def connect_to_server(self) -> Channel:
-        """For a command. Any thread may call this, and it waits out a restart."""
-        while not self._serving.wait(CHECK_SECONDS):
-            if self._is_ending:
-                raise MountError(f"{self._settings.mountpoint} is being unmounted.")
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self.children[0].mailbox.send("command", None, [theirs.fileno()])
-        return Channel(ours)
+    def connections_to_servers(self) -> Iterator[Channel]:
+        """For a command: to the server, and then to each successor once it serves. For any thread."""
+        asked = None
+        while not self._is_ending:
+            server = self.children[0]
+            if server is asked or server.serving_since is None:
+                time.sleep(0.02)
+                continue
+            asked, (ours, theirs) = server, socket.socketpair()
+            with theirs:
+                server.mailbox.send("command", None, [theirs.fileno()])
+            yield Channel(ours)
+        raise MountError(f"{self._settings.mountpoint} is being unmounted.")
 
     def _end(self) -> None:
         self._is_ending = True
@@ -112,7 +115,7 @@ class Supervisor:
                     self._read(letter)
             elif time.monotonic() >= check_at:
                 check_at = time.monotonic() + CHECK_SECONDS
-                self._retired = [process for process in self._retired if process.poll() is None]
+                self._retired = [child for child in self._retired if not child.has_left()]
                 for child in self.children:
                     if trouble := child.trouble():
                         self._replace(child, trouble)
@@ -135,14 +138,15 @@ class Supervisor:
             server.mailbox.send("device", self._mount is not None, self._device)
         elif letter.subject == "serving":
             server.serving_since, is_first = time.monotonic(), self._mount is None
-            self._serving.set()
             if self._mount is None:
                 self._mount = control.mount_table()[str(self._settings.mountpoint)]
-                if self._device:
+                if self._settings.driver == "kernel":
                     mounting.raise_read_ahead(self._mount, LARGEST_READ)
             self._on_serving(self._mount, is_first)
         elif letter.subject == "unmounted":
             self._is_ending, self._has_mounted = True, False
+            if self._covers_dead_mount:
+                clear_dead_mounts(self._settings.mountpoint)
         elif letter.subject == "failed" and self._mount is None:
             raise letter.content
         elif letter.subject == "failed":
@@ -152,13 +156,12 @@ class Supervisor:
         settings = self._settings
         self._before_mounting()
         os.chdir("/")  # Don't keep the caller's filesystem busy.
-        if settings.driver == "fusepy":  # libfuse mounts, in the server.
-            clear_dead_mounts(settings.mountpoint)
-        else:
-            self._device = [mounting.mount(settings.mountpoint, str(settings.source), settings.allow_other)]
-            for worker in self.children[1:]:
-                worker.mailbox.send("device", None, self._device)
-        self._has_mounted = True
+        device, self._covers_dead_mount = mounting.mount(
+            settings.mountpoint, str(settings.source), settings.allow_other
+        )
+        self._device, self._has_mounted = [device], True
+        for worker in self.children[1:]:
+            worker.mailbox.send("device", None, self._device)
 
     def _start_all(self) -> None:
         # The old server's workers may still be writing to its handoff file.
@@ -181,16 +184,16 @@ class Supervisor:
         worker.serving_since = time.monotonic()
 
     def _replace(self, child: ChildProcess, trouble: str) -> None:
-        is_short = child.seconds_served() < _SHORT_LIFE_SECONDS
+        now, short_lives = time.monotonic(), self._short_lives[child.number]
+        short_lives[:] = [*short_lives, now] if child.seconds_served() < _SHORT_LIFE_SECONDS else []
         event = f"The {child} {trouble} ({child.kill()})"
-        self._retired.append(child.process)
-        self._short_lives[child.number] = self._short_lives[child.number] + 1 if is_short else 0
+        self._retired.append(child)
         where = f"See {self._settings.log_file}." if self._settings.log_file else "See the log."
-        if self._mount is None:
+        if self._mount is None and not (child.number and child.process.returncode == -signal.SIGKILL):
             raise MountError(f"{event} before the mount was ready. {where}")
-        if not child.number and not self._device:
+        if not child.number and self._settings.driver == "fusepy":
             raise MountError(f"{event}, and the fusepy driver cannot go on without it. Mount again.")
-        if self._short_lives[child.number] >= _MOST_SHORT_LIVES:
+        if len(short_lives) >= _MOST_SHORT_LIVES or now - min(short_lives, default=now) > _LONGEST_CRASH_LOOP:
             raise MountError(f"{event}, as have those before it, so the mount is given up. {where}")
         log.warning("%s. Starting another.", event)
         self.restarts[child.role] += 1
@@ -199,16 +202,13 @@ class Supervisor:
             if self._worker_settings is not None:
                 self._connect(worker)
         else:
-            self._serving.clear()
             self._dismiss(self.children[1:])
             self._start_all()
 
     def _dismiss(self, children: list[ChildProcess]) -> None:
-        """Each ends by itself once it is alone."""
         for child in children:
-            child.process.send_signal(signal.SIGCONT)
-            child.mailbox.socket.close()
-            self._retired.append(child.process)
+            child.dismiss()
+            self._retired.append(child)
 
     def _unmount(self) -> None:
         mount = self._mount or control.mount_table().get(str(self._settings.mountpoint))
@@ -216,16 +216,16 @@ class Supervisor:
             with suppress(MountError):
                 unmount(mount, lazy=True)
 
-    def _stop_all(self) -> None:
+    def _stop_all(self, at_once: bool) -> None:
+        """Readers get their errors once the last of us has closed the connection."""
         self._is_ending = True
-        self._serving.clear()
         _close(self._device)
         self._dismiss(self.children)
-        deadline = time.monotonic() + (_EXIT_SECONDS if self._mount else 0)
-        for process in self._retired:
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(max(0, deadline - time.monotonic()))
-            process.kill()
+        reveal_folder(self._settings.mountpoint)
+        for child in self._retired:
+            if not at_once:
+                child.await_exit()
+            child.process.kill()
 
 
 def _close(descriptors: list[int]) -> None:

@@ -1,0 +1,38 @@
+"""Tells the holder of leases when a mount has died."""
+
+import select
+import socket
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from s3mountfs.client.lease import Lease
+from s3mountfs.errors import printable
+
+
+@contextmanager
+def reporting_deaths(leases: Sequence[Lease], notify: Callable[[str], None]) -> Iterator[None]:
+    """Each is reported once, and by the end of the block."""
+    ours, theirs = socket.socketpair()
+    thread = threading.Thread(target=_watch, args=(leases, theirs, notify), name="watch", daemon=True)
+    with theirs:
+        thread.start()
+        try:
+            yield
+        finally:
+            ours.close()
+            thread.join()
+
+
+def _watch(leases: Sequence[Lease], stop: socket.socket, notify: Callable[[str], None]) -> None:
+    watched = {lease.channel.socket.fileno(): lease for lease in leases}
+    poll = select.poll()
+    for descriptor in (stop.fileno(), *watched):
+        poll.register(descriptor, select.POLLIN)
+    while watched:
+        ended = [descriptor for descriptor, _ in poll.poll()]
+        # A reader can fail and end before the daemon's last socket has closed.
+        for descriptor in list(watched) if stop.fileno() in ended else ended:
+            poll.unregister(descriptor)
+            if mount := watched.pop(descriptor).dead_mount():
+                notify(printable(f"The mount on {mount.mountpoint} has died, so reading from it fails."))
