@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -58,6 +59,14 @@ def sandbox(tmp_path: Path) -> Iterator[Sandbox]:
 def cli(sandbox: Sandbox) -> Callable[..., CompletedProcess[str]]:
     """`cli("list", "--json")` runs the command; see Sandbox.cli."""
     return sandbox.cli
+
+
+@pytest.fixture
+def pool() -> Iterator[ThreadPoolExecutor]:
+    """For readers that wait. Those that a failed test leaves behind end with its mounts."""
+    threads = ThreadPoolExecutor(400)
+    yield threads
+    threads.shutdown(wait=False)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The soak in small: one reader, and one seeded sequence of reads, overwrites, damage and restarts."""
+"""The soak in small: one reader, and one seeded sequence of reads, overwrites, damage and kills."""
 
 import multiprocessing
 import random
@@ -12,6 +12,7 @@ from tests.support.helpers import digest
 
 SEED = 1
 STEPS = 900
+KILL_EVERY = 70
 
 
 def test_readers_get_the_right_bytes_or_an_explained_error(s3, sandbox):
@@ -23,6 +24,8 @@ def test_readers_get_the_right_bytes_or_an_explained_error(s3, sandbox):
         chance.choices([reader.step, world.overwrite, world.damage_cache], [80, 16, 4])[0]()
         while reader.failed_keys:
             check_next_open_is_current(world, reader, state, reader.failed_keys.pop())
+        if step % KILL_EVERY == 0:
+            world.kill_child()
         if step % (STEPS // 3) == 0:
             reader.close_all()
             world.restart()
@@ -34,6 +37,7 @@ def test_readers_get_the_right_bytes_or_an_explained_error(s3, sandbox):
     assert reader.counts["reads"] > 300
     assert world.counts["faults injected"] > 20
     assert world.counts["cache files damaged"] > 5
+    assert world.counts["servers killed or stopped"] and world.counts["workers killed or stopped"]
 
 
 def check_next_open_is_current(world, reader, state, key):

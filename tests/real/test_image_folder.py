@@ -8,12 +8,14 @@ from collections import Counter
 
 import pytest
 from PIL import Image
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, RandomSampler
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import PILToTensor
 
+import s3mountfs
 from tests.support import MiB, random_bytes, read_tree
 from tests.support.helpers import digest
+from tests.support.processes import replace_children, report_of
 
 CLASSES = ["cat", "golden retriever", "n01440764", "été+hiver"]
 IMAGES_PER_CLASS = 60
@@ -56,6 +58,25 @@ def test_image_folder_gives_the_samples_of_a_local_copy(
         persistent_workers=start_method == "spawn",  # Each spawned worker takes seconds to import torch.
     )
     assert [samples_of(loader) for _ in range(2)] == [expected, expected]
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_an_epoch_goes_on_while_the_mounts_children_are_killed(module_minio, local_images, mount):
+    expected = samples_of(DataLoader(ImageFolder(local_images, transform=PILToTensor()), batch_size=8))
+    mounted = mount(server=module_minio, workers=2)
+    dataset = ImageFolder(mounted / "train", transform=PILToTensor())
+    sampler = s3mountfs.PrefetchSampler(RandomSampler(dataset), dataset)
+    victims = {0: "server", 8: "worker", 16: "server"}
+
+    def batches():
+        for number, batch in enumerate(DataLoader(dataset, batch_size=8, sampler=sampler, num_workers=3)):
+            if number in victims:
+                replace_children(mounted.path, victims[number])
+            yield batch
+
+    assert samples_of(batches()) == expected
+    report = report_of(mounted.path)
+    assert (report["restarts"], report["errors"]) == ({"server": 2, "worker": 2}, 0)
 
 
 def tar_members(file, mode):

@@ -2,53 +2,42 @@
 
 import argparse
 import multiprocessing
-import os
-import re
+import random
 import sys
 import time
 from collections import Counter
-from pathlib import Path
 from queue import Empty
-from typing import NamedTuple
 
 from tests.soak.model import State
 from tests.soak.reader import read_until
+from tests.soak.usage import Usage
 from tests.soak.world import World
 from tests.support import FaultyS3, Sandbox
 
 TICK = 0.25
+KILLS_PER_TICK = 1 / 12
 SECONDS_TO_FINISH = 180
 ROWS = (
     *("opens", "reads", "bytes read", "listings", "requests", "faults injected", "overwrites and deletions"),
     *("cache files damaged", "restarts after SIGKILL", "restarts after SIGTERM"),
+    *("servers killed or stopped", "workers killed or stopped"),
     *("errors from changed objects", "errors from restarts"),
     *("unexplained errors", "wrong listings", "wrong sizes", "wrong reads", "wrong bytes"),
 )
 
 
-class Usage(NamedTuple):
-    memory_mb: int
-    descriptors: int
-    threads: int
-
-    @classmethod
-    def of(cls, pid: int) -> "Usage":
-        status = dict(re.findall(r"(\w+):\s+(\d+)", Path(f"/proc/{pid}/status").read_text()))
-        return cls(
-            int(status["VmRSS"]) * 1024 // 10**6, len(os.listdir(f"/proc/{pid}/fd")), int(status["Threads"])
-        )
-
-
-def disturb(world: World, seconds: float) -> list[Usage]:
-    """Restarts come in the first third only, so that a leak has time to show. Samples the last daemon."""
+def disturb(world: World, seconds: float, chance: random.Random, is_calm: bool) -> list[Usage]:
+    """Restarts come in the first third only, so that a leak has time to show. Samples the last mount."""
     began, samples, tick = time.monotonic(), [], 0
     restarts = [seconds * step / 24 for step in range(1, 9)] if seconds > 120 else [seconds / 6, seconds / 3]
     while (elapsed := time.monotonic() - began) < seconds and world.mount.process.poll() is None:
-        samples.append(Usage.of(world.mount.pid))
+        samples.append(Usage.of(world.mount.path))
         world.overwrite()
         if tick % 4 == 0:
             world.damage_cache()
             world.count_requests()
+        if chance.random() < KILLS_PER_TICK and not is_calm:
+            world.kill_child()
         if restarts and elapsed > restarts[0]:
             restarts.pop(0)
             world.restart()
@@ -63,8 +52,10 @@ def print_report(counts: Counter[str], samples: list[Usage]) -> None:
         print(f"{row:30}{counts[row]:>16,}")
     half = len(samples) // 2
     if half:
-        print(f"\n{'peaks of the last daemon':30}{'first half':>16}{'second half':>16}")
-        for index, name in enumerate(("memory, MB", "descriptors", "threads")):
+        print(f"\n{'peaks of the last mount':30}{'first half':>16}{'second half':>16}")
+        for index, name in enumerate(
+            ("processes", "memory, MB", "shared state, kB", "descriptors", "threads")
+        ):
             early, late = (max(sample[index] for sample in part) for part in (samples[:half], samples[half:]))
             print(f"{name:30}{early:>16,}{late:>16,}")
 
@@ -75,6 +66,7 @@ def main() -> int:
     parser.add_argument("--processes", type=int, default=12)
     parser.add_argument("--failure-rate", type=float, default=0.2, help="the share of requests that fail")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--calm", action="store_true", help="kill no child, so that a leak in one can show")
     options = parser.parse_args()
     print(
         f"Soaking for {options.minutes:g} min with {options.processes} readers, seed {options.seed}\n",
@@ -89,7 +81,7 @@ def main() -> int:
         for number in range(options.processes):
             arguments = (deadline, sandbox.root, state, options.seed * 1000 + number, results)
             context.Process(target=read_until, args=arguments, daemon=True).start()
-        samples = disturb(world, seconds)
+        samples = disturb(world, seconds, random.Random(options.seed), options.calm)
         counts, problems = Counter[str](), []
         try:
             for _ in range(options.processes):

@@ -2,6 +2,8 @@
 
 import os
 import random
+import re
+import signal
 import time
 from collections import Counter
 from contextlib import suppress
@@ -9,8 +11,10 @@ from contextlib import suppress
 from tests.soak.model import CHANGING_KEYS, KEYS, State, version
 from tests.support import FaultyS3, Sandbox, faults
 from tests.support.messages import Answer, Reply, Request
+from tests.support.processes import children_of, kill_all
 
 METADATA_TTL = 2
+WORKERS = 3
 _FAILURES = [
     faults.status(500),
     faults.status(503, "SlowDown"),
@@ -72,6 +76,13 @@ class World:
                     os.pwrite(file.fileno(), flipped, offset)
             self.counts["cache files damaged"] += 1
 
+    def kill_child(self) -> None:
+        """Unlike `restart`, this excuses no error. A third of the victims are servers."""
+        role = self._chance.choice(["server", "worker", "worker"])
+        number = signal.SIGSTOP if self._chance.random() < 0.1 else signal.SIGKILL
+        kill_all([self._chance.choice(children_of(self.mount.path, role))], number)
+        self.counts[f"{role}s killed or stopped"] += 1
+
     def restart(self) -> None:
         self.check_daemon()
         self._state.mount_number.value += 1
@@ -88,6 +99,7 @@ class World:
             self.problems.append(f"the daemon ended with status {status}")
         if "Traceback" in (log := self.mount.log + self.mount.output):
             self.problems.append(log[log.index("Traceback") :][:3000])
+        self.problems += re.findall(r".*(?: hangs | has failed |\(status [1-9]|\(signal (?!9)).*", log)
 
     def count_requests(self) -> None:
         """Also empties the server's log, which would grow for as long as the soak runs."""
@@ -119,6 +131,6 @@ class World:
     def _mount(self) -> None:
         # The objects add up to several times the disk cache, so both tiers evict all the time.
         self.mount = self._sandbox.mount(
-            self._s3, cache_size="32MiB", memory_limit="32MiB", metadata_ttl=METADATA_TTL
+            self._s3, cache_size="32MiB", memory_limit="32MiB", metadata_ttl=METADATA_TTL, workers=WORKERS
         )
         self._state.ready_number.value = self._state.mount_number.value

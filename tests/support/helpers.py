@@ -6,10 +6,11 @@ import random
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 import zlib
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
 
@@ -71,6 +72,26 @@ def read_tree(root: Path) -> dict[str, bytes]:
 
     paths = (Path(folder, name) for folder, _, names in os.walk(root, onerror=fail) for name in names)
     return {str(path.relative_to(root)): path.read_bytes() for path in paths}
+
+
+@contextmanager
+def listings_of(folder: Path, pause: float = 0) -> Iterator[set[tuple[str, ...]]]:
+    """All that a reader sees who lists the folder over and over during the block, and ignores errors."""
+    seen: set[tuple[str, ...]] = set()
+    stop = threading.Event()
+
+    def watch() -> None:
+        while not stop.wait(pause):
+            with suppress(OSError):
+                seen.add(tuple(os.listdir(folder)))
+
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield seen
+    finally:
+        stop.set()
+        thread.join(30)
 
 
 @contextmanager

@@ -1,15 +1,17 @@
 """Background mounts, and processes that a test talks to line by line."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from s3mountfs import control
+from tests.support.helpers import wait_until
 from tests.support.sandbox import mountpoints_below
 
 NOBODY = 65534
@@ -23,6 +25,30 @@ def report_of(path: Path) -> dict[str, Any]:
     """What `stats --json` prints, without the cost of a process."""
     (report,) = control.call(control.require_mount(path)[0], "stats")
     return report
+
+
+def children_of(path: Path, role: str | None = None) -> list[int]:
+    """The pids of a mount's server and workers, or of one of these roles."""
+    processes = report_of(path)["processes"]
+    return [each["pid"] for each in processes[1:] if role in (None, each["role"])]
+
+
+def is_idle(path: Path) -> bool:
+    """This waits until there is a server."""
+    *_, reply = control.call(control.require_mount(path)[0], "idle")
+    return reply["idle"]
+
+
+def kill_all(pids: Iterable[int], number: int = signal.SIGKILL) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def replace_children(path: Path, role: str, number: int = signal.SIGKILL, timeout: float = 30) -> None:
+    """Signal all of a role, and return once their successors have been started."""
+    kill_all(old := children_of(path, role), number)
+    wait_until(lambda: set(old).isdisjoint(children_of(path)), timeout)
 
 
 def has_ended(pid: int) -> bool:
