@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -356,14 +357,21 @@ def test_files_are_fetched_ahead_in_row_order_by_one_get_each(s3, mount, tmp_pat
     assert s3.count("HEAD") < 150
 
 
-def test_sizes_are_learned_ahead_even_without_memory_for_a_first_chunk(s3, mount, tmp_path):
+def test_a_file_opens_while_there_is_no_memory_for_its_first_chunk(s3, mount, pool, tmp_path):
     keys = [f"{number}.bin" for number in range(40)]
     s3.put_many({key: key for key in keys})
-    s3.deny_list, s3.latency = True, 0.02
+    s3.deny_list = True
     (tmp_path / "names.txt").write_text("\n".join(keys))
-    mounted = mount(manifest=tmp_path / "names.txt", memory_limit="32MiB", chunk_size="8MiB")
-    assert [(mounted / key).read_text() for key in keys] == keys
-    assert any(request.headers["range"] == "bytes=0-0" for request in s3.requests("GET", keys))
+    mounted = mount(manifest=tmp_path / "names.txt", memory_limit="32MiB", chunk_size="8MiB", prefetch="off")
+    *habit, first, second, last = keys[::-1]
+    assert [(mounted / key).read_text() for key in habit] == habit
+    s3.inject(faults.stall(answer := threading.Event()), key=[first, second])
+    for key in (first, second):
+        pool.submit((mounted / key).read_text)
+        wait_until(lambda key=key: s3.count("GET", key))
+    assert pool.submit((mounted / last).read_text).result(8) == last
+    assert s3.requests("GET", last)[0].headers["range"] == "bytes=0-0"
+    answer.set()
 
 
 def test_a_shuffled_reader_stops_paying_for_heads_and_a_scan_stops_fetching(s3, mount):
