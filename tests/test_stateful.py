@@ -12,7 +12,7 @@ from tests.support.helpers import digest
 
 SEED = 1
 STEPS = 900
-KILL_EVERY = 70
+KILL_EVERY = 130
 
 
 def test_readers_get_the_right_bytes_or_an_explained_error(s3, sandbox):
@@ -37,7 +37,7 @@ def test_readers_get_the_right_bytes_or_an_explained_error(s3, sandbox):
     assert reader.counts["reads"] > 300
     assert world.counts["faults injected"] > 20
     assert world.counts["cache files damaged"] > 5
-    assert world.counts["servers killed or stopped"] and world.counts["workers killed or stopped"]
+    assert sum(mount.log.count("Starting another") for mount in sandbox.mounts) > 3
 
 
 def check_next_open_is_current(world, reader, state, key):

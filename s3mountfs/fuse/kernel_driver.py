@@ -231,8 +231,7 @@ class KernelDriver:
         return self._inodes.root if node == wire.ROOT_ID else node
 
     def _load(self, node: int) -> tuple[str, Entry | None]:
-        """A request that is replayed may have been answered, and its node forgotten."""
-        return self._inodes.load(node) if (node := self._node(node)) in self._inodes else ("", None)
+        return self._inodes.load(self._node(node))
 
     def _on_thread(
         self,

@@ -1,5 +1,6 @@
 """The store, the mount and its cache, and the harm that is done to them."""
 
+import itertools
 import os
 import random
 import re
@@ -43,6 +44,7 @@ class World:
         self._s3, self._sandbox, self._state = s3, sandbox, state
         self._chance = random.Random(seed)
         self._fault_chance = random.Random(seed)
+        self._victims = itertools.cycle(["worker", "server", "worker"])
         for key in KEYS:
             self._publish(key, 0)
         s3.page_size = 20
@@ -77,8 +79,8 @@ class World:
             self.counts["cache files damaged"] += 1
 
     def kill_child(self) -> None:
-        """Unlike `restart`, this excuses no error. A third of the victims are servers."""
-        role = self._chance.choice(["server", "worker", "worker"])
+        """Unlike `restart`, this excuses no error."""
+        role = next(self._victims)
         number = signal.SIGSTOP if self._chance.random() < 0.1 else signal.SIGKILL
         kill_all([self._chance.choice(children_of(self.mount.path, role))], number)
         self.counts[f"{role}s killed or stopped"] += 1
