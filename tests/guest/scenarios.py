@@ -8,7 +8,7 @@ import threading
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tests.support import FaultyS3, KiB, MiB, Sandbox, faults, random_bytes, read_tree, run_python, wait_until
@@ -34,7 +34,8 @@ def mounted(sandbox: Sandbox, s3: FaultyS3, driver: str, **options: object) -> I
     """Mount in the background and unmount by command, as a user does."""
     assert os.geteuid() != 0, "root would not need fusermount3"
     path, log = sandbox.root / "data", sandbox.root / "log"
-    path.mkdir(exist_ok=True)
+    with suppress(FileExistsError):  # `exist_ok` would stat it, which fails on a dead mount.
+        path.mkdir()
     options |= {"endpoint_url": s3.url, "cache_dir": sandbox.cache_dir, "log_file": log}
     flags = as_flags(options | {"driver": driver})
     try:
