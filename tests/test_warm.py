@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from s3mountfs.cli.warm import chosen_rows
+from tests.archive_samples import make_tar
 from tests.support import KiB, MiB, faults, random_bytes, read_tree
 
 
@@ -70,6 +71,17 @@ def test_warm_says_beforehand_what_will_not_fit(s3, mount, cli, files):
     assert "won't fit" in result.stderr
     assert fetched(s3) == []
     assert "no disk cache" in cli("warm", mount(cache_size=0).path).stderr
+
+
+def test_an_archive_and_its_members_count_once(s3, mount, cli):
+    members = {f"{i}.jpg": random_bytes(100 * KiB, i) for i in range(100)}
+    s3.put("a.tar", make_tar(members))
+    mounted = mount("--archives", cache_size="16MiB")
+    assert "101 files" in cli("warm", mounted.path, check=True).stdout
+    mounted.unmount()
+    s3.clear_log()
+    assert read_tree(mount("--archives", cache_size="16MiB") / "a") == members
+    assert fetched(s3) == []
 
 
 def test_hosts_fetch_the_dataset_once_between_them(s3, mount, cli, files, tmp_path):

@@ -44,7 +44,7 @@ class Warming:
             raise ConfigError("This mount has no disk cache to warm. Mount it without --cache-size 0.")
         try:
             yield from self._find(paths)
-            total = sum(file.span[1] - file.span[0] for file in self._files.values())
+            total = sum(stop - start for _, _, start, stop in self._spans())
             if total > disk.limit:
                 yield {"stage": "too large", "files": len(self._files), "bytes": total, "limit": disk.limit}
                 return
@@ -116,10 +116,22 @@ class Warming:
         self._files.pop(path, None)
         self._failures[path] = str(error)
 
+    def _spans(self) -> Iterator[tuple[str, File, int, int]]:
+        """Each byte once: an archive holds its members, and several names may lead to one object."""
+        by_object: dict[ObjectRef, list[tuple[str, File]]] = {}
+        for path, file in self._files.items():
+            by_object.setdefault(file.ref, []).append((path, file))
+        for files in by_object.values():
+            covered = 0
+            for path, file in sorted(files, key=lambda item: (item[1].span[0], -item[1].span[1])):
+                start, stop = file.span
+                if stop > covered:
+                    yield path, file, max(start, covered), stop
+                    covered = stop
+
     def _ranges(self) -> Iterator[tuple[str, _Range]]:
         step = max(REQUEST_SIZE, self._cache.chunk_size)
-        for path, file in list(self._files.items()):
-            start, stop = file.span
+        for path, file, start, stop in self._spans():
             for offset in range(start, stop, step):
                 if path not in self._failures:
                     yield path, _Range(file.ref, file.version, offset, min(offset + step, stop))
