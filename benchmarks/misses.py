@@ -15,7 +15,7 @@ FILES_PER_SECOND = 1000
 _LIMITS = ("--cache-size", "128MiB", "--memory-limit", "256MiB")
 ROWS = {
     f"{wrapper}-{workers}x{batch}": (wrapper, workers, batch)
-    for wrapper in ("sampler",)
+    for wrapper in ("loader", "sampler")
     for workers in (8, 16)
     for batch in (32, 512)
 }
@@ -41,9 +41,10 @@ def _read(paths: list[str], count: int, wrapper: str, workers: int, batch: int) 
     warnings.filterwarnings("ignore", "This DataLoader will create")  # More workers than cores.
     dataset = _Files(paths, workers / FILES_PER_SECOND)
     order = random.Random(0).sample(range(len(paths)), count)
-    loader = DataLoader(
-        dataset, batch, sampler=s3mountfs.PrefetchSampler(order, dataset), num_workers=workers
-    )
+    sampler = s3mountfs.PrefetchSampler(order, dataset) if wrapper == "sampler" else order
+    loader = DataLoader(dataset, batch, sampler=sampler, num_workers=workers)
+    if wrapper == "loader":
+        loader = s3mountfs.prefetching(loader)
     return sum(map(len, loader))
 
 

@@ -1,6 +1,7 @@
 """Mount S3 buckets read-only for machine learning."""
 
 from s3mountfs._hints import PrefetchSampler, prefetch
+from s3mountfs._loader import prefetching
 from s3mountfs._mount import mount
 from s3mountfs._upload import upload, upload_async
 from s3mountfs._version import __version__
@@ -35,6 +36,7 @@ __all__ = [
     "latest_checkpoint",
     "mount",
     "prefetch",
+    "prefetching",
     "refresh",
     "upload",
     "upload_async",

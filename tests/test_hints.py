@@ -1,11 +1,13 @@
 """`s3mountfs.prefetch` and the sampler wrapper."""
 
+import itertools
 import pickle
 import random
 
 import pytest
 
 import s3mountfs
+from s3mountfs import _hints
 from tests.support import KiB, random_bytes, run_python, wait_until
 
 SIZE = 16 * KiB
@@ -92,3 +94,24 @@ def test_off_our_mounts_nothing_happens_and_nothing_heavy_is_imported(tmp_path):
 def test_the_sampler_survives_pickling():
     sampler = pickle.loads(pickle.dumps(s3mountfs.PrefetchSampler(EpochSampler(3), ["a", "b", "c"])))
     assert (sorted(sampler), sampler.epoch) == ([0, 1, 2], 0)
+
+
+def test_the_next_block_is_announced_half_a_block_early(hints, monkeypatch):
+    monkeypatch.setattr(_hints, "_BLOCK", 100)
+    endless = s3mountfs.PrefetchSampler(itertools.count(), lambda index: f"/data/{index}")
+    for index in itertools.islice(endless, 1000):
+        assert 50 <= sum(len(hint["paths"]) for hint in hints) - index <= 150
+    assert [path for hint in hints for path in hint["paths"]] == list(map(str, range(1100)))
+    assert [hint["append"] for hint in hints] == [False] + [True] * 10
+
+
+def test_an_epoch_continues_the_last_unless_that_was_cut_short(hints):
+    sampler = s3mountfs.PrefetchSampler(range(10), lambda index: f"/data/{index}")
+    for count in (None, 3, None, None):
+        list(itertools.islice(sampler, count))
+    assert [hint["append"] for hint in hints] == [False, True, False, True]
+    assert len({hint["owner"] for hint in hints}) == 1
+
+
+def test_an_empty_sampler_announces_nothing(hints):
+    assert (list(s3mountfs.PrefetchSampler([], [])), hints) == ([], [])
