@@ -3,11 +3,20 @@
 import errno
 import json
 import os
+import time
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 
-from tests.support import fails_with, faults, read_tree
+from s3mountfs import control
+from s3mountfs.cli import cli as command
+from s3mountfs.store.access import router
+from s3mountfs.store.connection import Connection
+from tests.support import FaultyS3, fails_with, faults, read_tree
 from tests.support.helpers import eventually
+from tests.support.messages import Reply
 
 NO_KEYS = {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}
 OBJECTS = {"folder/plain": b"1", "folder/odd\x01": b"2"}
@@ -121,3 +130,104 @@ def test_expired_keys_do_not_make_a_manifests_neighbour_look_absent(s3, mount, t
     s3.inject(faults.accept_keys((), "ExpiredToken"))
     with fails_with(errno.EACCES, errno.EIO):
         (mounted / "neighbour").stat()
+
+
+ROLE = "role_arn = arn:aws:iam::123456789012:role/reader\n"
+BASE = "[profile base]\naws_access_key_id = base\naws_secret_access_key = secret-of-base\n"
+
+
+@pytest.fixture
+def sts(sandbox):
+    """A token service that issues new keys whenever it is asked."""
+
+    def issue(request, answer):
+        action = "AssumeRoleWithWebIdentity" if b"WebIdentity" in request.body else "AssumeRole"
+        keys = f"<AccessKeyId>role{server.count()}</AccessKeyId>"
+        keys += "<SecretAccessKey>secret-of-role</SecretAccessKey>"
+        rest = "<SessionToken>token</SessionToken><Expiration>2999-01-01T00:00:00Z</Expiration>"
+        result = f"<{action}Result><Credentials>{keys}{rest}</Credentials></{action}Result>"
+        return Reply(200, {}, f"<{action}Response>{result}</{action}Response>".encode())
+
+    with FaultyS3() as server:
+        server.inject(issue)
+        sandbox.variables["AWS_ENDPOINT_URL_STS"] = server.url
+        (sandbox.home / ".aws").mkdir()
+        (sandbox.home / ".aws/config").write_text(f"[default]\n{ROLE}source_profile = base\n{BASE}")
+        yield server
+
+
+def refuse_with(sts, status, code):
+    body = (
+        f"<ErrorResponse><Error><Code>{code}</Code><Message>secret-of-token</Message></Error></ErrorResponse>"
+    )
+    sts.heal()
+    sts.inject(lambda request, answer: Reply(status, {}, body.encode()))
+
+
+def refused_role(sandbox, s3, sts):
+    refuse_with(sts, 403, "AccessDenied")
+    return [], "the role of the profile 'default': AccessDenied"
+
+
+def expired_web_token(sandbox, s3, sts):
+    refuse_with(sts, 400, "ExpiredTokenException")
+    (token := sandbox.home / "token").write_text("secret-of-token")
+    (sandbox.home / ".aws/config").unlink()
+    sandbox.variables |= {"AWS_WEB_IDENTITY_TOKEN_FILE": str(token), "AWS_ROLE_ARN": ROLE.split()[-1]}
+    return [], f"{token}: ExpiredTokenException"
+
+
+def mfa_behind_another_role(sandbox, s3, sts):
+    inner = f"[profile inner]\n{ROLE}source_profile = base\nmfa_serial = arn:aws:iam::123456789012:mfa/me\n"
+    (sandbox.home / ".aws/config").write_text(f"[default]\n{ROLE}source_profile = inner\n{inner}{BASE}")
+    return [], "the profile 'default' needs an MFA code"
+
+
+def wrong_key_in_a_file(sandbox, s3, sts):
+    s3.inject(faults.accept_keys(["right"]))
+    path = in_credentials_file(sandbox, "wrong")["credentials_file"]
+    return ["--credentials-file", path], f"the credentials file {path}"
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [refused_role, expired_web_token, mfa_behind_another_role, wrong_key_in_a_file],
+    ids=lambda trouble: trouble.__name__,
+)
+def test_credentials_that_cannot_work_fail_and_name_their_source(
+    s3, sts, sandbox, cli, tmp_path, monkeypatch, trouble
+):
+    flags, source = trouble(sandbox, s3, sts)
+    flags, env = [*map(str, flags), "--endpoint-url", s3.url], NO_KEYS | {"COLUMNS": "1000"}
+    mount = cli("mount", s3.source(), tmp_path, *flags, env=env, input="")
+    monkeypatch.setattr(control, "our_mounts", list)  # Leave this machine's other mounts alone.
+    doctor = CliRunner().invoke(command, ["doctor", s3.source(), *flags], env=sandbox.variables | env)
+    for status, said in ((mount.returncode, mount.stderr), (doctor.exit_code, doctor.output)):
+        assert status == 1 and source in said
+        assert not any(text in said for text in ("secret-of", "AWS_ACCESS_KEY_ID", "--endpoint-url"))
+
+
+def test_routine_denials_do_not_keep_asking_for_new_role_credentials(s3, sts, mount):
+    s3.put("file", "x")
+    s3.deny_list = True
+    mounted = mount(env=NO_KEYS)
+    assert (mounted / "file").read_text() == "x"
+    sts.clear_log()
+    for number in range(25):
+        with fails_with(errno.EACCES):
+            (mounted / f"missing{number}").stat()
+        time.sleep(0.1)
+    assert sts.count() <= 1
+
+
+@pytest.mark.parametrize(("keys_are_bad", "logins"), [(False, range(3, 7)), (True, range(8, 16))])
+def test_a_role_is_asked_ever_more_rarely(s3, sts, sandbox, monkeypatch, keys_are_bad, logins):
+    for name in NO_KEYS:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", sts.url)
+    monkeypatch.setattr(router, "time", clock := SimpleNamespace())
+    asker = router.Router(Connection(endpoint_url=s3.url))
+    for second in range(150):
+        clock.monotonic = partial(float, second)
+        asker.log_in_again(keys_are_bad)
+    assert sts.count() in logins

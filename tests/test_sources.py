@@ -2,6 +2,10 @@
 
 import os
 
+import pytest
+
+from s3mountfs.config import parse_source
+from s3mountfs.errors import ConfigError
 from tests.support import wait_until
 
 
@@ -22,3 +26,17 @@ def test_a_file_is_refused_as_a_source(s3, cli, tmp_path):
     )
     assert result.returncode != 0
     assert "Leave out --manifest" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arn", "cure"),
+    [
+        ("arn:aws:s3:us-east-1:123456789012:accesspoint/train", "by its alias"),
+        ("s3://arn:aws:s3:us-east-1:123456789012:accesspoint/train/images", "by its alias"),
+        ("arn:aws:s3express:us-east-1:123456789012:accesspoint/a--use1-az4--xa-s3", "by its alias"),
+        ("arn:aws:s3:::bucket/train", "s3://bucket/train"),
+    ],
+)
+def test_an_arn_is_refused_with_what_to_write(arn, cure):
+    with pytest.raises(ConfigError, match=cure):
+        parse_source(arn)

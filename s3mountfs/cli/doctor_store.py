@@ -19,7 +19,8 @@ from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import CREDENTIALS_CURE, BadCredentials
 from s3mountfs.store.store import Store
 
-PATIENCE_SECONDS = 5.0
+PATIENCE_SECONDS = 60.0
+"""For a store that is slow. One that fails is given up on within seconds."""
 PAGES_SEARCHED = 3
 LATENCY_SAMPLES = 5
 SLOW_SECONDS = 0.2
@@ -65,6 +66,7 @@ def _credentials(connection: Connection, *, needed: bool) -> Finding:
 
 def _check_bucket(store: Store, connection: Connection, source: Source, key: str | None) -> Iterator[Finding]:
     can_list = store.check(source.prefix)
+    store.scheduler.starting = True
     yield Finding("Bucket", "ok", f"{source.bucket} answers at {store.endpoint}")
     if connection.region in (None, store.region):
         yield Finding("Region", "ok", store.region)

@@ -9,6 +9,8 @@ SCHEMES = ("s3", "gs")
 MAX_KEY_BYTES = 1024
 # Wider than AWS's rule of today, because old buckets and other stores allow more.
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
+_ACCESS_POINT = re.compile(r"arn:[\w-]+:s3[\w-]*:[\w-]*:\d+:")
+_BUCKET_ARN = re.compile(r"arn:[\w-]+:s3:::([\w./-]+)")
 _HOST_AND_PORT = re.compile(r"[\w.-]+:\d{1,5}")
 
 
@@ -34,8 +36,15 @@ def _split(text: str, kind: str, part: str) -> tuple[str, str, str]:
     scheme, separator, rest = text.partition("://")
     scheme = scheme.lower()
     bucket, _, key = rest.partition("/")
+    if _ACCESS_POINT.match(rest if separator else text):
+        raise ConfigError(
+            f"Name an access point by its alias, not its ARN: s3://NAME-...-s3alias/{part}. "
+            "`aws s3control get-access-point` shows the alias."
+        )
     if separator and (scheme in ("http", "https") or _HOST_AND_PORT.fullmatch(bucket)):
         raise ConfigError(f"Write s3://BUCKET/{part}, and give the store's address with --endpoint-url.")
+    if bucket_arn := _BUCKET_ARN.fullmatch(rest if separator else text):
+        raise ConfigError(f"Name a bucket without its ARN: s3://{bucket_arn[1]}.")
     if "@" in bucket or (":" in bucket and "@" in key):  # A secret key may hold slashes.
         raise ConfigError("Credentials don't belong in the URI. Use --profile or --credentials-file.")
     if not separator or scheme not in SCHEMES:

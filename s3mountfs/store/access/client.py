@@ -43,6 +43,12 @@ class Login:
 
     def __init__(self, connection: Connection) -> None:
         Wording.scheme = connection.scheme
+        if connection.requester_pays and connection.scheme == "gs":
+            raise ConfigError(
+                "--requester-pays does not work on gs://, as Google wants the name of a project to bill. "
+                "Copy the data to a bucket of your own with `gcloud storage cp --billing-project`, "
+                "or mount it with `gcsfuse --billing-project`."
+            )
         self._connection = connection
         self._arguments = _read_credentials_file(connection.credentials_file)
         core = botocore.session.Session(profile=connection.profile)
@@ -50,7 +56,7 @@ class Login:
             keys = {name: self._arguments.get(name) for name in _KEYS}
             self._session = boto3.Session(botocore_session=core, **keys)
             self.credentials = None if connection.anonymous else self._session.get_credentials()
-            self._profile = core.get_scoped_config()
+            self._profiles = core.full_config["profiles"]
             configured_bundle = core.get_config_variable("ca_bundle")
         except ProfileNotFound as error:
             raise ConfigError(f"{error}. Check --profile and AWS_PROFILE against ~/.aws/config.") from None
@@ -91,11 +97,21 @@ class Login:
 
     def refuse_prompts(self) -> None:
         """A mount has nobody to ask when its keys expire."""
-        if self.credentials and self.credentials.method == "assume-role" and "mfa_serial" in self._profile:
+        if self.credentials and self.credentials.method == "assume-role" and self._needs_mfa():
             raise BadCredentials(
-                f"{self.source} has mfa_serial, and a mount cannot ask for a code. Give it the keys that "
-                "`aws configure export-credentials` prints, or a profile without MFA."
+                f"{self.source} needs an MFA code (mfa_serial), and a mount cannot ask for one. "
+                "Give it the keys that `aws configure export-credentials` prints, or a profile without MFA."
             )
+
+    def _needs_mfa(self) -> bool:
+        """Any role along the chain of source profiles may."""
+        name, seen = self._session.profile_name, set()
+        while name not in seen and "role_arn" in (profile := self._profiles.get(name, {})):
+            if "mfa_serial" in profile:
+                return True
+            seen.add(name)
+            name = profile.get("source_profile")
+        return False
 
     def keys(self) -> Keys | None:
         """None for anonymous access. This may ask STS or another provider."""

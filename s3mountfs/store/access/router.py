@@ -32,6 +32,9 @@ log = logging.getLogger(__name__)
 
 _SHORTEST_LOGIN_PAUSE = 1.0
 _LONGEST_LOGIN_PAUSE = 300.0
+_LONGEST_PAUSE_FOR_BAD_KEYS = 30.0
+"""Well within the retry deadline, as readers are waiting."""
+_QUICK_LOGINS = 5
 _MOST_ADDRESSES = 32
 _KEY = "key"
 
@@ -62,6 +65,8 @@ class Router:
         self._addresses: dict[str, list[str]] = {}
         self._logged_in_at = float("-inf")
         self._login_pause = _SHORTEST_LOGIN_PAUSE
+        self._logins_in_a_row = 0
+        """Those that brought newly issued keys in place of refused ones."""
         self.endpoint: str = endpoint or self._client(None).meta.endpoint_url
 
     @cached_property
@@ -98,11 +103,14 @@ class Router:
         """Go through the whole chain of credentials, after a denial.
 
         Mere denials are routine where LIST is not allowed, and a role hands out new keys whenever it is
-        asked. So for those the pause between logins doubles.
+        asked. So for those the pause between logins grows. It does for refused keys too, once several new
+        ones have not helped.
         """
         with self._lock:
-            pause = _SHORTEST_LOGIN_PAUSE if keys_are_bad else self._login_pause
-            if time.monotonic() - self._logged_in_at < pause:
+            waited = time.monotonic() - self._logged_in_at
+            if waited > 2 * _LONGEST_PAUSE_FOR_BAD_KEYS:
+                self._logins_in_a_row = 0
+            if waited < (self._pause_for_bad_keys() if keys_are_bad else self._login_pause):
                 return
             try:
                 self._adopt(Login(self._connection), keys_are_bad)
@@ -110,8 +118,14 @@ class Router:
                 log.debug("no new credentials: %s", type(error).__name__)
             self._logged_in_at = time.monotonic()
 
+    def _pause_for_bad_keys(self) -> float:
+        doublings = min(max(self._logins_in_a_row - _QUICK_LOGINS, 0), 10)
+        return min(_SHORTEST_LOGIN_PAUSE * 2.0**doublings, _LONGEST_PAUSE_FOR_BAD_KEYS)
+
     def _adopt(self, login: Login, keys_are_bad: bool) -> None:
-        if login.is_issued_on_request and not keys_are_bad:
+        if login.is_issued_on_request and keys_are_bad:
+            self._logins_in_a_row += 1
+        elif login.is_issued_on_request:
             self._login_pause = min(4 * self._login_pause, _LONGEST_LOGIN_PAUSE)
         keys = login.keys()
         with suppress(StoreError):  # The old provider may have stopped working altogether.
