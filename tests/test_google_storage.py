@@ -1,6 +1,7 @@
 """gs:// against a local server with the quirks of Google's S3-compatible API."""
 
 import gzip
+import re
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 import s3mountfs
 from s3mountfs.store.access.client import make_client
 from s3mountfs.store.connection import Connection
-from tests.support import MiB, faults, random_bytes, read_tree
+from tests.support import MiB, faults, random_bytes, read_tree, wait_until
 from tests.support.messages import Reply, error_reply
 from tests.support.services import unique_bucket_name
 
@@ -78,3 +79,31 @@ def test_upload(google, tmp_path):
 
 def test_the_default_endpoint_is_googles():
     assert make_client(Connection(scheme="gs")).meta.endpoint_url == "https://storage.googleapis.com"
+
+
+def without_classes_in_listings(request, answer):
+    reply = answer(request)
+    if storage_class := reply.headers.pop("x-amz-storage-class", None):
+        reply.headers["x-goog-storage-class"] = storage_class
+    is_listing = request.kind == "LIST"
+    return replace(reply, body=re.sub(rb"<StorageClass>\w+</\w+>", b"", reply.body)) if is_listing else reply
+
+
+@pytest.mark.parametrize("has_cold", [False, True])
+def test_look_ahead_samples_the_storage_class_that_listings_lack(google, mount, has_cold):
+    standard = {f"standard/{number:03}" for number in range(200)}
+    for key in standard:
+        google.put(key, b"x", mtime=1_700_000_000)
+        if has_cold:  # A lifecycle rule has moved the older ones.
+            google.put(key + ".old", b"x", mtime=1_600_000_000, storage_class="ARCHIVE")
+    google.inject(without_classes_in_listings)
+    mount(source="gs://bucket", prefetch="all", manifest="off")
+    wait_until(lambda: google.count("GET") >= len(standard))
+    google.settle()
+    assert {request.key for request in google.requests("GET")} == standard
+    assert has_cold or google.count("HEAD") < 20
+
+
+def test_requester_pays_says_what_to_use(google, cli, tmp_path):
+    result = cli("mount", "gs://bucket", tmp_path, "--requester-pays", "--endpoint-url", google.url)
+    assert result.returncode != 0 and "--billing-project" in result.stderr

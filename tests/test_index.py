@@ -45,7 +45,10 @@ def store(module_s3):
 
 
 def surveyed(store, prefix):
-    return sorted(key for batch in survey(store, Source("s3", "bucket", prefix)) for key, _ in batch)
+    keys = []
+    for batch in survey(store, Source("s3", "bucket", prefix), keys.clear):
+        keys += (key for key, _ in batch)
+    return sorted(keys)
 
 
 def test_a_mount_from_an_index_sends_no_list_and_no_head(s3, stored_index, mount):
@@ -177,3 +180,13 @@ def test_odd_stores_are_listed_whole(s3, fault):
     s3.inject(fault, kind="LIST")
     with closing(Store(Connection(endpoint_url=s3.url), Metrics(), s3.name)) as store:
         assert surveyed(store, "") == keys
+
+
+@pytest.mark.parametrize("order", ["by time", "by hash", "by folder"])
+def test_cuts_lose_nothing_on_a_store_that_lists_in_another_order(s3, order):
+    keys = [f"{number // 10:02}{'-b' * (number % 5 == 0)}/{number:03}" for number in range(100, 600)]
+    keys = [*(f"00/{number:03}" for number in range(100)), *sorted(keys), "03/late", "41/late"]
+    s3.put_many(dict.fromkeys(keys, b""))
+    s3.order, s3.page_size = order, 20
+    with closing(Store(Connection(endpoint_url=s3.url), Metrics(), s3.name)) as store:
+        assert surveyed(store, "") == sorted(keys)

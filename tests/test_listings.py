@@ -2,17 +2,40 @@
 
 import errno
 import os
+import random
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
 import pytest
 
-from s3mountfs.namespace.live import GLIMPSE_SECONDS
-from tests.support import fails_with, faults, random_bytes, read_tree
+from s3mountfs import control
+from s3mountfs.manifests.survey import survey
+from s3mountfs.metrics import Metrics
+from s3mountfs.model import FOLDER, Listing, Source
+from s3mountfs.namespace import known
+from s3mountfs.namespace.live import PROBE_PAGE_SECONDS, LiveNamespace
+from s3mountfs.store import retry
+from s3mountfs.store.connection import Connection
+from s3mountfs.store.store import Store
+from tests.support import fails_with, faults, random_bytes, read_tree, wait_until
+from tests.support.bucket import OTHER_ORDERS
 from tests.support.helpers import eventually
-from tests.support.messages import Reply
+from tests.support.messages import Reply, error_reply
+
+
+def come_to_rest(mounted):
+    mount = control.find_mount(mounted.path)
+    wait_until(lambda: next(control.call(mount, "idle"))["idle"])
+
+
+def like_googles_version_1(request, answer):
+    """It encodes names when asked to, but does not say so."""
+    reply = faults.refuse_list_v2(request, answer)
+    return replace(reply, body=reply.body.replace(b"<EncodingType>url</EncodingType>", b""))
 
 
 def without_url_encoding(request, answer):
@@ -45,6 +68,7 @@ def without_namespace(request, answer):
         without_url_encoding,
         without_is_truncated,
         without_namespace,
+        like_googles_version_1,
     ],
     ids=lambda quirk: quirk.__name__,
 )
@@ -125,7 +149,7 @@ def test_the_lookup_of_a_folder_answers_for_its_first_names_but_only_briefly(s3,
         asked.append(s3.count("HEAD", f"{folder}/first"))
     assert 0 in asked
     s3.put("0/later", "newer")
-    time.sleep(GLIMPSE_SECONDS)
+    time.sleep(PROBE_PAGE_SECONDS)
     assert (mounted / "0/later").read_text() == "newer"
 
 
@@ -192,3 +216,167 @@ def test_presence_is_trusted_for_long_and_absence_for_five_seconds(s3, mount):
         assert (mounted / "listed/old").stat().st_size == 3
         assert s3.count() == 0
         assert [(mounted / key).read_bytes() for key in new_keys] == [b"new"] * 4
+
+
+@pytest.mark.parametrize("order", OTHER_ORDERS[:2])
+def test_a_walk_finds_files_that_were_added_later_on_a_store_that_lists_by_time(s3, mount, order):
+    keys = [f"c{folder:02}/{number:02}" for folder in range(81) for number in range(25)]
+    keys += ["c20/late", "c33/late"]
+    s3.put_many(dict.fromkeys(keys, b""))
+    s3.order = order
+    root = mount().path
+    found = [f"{folder}/{name}" for folder in sorted(os.listdir(root)) for name in os.listdir(root / folder)]
+    assert sorted(found) == sorted(keys)
+
+
+def test_a_sorted_first_page_does_not_prove_that_no_folder_hides_a_file(s3, mount):
+    s3.put_many({f"d/{number:03}": "hidden" for number in range(150)} | {"d/007/file": "shown"})
+    s3.order = "by time"
+    assert (mount() / "d/007/file").read_text() == "shown"
+
+
+@pytest.mark.parametrize("suffix", ["--x-s3", "--xa-s3"])
+def test_a_directory_bucket_is_asked_only_for_whole_folders(s3, suffix):
+    def strict(request, answer):
+        is_allowed = "start-after" not in request.query and request.key[-1:] in ("", "/")
+        return answer(request) if is_allowed else error_reply(400, "InvalidRequest")
+
+    bucket = s3.add_bucket(f"data--use1-az4{suffix}")
+    keys = [f"big/{number:03}" for number in range(200)] + [f"tiny/{number}/a" for number in range(20)]
+    bucket.put_many(dict.fromkeys(keys, b"x"))
+    bucket.page_size = 20
+    s3.inject(strict, kind="LIST")
+    connection = Connection(endpoint_url=s3.url, anonymous=True, force_path_style=True)
+    with closing(Store(connection, Metrics(), bucket.name)) as store:
+        live = LiveNamespace(store, bucket.name, "", 60, lists_ahead=True)
+        assert {live.lookup(key).size for key in keys[::-7] + keys[200:]} == {1}
+        batches = survey(store, Source("s3", bucket.name, ""), pytest.fail)
+        assert sorted(key for batch in batches for key, _ in batch) == sorted(keys)
+    assert not [request for request in s3.log if request.status == 400]
+
+
+def test_a_listing_after_refresh_does_not_join_one_from_before(s3, mount, cli):
+    def held_back(request, answer):
+        reply = answer(request)
+        answered.set()
+        released.wait(30)
+        return reply
+
+    s3.put("folder/old")
+    mounted, answered, released = mount(), threading.Event(), threading.Event()
+    (mounted / "folder").stat()
+    s3.inject(held_back, kind="LIST", key="folder/", times=1)
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            first = pool.submit(os.listdir, mounted / "folder")
+            assert answered.wait(30)
+            s3.put("folder/new")
+            cli("refresh", mounted / "folder", check=True)
+            assert pool.submit(os.listdir, mounted / "folder").result(8) == ["new", "old"]
+        finally:
+            released.set()
+        assert first.result() == ["old"]
+    assert os.listdir(mounted / "folder") == ["new", "old"]
+
+
+def test_a_slow_listing_gets_more_time_and_its_later_pages_keep_it(s3, monkeypatch):
+    monkeypatch.setattr(retry, "STALL_SECONDS", 0.2)
+    s3.put_many(dict.fromkeys("abc", b""))
+    s3.page_size = 2
+    s3.inject(faults.delay(0.7), kind="LIST")
+    with closing(Store(Connection(endpoint_url=s3.url), Metrics(), s3.name)) as store:
+        assert store.check("")
+        assert s3.count("LIST") > 1
+        s3.clear_log()
+        assert [key for page in store.pages(s3.name, "") for key, _ in page.objects] == ["a", "b", "c"]
+    assert s3.count("LIST") == 2
+
+
+def test_a_stray_refusal_does_not_end_version_2(s3, mount):
+    names = [f"k={number}.txt" for number in range(9)]
+    s3.put_many(dict.fromkeys(names, b""))
+    s3.page_size = 3
+    for after in (0, 3):
+        s3.inject(faults.status(400, "Whatever"), kind="LIST", after=after, times=1)
+    assert os.listdir(mount(manifest="off").path) == names
+    assert [request.status for request in s3.requests("LIST")].count(400) == 2
+    assert all("list-type" in request.query for request in s3.requests("LIST"))
+
+
+def test_a_list_proves_absence_where_head_is_denied_for_missing_keys(s3, mount):
+    def like_ceph(request, answer):
+        reply = answer(request)
+        is_outside = request.kind == "LIST" and not request.key.startswith("data/")
+        is_denied = is_outside or reply.status == 404 or request.key == "data/secret"
+        return error_reply(403, "AccessDenied") if is_denied else reply
+
+    s3.put_many({"data/a.jpg": "a", "data/secret": "s"})
+    s3.inject(like_ceph, when=lambda request: (request.kind, request.key) != ("LIST", "data/secret"))
+    mounted = mount(prefix="data", metadata_ttl=0)
+    for name in ("missing", "a"):
+        with fails_with(errno.ENOENT):
+            (mounted / name).stat()
+    with fails_with(errno.EACCES):
+        (mounted / "secret").stat()
+
+
+def test_chunks_in_tiny_folders_are_found_by_flat_listings(s3, mount):
+    s3.put_many({f"array/c/{number}/0/0": b"%d" % number for number in range(1500)})
+    mounted = mount()
+    s3.clear_log()
+    for number in random.Random(0).sample(range(1500), 200):
+        assert (mounted / f"array/c/{number}/0/0").stat().st_size == len(str(number))
+    assert s3.count(("LIST", "HEAD")) <= 100
+    s3.put("array/c/1500/0/0", "new")
+    assert eventually((mounted / "array/c/1500/0/0").read_text, despite=[errno.ENOENT]) == "new"
+
+
+def test_single_files_in_large_folders_are_not_worth_flat_listings(s3, mount):
+    s3.put_many({f"{folder:02}/{number:03}": "" for folder in range(30) for number in range(300)})
+    mounted = mount()
+    for folder in range(30):
+        (mounted / f"{folder:02}/250").stat()
+    assert len([request for request in s3.requests("LIST") if "delimiter" not in request.query]) <= 2
+
+
+@pytest.mark.parametrize(("folders", "files"), [(6, 30), (60, 3)])
+def test_folders_in_use_are_listed_again_before_they_expire(s3, mount, folders, files):
+    keys = [f"{folder:02}/{number:02}" for folder in range(folders) for number in range(files)]
+    s3.put_many(dict.fromkeys([*keys, "unused/file"], b""))
+    s3.page_size = 20 if files > 20 else 1000
+    mounted = mount(metadata_ttl=3)
+    s3.clear_log()
+    assert len(read_tree(mounted.path)) == len(keys) + 1
+    come_to_rest(mounted)
+    scan = s3.count("LIST")
+    s3.put_many(dict.fromkeys(keys, b"new"))
+    s3.clear_log()
+    wait_until(lambda: {(mounted / key).stat().st_size for key in keys} == {3})
+    come_to_rest(mounted)
+    assert s3.count("LIST") <= 1.5 * scan
+    assert not s3.count("HEAD") and not s3.count("LIST", "unused/")
+
+
+def test_the_order_of_a_listing_is_recognised_after_it_has_expired(s3, mount):
+    keys = [f"folder/{random.Random(number).randbytes(4).hex()}.x" for number in range(4100)]
+    s3.put_many(dict.fromkeys(keys, b"x"))
+    mounted = mount(metadata_ttl=1)
+    names = os.listdir(mounted / "folder")
+    time.sleep(1)
+    for name in names[:12]:
+        (mounted / "folder" / name).read_bytes()
+    wait_until(lambda: s3.count("GET", f"folder/{names[14]}"))
+
+
+def test_names_past_the_limit_are_lost_gradually(monkeypatch):
+    for name, value in {"NAME_LIMIT": 1500, "_ROOM_BESIDE_A_HUGE_FOLDER": 150, "_FEWEST_DROPPED": 10}.items():
+        monkeypatch.setattr(known, name, value)
+    names, record = known.KnownNames(), known.record_of(FOLDER, 1.0)
+    huge = [f"{number:04}" for number in range(1600)]
+    names.learn_listing("huge", dict.fromkeys(huge, record), Listing(huge, huge), 1.0)
+    names.learn_some("other", {"file": record}, 2.0)
+    assert names.listing("huge", 0.0) and all(names.fact(f"huge/{name}") for name in huge)
+
+    names.learn_some("other", dict.fromkeys(huge[:300], record), 3.0)
+    assert 1400 < sum(bool(names.fact(f"huge/{name}")) for name in huge) < 1500
+    assert names.listing("huge", 0.0) is None and names.absent_since("huge/0000") < 0

@@ -1,7 +1,10 @@
 """How keys become files and folders."""
 
 import errno
+import functools
+import gzip
 import itertools
+import json
 import os
 import random
 import subprocess
@@ -11,6 +14,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.support import MiB, engines, fails_with, faults, random_bytes, read_tree
+from tests.support.bucket import OTHER_ORDERS
 from tests.support.tree_model import expected_tree, guessed_tree, is_showable, listed_tree
 
 engine = engines.engine
@@ -174,3 +178,28 @@ def test_a_walk_that_is_listed_ahead_matches_the_model(s3, mount, quirk):
     if quirk:
         s3.inject(quirk, kind="LIST")
     assert listed_tree(mount(prefix="data").path) == expected_tree(objects)
+
+
+@pytest.mark.parametrize("order", OTHER_ORDERS)
+def test_the_model_holds_on_a_store_that_lists_in_another_order(s3, mount, cli, tmp_path, order):
+    chance = random.Random(2)
+    keys = sorted({"".join(chance.choices("aa-.//", k=chance.randint(1, 8))) for _ in range(300)})
+    late = chance.sample(keys, 20)
+    objects = contents([key for key in keys if key not in late] + late)
+    for way in ("walked", "guessed", "indexed"):
+        s3.put_many({f"{way}/{key}": data for key, data in objects.items()})
+    s3.order, s3.page_size = order, 23
+    mounted, expected = mount(), expected_tree(objects)
+    assert listed_tree(mounted / "walked") == expected
+
+    for key in chance.sample(keys, len(keys)):
+        *folders, name = parts = key.split("/")
+        if all(map(is_showable, parts)):
+            entry = functools.reduce(dict.get, folders, expected)[name]
+            path = mounted / "guessed" / key
+            assert path.is_dir() if isinstance(entry, dict) else path.read_bytes() == entry
+    assert listed_tree(mounted / "guessed") == expected
+
+    cli("index", s3.source("indexed"), "-o", tmp_path / "index", "--endpoint-url", s3.url, check=True)
+    rows = gzip.decompress((tmp_path / "index").read_bytes()).splitlines()[1:-1]
+    assert [json.loads(row)[0] for row in rows] == keys

@@ -12,7 +12,7 @@ from dataclasses import replace
 import pytest
 import trustme
 
-from s3mountfs.namespace.live import GLIMPSE_SECONDS
+from s3mountfs.namespace.live import PROBE_PAGE_SECONDS
 from tests.support import FaultyS3, KiB, MiB, fails_with, faults, random_bytes, read_tree
 from tests.support.helpers import digest, eventually, open_uncached
 
@@ -59,7 +59,7 @@ def folder(module_s3, shared, folder_names):
 @pytest.mark.parametrize("fault", PASSING_FAULTS.values(), ids=PASSING_FAULTS)
 def test_head_list_and_get_are_retried(module_s3, shared, folder, fault):
     (shared / folder).stat()
-    time.sleep(GLIMPSE_SECONDS)
+    time.sleep(PROBE_PAGE_SECONDS)
     rules = [
         module_s3.inject(fault, kind="HEAD", key=f"{folder}/small", times=2),
         module_s3.inject(fault, kind="GET", key=f"{folder}/small", times=2),
@@ -289,7 +289,7 @@ def test_an_exhausted_failure_is_eio_and_leaves_no_trace(s3, mount):
     mounted = mount(retry_deadline=1, prefetch="off")
     for name in ("a", "b", "c", "d", "e/file"):
         (mounted / name).stat()
-    time.sleep(GLIMPSE_SECONDS)
+    time.sleep(PROBE_PAGE_SECONDS)
     s3.inject(faults.status(500), when=lambda request: request.key.startswith("a/"))
     s3.inject(faults.reset, kind="HEAD", key="b/file")
     s3.inject(faults.reset, kind="LIST", when=lambda request: request.key.startswith(("b/", "c/", "d/")))

@@ -33,7 +33,7 @@ from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import EXPIRY_CURE
 from s3mountfs.store.store import Store
 
-Lister = Callable[[Store, Source], Iterator[Batch]]
+Lister = Callable[[Store, Source, Callable[[], None]], Iterator[Batch]]
 
 
 @click.command(
@@ -94,8 +94,10 @@ def _write(
     with_ids: bool,
     moment: datetime | None,
 ) -> None:
-    def pinned_objects(store: Store, source: Source) -> Iterator[Batch]:
-        return History(store, source, moment).survey(lambda warning: click.echo(warning, err=True))
+    def pinned_objects(store: Store, source: Source, start_over: Callable[[], None]) -> Iterator[Batch]:
+        return History(store, source, moment).survey(
+            lambda warning: click.echo(warning, err=True), start_over
+        )
 
     lister = pinned_objects if with_ids else survey
     with _destination(output, connection) as (path, ref, name):
@@ -182,12 +184,18 @@ def _list_into(
     """Returns the number of objects and their size. An index is never a part of what it describes."""
     indexes = {ObjectRef(source.bucket, source.prefix + index.DEFAULT_NAME), leaving_out}
     count = size = 0
+
+    def start_over() -> None:
+        nonlocal count, size
+        count = size = 0
+        snapshot.clear()
+
     with closing(Store(replace(connection, scheme=source.scheme), Metrics(), source.bucket)) as store:
         if not store.check(source.prefix) and lister is survey:
             raise AccessDenied(f"Listing {source} is denied. Use credentials that have s3:ListBucket.")
         with _progress_bar() as bar:
             task = bar.add_task(printable(str(source)), total=None, size="")
-            for batch in lister(store, source):
+            for batch in lister(store, source, start_over):
                 objects = [(key, version) for key, version in batch if (source.bucket, key) not in indexes]
                 snapshot.add(objects)
                 count += len(objects)

@@ -42,7 +42,7 @@ class Lookahead:
 
         self._large_files: set[ReadAhead] = set()
         self._walk, self._walk_lock = Walk(), threading.Lock()
-        self._runs = Runs((namespace.following, in_listings(namespace.peek_list), self._numbered))
+        self._runs = Runs((namespace.following, in_listings(namespace.last_list), self._numbered))
         self._run_feed = Feed(supply, Priority.AHEAD)
         self._run_feed.depth = cache.chunk_size
         self._run_read_at = 0.0

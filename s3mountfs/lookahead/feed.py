@@ -115,9 +115,14 @@ class Feed:
             min(most * (self.mean_size + OVERHEAD), cache.memory.guess_limit // 4), priority
         )
         room = cache.memory.room_for(priority)
+        classes = self._store.storage_classes
+        samples = None if self._cold or classes.are_listed else classes
         members: dict[ChunkKey, Member] = {}
         total, bucket, file, is_stopped = 0, "", None, False
         while paths and len(members) < most and (file := peek(paths[0])) is not None:
+            if samples and not samples.is_known(file):
+                file = None
+                break
             ref, (size, etag, _, is_cold), derived = file
             key = new_tuple(ChunkKey, (ref, etag, 0, size))
             is_small = (
@@ -211,11 +216,13 @@ class Feed:
     def _resolve(self, path: str, context: RequestContext, estimate: int) -> None:
         entry = None
         try:
-            entry = self._namespace.resolve(path, context)
+            found = self._namespace.resolve(path, context)
+            if isinstance(found, File):
+                entry = found if self._cold else self._store.storage_classes.sample(found, context)
         except S3MountError as error:
             log.debug("not fetching %s ahead: %s", path, error)
         finally:
-            self._resolved.append((path, entry if isinstance(entry, File) else None, estimate))
+            self._resolved.append((path, entry, estimate))
 
     def _collect(self) -> None:
         while self._resolved:

@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from datetime import datetime
-from itertools import chain
 from pathlib import Path
 
 from s3mountfs.errors import ManifestError, printable
@@ -39,10 +38,11 @@ def catalog_as_of(
     if kept is not None and (catalog := reopen_catalog(kept, source)):
         return catalog
     history = History(store, source, moment)
-    batches = [history.of_key(source.prefix + only)] if only else history.survey(notify)
     try:
         with closing(Snapshot()) as snapshot:  # It sorts them, and look-ahead follows that order.
-            snapshot.add(chain.from_iterable(batches))
+            key = source.prefix + (only or "")
+            for batch in [history.of_key(key)] if only else history.survey(notify, snapshot.clear):
+                snapshot.add(batch)
             blocks = _write(_showable(snapshot.objects(), source, notify))
     except Flaw as flaw:
         raise ManifestError(f"{source}: {flaw}") from None

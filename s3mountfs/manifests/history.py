@@ -42,13 +42,15 @@ class History:
         self._has_met_later_key = False
         self._first_bare_deletion: str | None = None
 
-    def survey(self, warn: Callable[[str], None]) -> Iterator[Batch]:
+    def survey(self, warn: Callable[[str], None], start_over: Callable[[], None]) -> Iterator[Batch]:
         """Every object once, with its version id, in no particular order."""
         status = versioning_status(self._store, self._source.bucket)
         if status == "":
             raise self._unversioned("has no versioning")
         is_empty = True
-        for batch in survey(self._store, self._source, partial(_pages, self._store, self._choose)):
+        for batch in survey(
+            self._store, self._source, start_over, partial(_pages, self._store, self._choose)
+        ):
             is_empty = is_empty and not batch
             yield batch
         if is_empty and self._moment:
@@ -112,11 +114,11 @@ class History:
         )
 
 
-def every_version(store: Store, source: Source) -> Iterator[Batch]:
+def every_version(store: Store, source: Source, start_over: Callable[[], None]) -> Iterator[Batch]:
     def written(events: list[Event]) -> Batch:
         return [(event.key, event.version) for event in events if event.version]
 
-    return survey(store, source, partial(_pages, store, written))
+    return survey(store, source, start_over, partial(_pages, store, written))
 
 
 def _pages(
@@ -130,6 +132,9 @@ def _pages(
     context: RequestContext = DEMAND,
 ) -> Iterator[Page]:
     """Like `Store.pages`."""
-    ref = ObjectRef(bucket, prefix)
+    ref, reached = ObjectRef(bucket, prefix), start_after
     for page in history_pages(store, ref, recursive=recursive, start_after=start_after, context=context):
-        yield Page(choose(page.events), page.prefixes, page.following is None)
+        chosen = Page(choose(page.events), page.prefixes, page.following is None)
+        store.order(bucket).note(chosen, reached)
+        reached = chosen.highest or reached
+        yield chosen

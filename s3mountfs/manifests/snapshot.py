@@ -22,6 +22,10 @@ class Snapshot:
     def add(self, objects: Objects) -> None:
         self._insert("live", objects)
 
+    def clear(self) -> None:
+        """Undo every `add`."""
+        self._database.execute("DELETE FROM live")
+
     def add_indexed(self, objects: Objects) -> None:
         """What `differences` compares with."""
         self._insert("indexed", objects)

@@ -1,7 +1,9 @@
 """Lists everything below a prefix, many pages at a time.
 
-LIST is a chain, where each page tells how to ask for the next. So the keys are cut into ranges, each
-with a chain of its own. Wherever the cuts fall, every key is in exactly one range; good ones save time.
+LIST is a chain, where each page tells how to ask for the next. So the keys are cut into ranges, each with a
+chain of its own. That needs a store that lists in name order, which the chains themselves have to show:
+each runs on into the next range, and must find there the very key with which the next chain began. Then they
+join up to one unbroken listing. If they don't, or a key is out of place, one chain lists it all again.
 """
 
 import threading
@@ -20,18 +22,32 @@ _END = "\U0010ffff" * 300
 """After every key."""
 _MOST_CHAINS = 32
 _DEEPEST_DESCENT = 4
+_PAGES_BEFORE_CUTTING = 3
 
 
-def survey(store: Store, source: Source, pages: Pages | None = None) -> Iterator[Batch]:
-    """Every object once, in no particular order, or an error."""
-    return _Survey(store, source, pages).run()
+class _OutOfOrder(Exception):
+    pass
+
+
+def survey(
+    store: Store, source: Source, start_over: Callable[[], None], pages: Pages | None = None
+) -> Iterator[Batch]:
+    """Every object once, in no particular order, or an error. `start_over` voids the batches so far."""
+    try:
+        yield from _Survey(store, source, pages).run()
+    except _OutOfOrder:
+        store.order(source.bucket).refute()
+        start_over()
+        yield from _Survey(store, source, pages).run()
 
 
 class _Survey:
     def __init__(self, store: Store, source: Source, pages: Pages | None = None) -> None:
         self._store, self._pages = store, pages or store.pages
         self._source = source
-        self._can_cut = not source.bucket.endswith("--x-s3")  # Directory buckets list in no order.
+        self._order = store.order(source.bucket)
+        self._seams: dict[str, str | None] = {}
+        """The first key past each cut, as the first of the two chains that meet there has found it."""
         self._context = RequestContext(Priority.DEMAND)
         self._lock = threading.Lock()
         self._chains = 0
@@ -69,20 +85,34 @@ class _Survey:
         """List the keys past `after`, up to and including `last`, and hand parts of that to new chains."""
         _, bucket, prefix = self._source
         pages = self._pages(bucket, prefix, recursive=True, start_after=after, context=self._context)
-        for number, page in enumerate(pages):
-            keys = [key for key, _ in page.objects]
+        has_begun = not after
+        for number, page in enumerate(pages, 1):
+            is_whole = not after and last == _END
+            if self._order.is_refuted and not is_whole:
+                raise _OutOfOrder
+            if not has_begun and (page.objects or page.last):
+                has_begun = True
+                self._join(after, page)
             self._room.acquire()
             self._results.put([item for item in page.objects if after < item[0] <= last])
-            if page.last or self._context.cancelled or page.highest >= last:
+            if self._context.cancelled:
                 return
-            if not after and number == 0:
-                self._can_cut = self._can_cut and keys == sorted(keys)
-            if self._can_cut and page.highest > after and self._chains < _MOST_CHAINS:
-                proposed = self._folder_cuts() if not after and number == 0 else []
+            if page.last or page.highest > last:
+                self._join(last, page)
+                return
+            if self._order.is_refuted or (is_whole and number < _PAGES_BEFORE_CUTTING):
+                continue
+            if page.highest > after and self._chains < _MOST_CHAINS:
+                proposed = self._folder_cuts() if is_whole and number == _PAGES_BEFORE_CUTTING else []
                 cuts = [cut for cut in proposed or _cuts_beyond(page) if page.highest < cut < last]
                 for start, end in pairwise([*cuts, last]):
                     self._start(start, end)
                 last = cuts[0] if cuts else last
+
+    def _join(self, cut: str, page: Page) -> None:
+        first = next((key for key, _ in page.objects if key > cut), None)
+        if self._seams.setdefault(cut, first) != first:
+            raise _OutOfOrder
 
     def _folder_cuts(self) -> list[str]:
         """Evenly spread folders from the first level that has several."""

@@ -88,6 +88,9 @@ class ArchiveNamespace(Namespace):
         opened = self._peek_archive(place)
         return opened and self._listing(*opened, place.member)
 
+    def last_list(self, path: str) -> Listing | None:
+        return self.peek_list(path) or (None if self._recall(path) else self._inner.last_list(path))
+
     def forget(self, path: str) -> None:
         place = self._recall(path)
         if place:

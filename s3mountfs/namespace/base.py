@@ -47,6 +47,10 @@ class Namespace(ABC):
     def discovered(self, path: str, version: Version, since: float) -> None:  # noqa: B027
         """Somebody else has made that GET, starting at `since`."""
 
+    def last_list(self, path: str) -> Listing | None:
+        """`peek_list`, even if it has expired. That is good enough to guess from."""
+        return self.peek_list(path)
+
     def note_read(self) -> None:  # noqa: B027
         """A reader has begun to read a file that it looked up. Takes no request."""
 

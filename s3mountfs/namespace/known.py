@@ -5,6 +5,8 @@ import time
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
@@ -13,11 +15,22 @@ from s3mountfs.model import FOLDER, Folder, Listing, Version, is_below, split
 
 Fact = Version | Folder
 NAME_LIMIT = 1_500_000
+_ROOM_BESIDE_A_HUGE_FOLDER = 150_000
+"""A listing has to be in memory whole, so one that is past the limit raises it while it is kept."""
+_FEWEST_DROPPED = 10_000
+_PAGE = 1000
 _FOLDER_WEIGHT = 4
 """A folder's bookkeeping costs as much as this many names."""
 _NEVER = float("-inf")
 _RECORD = struct.Struct("dqq?")
 """Time learned, size (-1 for a folder), mtime and cold; the ETag follows. A tuple takes twice the memory."""
+
+
+class Stem(NamedTuple):
+    """The names in a folder that start with some text, and all below them."""
+
+    folder: str
+    text: str
 
 
 @dataclass(slots=True)
@@ -27,8 +40,17 @@ class KnownFolder:
     listed_at: float = _NEVER
     large: bool = False
     """It does not fit on one page."""
+    is_mostly_unknown: bool = False
+    """Listing it whole took far more pages than the known names fill, and was given up."""
     misses: int = 0
     missed_at: float = _NEVER
+    stem: Stem | None = None
+    """The flat listing that it came from."""
+
+    @property
+    def pages(self) -> int:
+        """How many the known names fill."""
+        return len(self.records) // _PAGE + 1
 
 
 class KnownNames:
@@ -38,6 +60,9 @@ class KnownNames:
         self._lock = BriefLock()
         self._folders: OrderedDict[str, KnownFolder] = OrderedDict()
         self._weight = 0
+        self._limit = NAME_LIMIT
+        self._huge: str | None = None
+        """The folder that has raised the limit."""
         self._absent: LRUCache[str, float] = LRUCache(65_536)
         self._forgotten_at = _NEVER
 
@@ -64,19 +89,26 @@ class KnownNames:
         folder = self._folders.get(path)
         return folder.listing if folder and folder.listed_at > newer_than else None
 
+    def peek_folder(self, path: str) -> KnownFolder | None:
+        return self._folders.get(path)
+
     def folder(self, path: str) -> KnownFolder:
         with self._lock:
             folder = self._touch(path)
             self._trim()
             return folder
 
-    def learn_listing(self, path: str, records: dict[str, bytes], listing: Listing, since: float) -> None:
+    def learn_listing(
+        self, path: str, records: dict[str, bytes], listing: Listing, since: float, stem: Stem | None = None
+    ) -> None:
         with self._lock:
             folder = self._touch(path)
             if since > max(self._forgotten_at, folder.listed_at):
                 self._weight += len(records) - len(folder.records)
                 folder.records, folder.listing, folder.listed_at = records, listing, since
-                folder.large = len(records) >= 1000
+                folder.large, folder.stem = len(records) >= _PAGE, stem
+                if (needed := len(records) + _ROOM_BESIDE_A_HUGE_FOLDER) > self._limit or path == self._huge:
+                    self._huge, self._limit = path, max(needed, NAME_LIMIT)
                 self._trim()
 
     def learn_some(self, path: str, records: Mapping[str, bytes], since: float) -> None:
@@ -84,9 +116,6 @@ class KnownNames:
             folder = self._touch(path)
             if since <= max(self._forgotten_at, folder.listed_at):
                 return
-            if len(folder.records) > NAME_LIMIT and folder.listing is None:
-                self._weight -= len(folder.records)
-                folder.records = {}
             if folder.listing and any(
                 name not in folder.records or is_folder(record) != (name in folder.listing.folders)
                 for name, record in records.items()
@@ -108,7 +137,7 @@ class KnownNames:
             self._forgotten_at = time.monotonic()
             self._absent.clear()
             for below in [known for known in self._folders if is_below(known, path)]:
-                self._weight -= len(self._folders.pop(below).records) + _FOLDER_WEIGHT
+                self._drop_folder(below)
             self._drop_record(path, unlist=True)
             # A new path can bring new folders above it.
             while path := split(path)[0]:
@@ -130,9 +159,23 @@ class KnownNames:
         self._folders.move_to_end(path)
         return self._folders[path]
 
+    def _drop_folder(self, path: str) -> None:
+        self._weight -= len(self._folders.pop(path).records) + _FOLDER_WEIGHT
+        if path == self._huge:
+            self._huge, self._limit = None, NAME_LIMIT
+
     def _trim(self) -> None:
-        while self._weight > NAME_LIMIT and len(self._folders) > 1:
-            self._weight -= len(self._folders.popitem(last=False)[1].records) + _FOLDER_WEIGHT
+        """Drop what was learned first. A large folder goes a part at a time."""
+        while self._weight > self._limit:
+            path, folder = next(iter(self._folders.items()))
+            count = max(self._weight - self._limit, _FEWEST_DROPPED)
+            if count >= len(folder.records):
+                self._drop_folder(path)
+                continue
+            _unlist(folder)
+            for name in list(islice(folder.records, count)):
+                del folder.records[name]
+            self._weight -= count
 
 
 def record_of(fact: Fact, since: float) -> bytes:

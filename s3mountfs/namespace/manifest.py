@@ -165,6 +165,9 @@ class ManifestNamespace(Namespace):
     def peek_list(self, path: str) -> Listing | None:
         return self._catalog.listing(path) if self._catalog.is_folder(path) else self._live.peek_list(path)
 
+    def last_list(self, path: str) -> Listing | None:
+        return self.peek_list(path) or self._live.last_list(path)
+
     def list_ahead(self, siblings: Sequence[str], context: RequestContext) -> None:
         self._live.list_ahead([path for path in siblings if not self._catalog.is_folder(path)], context)
 

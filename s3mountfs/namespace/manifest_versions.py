@@ -92,6 +92,7 @@ class Versions:
 
     def forget(self, path: str, ref: ObjectRef | None) -> None:
         """`ref` is the object, if the path is a file."""
+        self._requests.detach()
         self._known.forget(path)
         self._live.forget(path)
         for bucket, lister in list(self._elsewhere.items()):

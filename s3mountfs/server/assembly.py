@@ -167,6 +167,7 @@ class Assembly:
             _our_ttl(settings),
             can_list=root.can_list,
             has_listed=has_listed,
+            lists_ahead=settings.prefetch != "off",
         )
         with_archives = partial(
             ArchiveNamespace,

@@ -17,6 +17,11 @@ class SharedCalls(Generic[T]):
         self._lock = BriefLock()
         self._running: dict[Hashable, tuple[RequestContext, Future[T]]] = {}
 
+    def detach(self) -> None:
+        """Let nobody else join the calls under way, as their answers may be out of date."""
+        with self._lock:
+            self._running.clear()
+
     def call(self, key: Hashable, function: Callable[[RequestContext], T], context: RequestContext) -> T:
         """Run `function` on this thread, unless it is running for `key` already.
 
@@ -38,7 +43,8 @@ class SharedCalls(Generic[T]):
                 result = function(own)
             finally:
                 with self._lock:
-                    del self._running[key]
+                    if key in self._running and self._running[key][1] is future:
+                        del self._running[key]
         except BaseException as error:
             future.set_exception(error)
             raise

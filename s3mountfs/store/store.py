@@ -4,6 +4,7 @@ These go through the mount's scheduler like any other request, but their attempt
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from s3mountfs.errors import AccessDenied, NotFound, ObjectChanged, StoreError, 
 from s3mountfs.eventloop import Done, Loop
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import DEMAND, ObjectRef, RequestContext, Version, id_of
+from s3mountfs.store.access.client import GOOGLE_ENDPOINT
 from s3mountfs.store.access.router import Router
 from s3mountfs.store.access.routes import Routes
 from s3mountfs.store.connection import Connection
@@ -32,7 +34,9 @@ from s3mountfs.store.http.replies import is_real_etag
 from s3mountfs.store.http.s3 import Bucket, Terms
 from s3mountfs.store.http.transport import Exchange, Transport
 from s3mountfs.store.listing import Page, parse_page
+from s3mountfs.store.order import NameOrder
 from s3mountfs.store.scheduler import Request, Scheduler
+from s3mountfs.store.storage_classes import StorageClasses
 from s3mountfs.store.tasks import TaskPool
 
 T = TypeVar("T")
@@ -65,7 +69,14 @@ class Store:
         self._bucket = bucket
         self._metrics = metrics
         self._buckets: dict[str, Bucket] = {}
-        self._list_api = 2
+        is_google = connection.scheme == "gs" or self.endpoint.startswith(GOOGLE_ENDPOINT)
+        self.storage_classes = StorageClasses(self.head, are_listed=not is_google)
+        self._orders: dict[str, NameOrder] = {}
+        self._list_api: int | None = None
+        """The version that has worked."""
+        self._encodes_names = True
+        self._list_seconds = 0.0
+        """How long a page may take, going by the latest ones."""
 
     @property
     def region(self) -> str:
@@ -136,6 +147,9 @@ class Store:
                 return found, b""
             raise
 
+    def order(self, bucket: str) -> NameOrder:
+        return self._orders.get(bucket) or self._orders.setdefault(bucket, NameOrder(bucket))
+
     def pages(
         self,
         bucket: str,
@@ -147,10 +161,10 @@ class Store:
         context: RequestContext = DEMAND,
     ) -> Iterator[Page]:
         """The listing up to its very end, or an error. A page may be empty without being the last."""
-        ref = ObjectRef(bucket, prefix)
-        arguments = {"prefix": prefix, "max-keys": str(page_size), "encoding-type": "url"}
-        arguments |= {} if recursive else {"delimiter": "/"}
-        api, token, marker = self._list_api, None, start_after
+        ref, order = ObjectRef(bucket, prefix), self.order(bucket)
+        arguments = {"prefix": prefix, "max-keys": str(page_size)} | ({} if recursive else {"delimiter": "/"})
+        api, token, marker = self._list_api or 2, None, start_after
+        reached, was_refused = start_after, False
         visited: set[str] = set()
         while True:
             cursor = {"list-type": "2"} if api == 2 else {}
@@ -160,14 +174,17 @@ class Store:
             try:
                 page = self._page(ref, arguments | cursor, context)
             except Unsupported:
-                if api == 1:
+                # One refusal may be a proxy's whim. Only a second says that the store lacks version 2.
+                if api == 1 or (was_refused and self._list_api == 2):
                     raise
-                api, token = 1, None
+                api, was_refused = 1 if was_refused else 2, True
                 continue
             if api == 2 and not page.last and page.token is None:
                 api, token = 1, None  # It answered in version 1, and may have ignored where to start.
                 continue
-            self._list_api = api
+            self._list_api, was_refused = api, False
+            order.note(page, reached)
+            reached = page.highest or reached
             yield page
             if page.last:
                 return
@@ -221,20 +238,30 @@ class Store:
         """A GET of the bucket itself, such as one page of a listing."""
 
         def attempt(bucket: Bucket, terms: Terms, done: Done[T]) -> Exchange:
+            began = time.monotonic()
+
             def parse(body: bytes | Exception) -> None:
                 """On a thread, so that the loop goes on. A page that is no listing fails its attempt."""
                 if isinstance(body, Exception):
                     return done(body)
+                self._list_seconds = max(2 * (time.monotonic() - began), 0.9 * self._list_seconds)
                 parsing = partial(eventloop.attempt, partial(read, body))
                 return self.tasks.start(lambda: self.loop.call_soon_threadsafe(done, parsing()), DEMAND)
 
-            return bucket.list(ref, arguments, terms, parse)
+            # Or each page of a slow listing would first time out.
+            patient = terms._replace(timeout=max(terms.timeout, self._list_seconds))
+            return bucket.list(ref, arguments, patient, parse)
 
         answer: T = self._ask("list", ref, context, attempt)
         return answer
 
     def _page(self, ref: ObjectRef, arguments: dict[str, str], context: RequestContext) -> Page:
-        page = self.query(ref, arguments, parse_page, context)
+        page = None
+        if self._encodes_names:
+            page = self.query(ref, arguments | {"encoding-type": "url"}, _parse_if_clear, context)
+        if page is None:
+            self._encodes_names = False
+            page = self.query(ref, arguments, parse_page, context)
         if page.objects:
             self.note_version(page.objects[0][1])
         return page
@@ -264,6 +291,18 @@ class Store:
             ) from None
         finally:
             self.scheduler.starting = False
+
+
+def _parse_if_clear(body: bytes) -> Page | None:
+    """None if its names may or may not be encoded.
+
+    Some stores ignore the request to encode them, and Google's version 1 grants it without saying so.
+    """
+    page = parse_page(body)
+    if b"EncodingType>url<" in body:
+        return page
+    names = "".join([*(key for key, _ in page.objects), *page.prefixes, page.marker or ""])
+    return None if "%" in names or "+" in names else page
 
 
 class _LocalRequest(Request):

@@ -17,6 +17,9 @@ from tests.support.messages import Reply, Request, error_reply
 
 ARCHIVED = ("GLACIER", "DEEP_ARCHIVE")
 LAST_CHARACTER = "\U0010ffff"
+OTHER_ORDERS = ("by time", "by time, past start-after", "by hash", "by folder")
+"""`rclone serve s3` lists by time, and starts from the top unless start-after is a key. Directory buckets
+list as if by hash. Stores on a filesystem go folder by folder, so that `a/b` comes before `a-b`."""
 
 
 class Object(NamedTuple):
@@ -34,6 +37,8 @@ class Bucket:
         self.deny_list = False
         """Like a GetObject-only policy: LIST is refused, and a missing key gives 403."""
         self.page_size = 1000
+        self.order = "by name"
+        """Or one of OTHER_ORDERS."""
         self._sorted_keys: list[str] | None = None
         self._lock = threading.Lock()
 
@@ -110,12 +115,13 @@ class Bucket:
         if not version_2:
             after = query.get("marker", "")
         elif "continuation-token" in query:
-            after = bytes.fromhex(query["continuation-token"]).decode()
+            after = bytes.fromhex(query["continuation-token"].partition("-")[0]).decode()
         else:
             after = query.get("start-after", "")
         limit = min(int(query.get("max-keys", 1000)), self.page_size)
         with self._lock:
-            found = list(islice(self._walk(query, after), limit + 1))
+            walk = self._walk if self.order == "by name" else self._walk_in_other_order
+            found = list(islice(walk(query, after), limit + 1))
         page, truncated = found[:limit], len(found) > limit > 0
 
         encoded = query.get("encoding-type") == "url"
@@ -132,7 +138,8 @@ class Bucket:
             f"<IsTruncated>{str(truncated).lower()}</IsTruncated>",
         ]
         if truncated and version_2:
-            parts.append(f"<NextContinuationToken>{page[-1][0].encode().hex()}</NextContinuationToken>")
+            token = f"{page[-1][0].encode().hex()}-{_start_of(query).encode().hex()}"
+            parts.append(f"<NextContinuationToken>{token}</NextContinuationToken>")
         elif truncated and query.get("delimiter"):
             parts.append(name("NextMarker", page[-1][0]))
         parts += [f"<Contents>{name('Key', key)}{_describe(item)}</Contents>" for key, item in page if item]
@@ -156,6 +163,26 @@ class Bucket:
             else:
                 yield key, self.objects[key]
                 index += 1
+
+    def _walk_in_other_order(self, query: dict[str, str], after: str) -> Iterator[tuple[str, Object | None]]:
+        entries = dict(self._walk(query, _start_of(query) if "past start-after" in self.order else ""))
+        if self.order == "by folder":
+            names = sorted(entries, key=lambda name: name.split("/"))
+            names = [name for name in names if not after or name.split("/") > after.split("/")]
+        else:
+            if self.order == "by hash":
+                names = sorted(entries, key=lambda name: xxhash.xxh3_64_intdigest(name.encode()))
+            else:
+                written = {key: rank for rank, key in enumerate(self.objects)}
+                names = sorted(entries, key=lambda name: written[name] if entries[name] else len(written))
+            names = names[names.index(after) + 1 :] if after in entries else names
+        return ((name, entries[name]) for name in names)
+
+
+def _start_of(query: dict[str, str]) -> str:
+    """Where the first page of this listing was told to start."""
+    token = query.get("continuation-token")
+    return bytes.fromhex(token.partition("-")[2]).decode() if token else query.get("start-after", "")
 
 
 def _describe(stored: Object) -> str:
