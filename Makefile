@@ -8,6 +8,9 @@ VENV := .venv
 LARGE_VENV := .tools/venv
 PROGRAMS := $(CURDIR)/.tools/programs
 OLD_LIBFUSE := $(CURDIR)/.tools/old-libfuse
+# For test-store. Only the command line sets these, so that no stray variable can pick a bucket.
+BUCKET :=
+ENDPOINT :=
 # For test-guest: the name of a Debian kernel package, or its file. By default the distribution's own.
 KERNEL ?=
 GUEST_KERNEL := .tools/kernels/$(or $(notdir $(KERNEL)),default)
@@ -19,7 +22,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Tests mostly wait, so more processes than cores pay. A file stays in one, to share its mounts.
 PYTEST := -m pytest --numprocesses 3 --dist loadfile --durations 10
 
-.PHONY: help demo test test-real test-guest lint soak bench clean fuse real-tools guest-tools
+.PHONY: help demo test test-real test-store test-guest lint soak bench clean fuse real-tools guest-tools
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
@@ -33,6 +36,10 @@ test: fuse $(VENV)/has-dev ## Test real mounts on moto and on a server that inje
 
 test-real: real-tools ## Test PyTorch and other real loaders on MinIO, and the packaging (6 GB)
 	. $(LARGE_VENV)/bin/activate && python $(PYTEST) tests/real $(ARGS)
+
+test-store: fuse $(VENV)/has-dev ## Test a store (BUCKET=s3://scratch ENDPOINT=...), or four servers on loopback
+	@test -n "$(BUCKET)" || scripts/conda-programs $(PROGRAMS) minio:minio-server weed:seaweedfs garage:garage rclone:rclone
+	STORE_BUCKET="$(BUCKET)" STORE_ENDPOINT="$(ENDPOINT)" $(VENV)/bin/python -m pytest --verbose --tb short --timeout 600 tests/store $(ARGS)
 
 test-guest: guest-tools $(VENV)/has-dev ## Test as an ordinary user on Debian's kernel, in QEMU (KERNEL=...)
 	GUEST_KERNEL=$(GUEST_KERNEL) $(VENV)/bin/python -m pytest --verbose --durations 10 tests/guest $(ARGS)

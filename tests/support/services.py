@@ -71,8 +71,8 @@ class Service:
 @contextmanager
 def run_moto(folder: Path) -> Iterator[str]:
     """Yield the server's URL."""
-    port = _free_port()
-    with _running([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], folder, {}):
+    port = free_port()
+    with running([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], folder, {}):
         yield f"http://127.0.0.1:{port}"
 
 
@@ -87,7 +87,7 @@ def run_minio(folder: Path, authority: trustme.CA | None = None) -> Iterator[str
         issued = authority.issue_cert("127.0.0.1")
         issued.private_key_pem.write_to_path(certificates / "private.key")
         issued.cert_chain_pems[0].write_to_path(certificates / "public.crt")
-    address = f"127.0.0.1:{_free_port()}"
+    address = f"127.0.0.1:{free_port()}"
     command = [
         program,
         "server",
@@ -103,13 +103,13 @@ def run_minio(folder: Path, authority: trustme.CA | None = None) -> Iterator[str
         "MINIO_UPDATE": "off",
         "MINIO_BROWSER": "off",
     }
-    with _running(command, folder, variables):
+    with running(command, folder, variables):
         yield f"{'https' if authority else 'http'}://{address}"
     shutil.rmtree(folder / "data", ignore_errors=True)
 
 
 @contextmanager
-def _running(command: list[str], folder: Path, variables: dict[str, str]) -> Iterator[None]:
+def running(command: list[str], folder: Path, variables: dict[str, str]) -> Iterator[None]:
     with (folder / "server.log").open("wb") as log:
         process = subprocess.Popen(command, env=os.environ | variables, stdout=log, stderr=subprocess.STDOUT)
     try:
@@ -119,7 +119,7 @@ def _running(command: list[str], folder: Path, variables: dict[str, str]) -> Ite
         process.wait()
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]

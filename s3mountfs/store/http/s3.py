@@ -26,6 +26,8 @@ from s3mountfs.store.http.transport import Exchange, Transport
 _ERROR_CODE = re.compile(rb"<Code>([\w.-]{1,80})</Code>")
 _REGION = re.compile(rb"<Region>([\w-]{1,64})</Region>")
 _LONGEST_ERROR = 4096
+_BAD_KEYS_ON_GARAGE = re.compile(rb"<Message>Forbidden: (Invalid signature|No such key)")
+"""Its code for those is that of any denial."""
 _PLAIN_KEY = re.compile(r"[A-Za-z0-9_.~/-]*")
 _ACCEPTED = "Accept-Encoding: identity", "Accept-Encoding: gzip"
 Headers = list[str]
@@ -129,6 +131,9 @@ def _refusal(reply: Exchange, route: Route, what: str) -> StoreError:
     region = named[1].decode() if named else reply.headers.get("x-amz-bucket-region", "")
     if reply.status in (301, 302, 307, 400) and region not in ("", route.region):
         return failures.wrong_region(what, str(reply.status), region)
+    if reply.status == 403 and (bad := _BAD_KEYS_ON_GARAGE.search(reply.body)):
+        meant = "InvalidAccessKeyId" if bad[1] == b"No such key" else "SignatureDoesNotMatch"
+        return failures.refusal(403, meant, what, route.credentials_cure)
     return failures.refusal(reply.status, code[1].decode() if code else "", what, route.credentials_cure)
 
 
