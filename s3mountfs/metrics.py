@@ -45,12 +45,21 @@ class Metrics(ctypes.Structure):
         ("_sent", ctypes.c_int64 * len(REQUEST_KINDS)),
         ("_answered", ctypes.c_int64 * len(REQUEST_KINDS)),
         ("_latencies", ctypes.c_double * (_LATENCIES_KEPT * len(REQUEST_KINDS))),
+        ("_lookahead", ctypes.c_char * _TEXT_BYTES),
         ("_failures", _StoredFailure * _ERRORS_KEPT),
     ]
 
     @property
     def requests(self) -> dict[str, int]:
         return dict(zip(REQUEST_KINDS, self._sent, strict=True))
+
+    @property
+    def lookahead(self) -> str:
+        """What it is doing, and why it holds back."""
+        return str(self._lookahead.decode(errors="replace"))
+
+    def set_lookahead(self, line: str) -> None:
+        self._lookahead = line.encode(errors="backslashreplace")[:_TEXT_BYTES]
 
     def note_request(self, kind: str, count: int = 1) -> None:
         self._sent[REQUEST_KINDS[kind]] += count

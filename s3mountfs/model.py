@@ -158,10 +158,18 @@ class RequestContext:
     priority: Priority
     cancelled: bool = False
     parent: RequestContext | None = None
+    is_blind: bool = False
+    """It fills the cache on nothing but a guess, and so takes only what readers leave."""
+    allowance: int | None = None
+    """How many more requests its parts may make while nobody waits for them."""
 
     def child(self) -> RequestContext:
         """A part of this context that can be promoted alone."""
-        return RequestContext(self.priority, parent=self)
+        return RequestContext(self.priority, parent=self, is_blind=self.is_blind)
+
+    @property
+    def root(self) -> RequestContext:
+        return self if self.parent is None else self.parent.root
 
     @property
     def is_cancelled(self) -> bool:

@@ -140,11 +140,11 @@ def test_a_batch_of_forgets_ends_at_its_count(forgets, rest):
 def test_the_handshake_asks_for_nothing_that_the_kernel_has_not_offered(
     minor, read_ahead, flags, newer_fields
 ):
-    answer = wire.negotiate(struct.pack("=IIII", 7, minor, read_ahead, flags) + newer_fields, 256)
+    answer = wire.negotiate(struct.pack("=IIII", 7, minor, read_ahead, flags) + newer_fields, 256, 1 << 20)
     if minor < 27:
         assert answer is None
         return
     major, agreed_minor, agreed_read_ahead, agreed_flags = struct.unpack_from("=IIII", answer)
-    assert (major, agreed_minor, agreed_read_ahead) == (7, min(minor, 31), read_ahead)
+    assert (major, agreed_minor, agreed_read_ahead) == (7, min(minor, 31), min(read_ahead, 1 << 20))
     assert agreed_flags & ~flags == 0
     assert agreed_flags & wire.DO_READDIRPLUS == flags & wire.DO_READDIRPLUS

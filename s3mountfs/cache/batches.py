@@ -77,8 +77,9 @@ class Batches:
     def is_idle(self) -> bool:
         return not self._batches
 
-    def size_for(self, priority: Priority) -> int:
-        return min(_WIDTH, self._scheduler.limiter.share(priority)) * _ROUNDS[priority]
+    def size_for(self, context: RequestContext) -> int:
+        places = self._scheduler.limiter.share(context.priority, context.is_blind)
+        return min(_WIDTH, max(1, places)) * _ROUNDS[context.priority]
 
     def start(self, members: list[Member], size: int, owner: Owner) -> None:
         """The files are of one bucket, come to `size` bytes, and have memory. None is in the table."""

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
-from s3mountfs.model import MIB, Bytes, ObjectRef, Priority, Version, new_tuple
+from s3mountfs.model import KIB, MIB, Bytes, ObjectRef, Priority, Version, new_tuple
 
 REQUEST_SIZE = 4 * MIB
 """Adjacent chunks share a GET up to this size, and an object no larger is fetched whole."""
+BLOCK_SIZE = 64 * KIB
+"""A chunk that is read sparsely is fetched and kept in parts of this size."""
 
 
 class ChunkKey(NamedTuple):
@@ -27,6 +29,15 @@ def chunk_keys(ref: ObjectRef, version: Version, start: int, stop: int, chunk_si
     return [
         ChunkKey(ref, version.etag, offset, min(offset + chunk_size, size))
         for offset in range(first, min(stop, size), chunk_size)
+    ]
+
+
+def block_keys(chunk: ChunkKey, start: int, stop: int) -> list[ChunkKey]:
+    """The blocks of a chunk that hold its part of a range."""
+    first = max(chunk.start, start - (start - chunk.start) % BLOCK_SIZE)
+    return [
+        ChunkKey(chunk.ref, chunk.etag, offset, min(offset + BLOCK_SIZE, chunk.stop))
+        for offset in range(first, min(stop, chunk.stop), BLOCK_SIZE)
     ]
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from s3mountfs.cache.batches import Batch, Batches
-from s3mountfs.cache.chunk import REQUEST_SIZE, ChunkKey, chunk_keys
+from s3mountfs.cache.chunk import REQUEST_SIZE, ChunkKey, block_keys, chunk_keys
 from s3mountfs.cache.disk import DiskCache
 from s3mountfs.cache.fetch import Fetch, Fetcher
 from s3mountfs.cache.memory import OVERHEAD, Chunk, MemoryBudget
@@ -91,6 +91,11 @@ class ChunkCache:
         self._awaiting_memory.append(self._plan(keys, version, DEMAND, force_admit))
         return self._chunks[key]
 
+    def demand_blocks(self, blocks: list[ChunkKey], version: Version) -> None:
+        """Like `demand`, for those of these blocks that are missing."""
+        for keys in _runs(self._absent(blocks), REQUEST_SIZE):
+            self._awaiting_memory.append(self._plan(keys, version, DEMAND, False))
+
     def start_demanded(self) -> None:
         """Start the planned fetches that there is memory for, which may evict other chunks."""
         queue = self._awaiting_memory
@@ -138,8 +143,13 @@ class ChunkCache:
 
     def missing(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[ChunkKey]:
         """The chunks of the range that are neither cached nor on their way."""
+        return self._absent(chunk_keys(ref, version, start, stop, self.chunk_size))
+
+    def missing_blocks(self, chunk: ChunkKey, start: int, stop: int) -> list[ChunkKey]:
+        return self._absent(block_keys(chunk, start, stop))
+
+    def _absent(self, keys: list[ChunkKey]) -> list[ChunkKey]:
         chunks, batched, disk = self._chunks, self.batches.places, self.disk
-        keys = chunk_keys(ref, version, start, stop, self.chunk_size)
         return [
             key
             for key in keys
@@ -258,7 +268,7 @@ class ChunkCache:
     ) -> Fetch:
         ref = keys[0].ref
         fetch = Fetch(self.fetcher, ref, version, context, self._worker_for(ref, keys[0].start))
-        fetch.force_admit = force_admit
+        fetch.force_admit, fetch.size = force_admit, keys[-1].stop - keys[0].start
         for key in keys:
             self._chunks[key] = self._add(key, fetch)
         return fetch
@@ -278,7 +288,7 @@ class ChunkCache:
         self._scheduler.submit(fetch)
 
     def _on_version(self, fetch: Fetch, version: Version) -> None:
-        fetch.version = version
+        fetch.version, fetch.size = version, min(version.size, self.chunk_size)
         for chunk in fetch.chunks:
             self.memory.resize(
                 chunk, ChunkKey(fetch.ref, version.etag, 0, min(version.size, self.chunk_size))

@@ -10,11 +10,11 @@ answers from there, or the server takes the bytes out, for a parser or for the f
 import ctypes
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from s3mountfs.cache.chunk import REQUEST_SIZE, chunk_keys
+from s3mountfs.cache.chunk import REQUEST_SIZE, ChunkKey, block_keys, chunk_keys
 from s3mountfs.cache.memory import Chunk
 from s3mountfs.errors import StoreError
 from s3mountfs.eventloop import Done, Loop
@@ -43,6 +43,7 @@ class Read:
         "chunks",
         "deaths",
         "done",
+        "in_blocks",
         "jobs",
         "ref",
         "request",
@@ -54,10 +55,17 @@ class Read:
     )
 
     def __init__(
-        self, ref: ObjectRef, version: Version, start: int, stop: int, request: int, done: Done[Any]
+        self,
+        ref: ObjectRef,
+        version: Version,
+        start: int,
+        stop: int,
+        request: int,
+        done: Done[Any],
+        in_blocks: Container[int] = (),
     ) -> None:
         self.ref, self.version, self.start, self.stop = ref, version, start, stop
-        self.request, self.done = request, done
+        self.request, self.done, self.in_blocks = request, done, in_blocks
         self.chunks: list[Chunk] = []
         self.jobs = self.deaths = 0
         self.result = DELIVERED
@@ -85,10 +93,20 @@ class Reads:
         return not self._jobs
 
     def read(
-        self, ref: ObjectRef, version: Version, start: int, stop: int, request: int, done: Done[Any]
+        self,
+        ref: ObjectRef,
+        version: Version,
+        start: int,
+        stop: int,
+        request: int,
+        done: Done[Any],
+        in_blocks: Container[int] = (),
     ) -> None:
-        """The range is not empty, lies within the object, and is no longer than REQUEST_SIZE."""
-        self._serve(Read(ref, version, start, stop, request, done), is_first_try=True)
+        """The range is not empty, lies within the object, and is no longer than REQUEST_SIZE.
+
+        Of the chunks that start at an offset `in_blocks`, only the blocks that it touches are fetched.
+        """
+        self._serve(Read(ref, version, start, stop, request, done, in_blocks), is_first_try=True)
 
     def push(
         self,
@@ -152,6 +170,8 @@ class Reads:
         if keys[0] in cache.batches.places:
             cache.batches.take_out(keys[0], partial(self._serve, read, is_first_try))
             return
+        if read.in_blocks:
+            keys = [part for key in keys for part in self._parts_of(key, read, trusts_disk)]
         found: list[Chunk | None] = []
         for key in keys:
             chunk = cache.find(key)
@@ -174,6 +194,13 @@ class Reads:
         for key, chunk, (_, (_, low, high)) in zip(keys, found, parts, strict=True):
             cache.note_read(key, chunk, high - low)
         cache.start_demanded()
+
+    def _parts_of(self, key: ChunkKey, read: Read, trusts_disk: bool) -> list[ChunkKey]:
+        cache = self._cache
+        if key.start not in read.in_blocks or cache.find(key) or (trusts_disk and cache.on_disk(key)):
+            return [key]
+        cache.demand_blocks(blocks := block_keys(key, read.start, read.stop), read.version)
+        return blocks
 
     def _dispatch(self, read: Read, parts: list[tuple[int, Place]]) -> None:
         workers = {worker for worker, _ in parts} - {_ANY_WORKER}

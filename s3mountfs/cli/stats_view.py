@@ -40,6 +40,7 @@ def _summary(report: Message) -> Table:
         "Files": f"{report['opens']:,} opened, {report['open_files']:,} open now",
         "Served from": shares if chunk_reads else "nothing read yet",
         "Look-ahead": f"{size('lookahead_used')} used, {size('lookahead_wasted')} wasted so far",
+        "Ahead now": report.get("lookahead_state", "unknown"),
         "Memory": f"{size('memory_used')} of {size('memory_limit')}, {size('resident_memory')} in all",
         "Disk cache": f"{size('disk_used')} of {size('disk_limit')}" if report["disk_limit"] else "off",
         "Retries": f"{report['retries']:,} ({report['throttled']:,} throttled), {report['hedges']:,} hedged",

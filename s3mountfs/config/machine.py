@@ -11,6 +11,7 @@ from s3mountfs.model import GIB, KIB, MIB
 MIN_MEMORY_LIMIT = 32 * MIB
 MAX_DEFAULT_MEMORY_LIMIT = 4 * GIB
 MAX_DEFAULT_WORKERS = 16
+_JOB_VARIABLES = "WORLD_SIZE", "LOCAL_WORLD_SIZE", "SLURM_JOB_NUM_NODES", "SLURM_NNODES"
 _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -43,6 +44,14 @@ def default_workers() -> int:
     """The readers and the server need cores too, and past 16 workers the server is the limit."""
     cores = max(1, int(usable_cores()))
     return min(max(cores // 2, min(cores, 2)), MAX_DEFAULT_WORKERS)
+
+
+def job_nodes() -> int:
+    """How many nodes the job that starts this mount spans."""
+    numbers = {name: int(text) for name in _JOB_VARIABLES if (text := os.environ.get(name, "")).isdecimal()}
+    if numbers.get("WORLD_SIZE") and numbers.get("LOCAL_WORLD_SIZE"):
+        return -(-numbers["WORLD_SIZE"] // numbers["LOCAL_WORLD_SIZE"])
+    return numbers.get("SLURM_JOB_NUM_NODES") or numbers.get("SLURM_NNODES") or 1
 
 
 def cgroup_limits(membership: Path, hierarchy: Path) -> Iterator[int]:

@@ -116,6 +116,11 @@ class Settings:
         "How long names and sizes are trusted, or `indefinite`. Default: 300.")
     prefetch: str = option(CACHING, values.Choice("auto", "off", "all"), "auto|off|all", "auto",
         "Fetch the files that will be read next, none, or all from the start. Default: auto.")
+    read_pattern: str = option(CACHING, values.Choice("auto", "random", "sequential"),
+        "auto|random|sequential", "auto",
+        "How large files are read. Use random for token files and others under mmap. Default: auto.")
+    nodes: int = option(CACHING, values.integer(1, 1_000_000), "N", machine.job_nodes,
+        "Nodes that share the reading of a dataset. Default: from torchrun's or Slurm's variables, or 1.")
     workers: int = option(CACHING, values.integer(1, MOST_WORKERS), "N", machine.default_workers,
         "Processes that fetch, cache and deliver data. Default: half of the usable cores, from 2 to 16.")
     driver: str = option(CACHING, values.Choice("kernel", "fusepy"), "kernel|fusepy", "kernel",
@@ -172,6 +177,11 @@ class Settings:
             raise ConfigError(f"The mountpoint: {error}.") from None
         chosen = {**(from_file or {}), **from_environment(OPTIONS.keys() - given.keys()), **given}
         return cls(source=parse_source(source), mountpoint=folder, **chosen)
+
+    @property
+    def kernel_read_ahead(self) -> int:
+        """Also how much the kernel reads around a page fault."""
+        return 32 * KIB if self.read_pattern == "random" else MIB
 
     def connection(self) -> Connection:
         return Connection(

@@ -57,9 +57,10 @@ class OpenFile:
             self._is_unread = False
             self._lookahead.first_read(self.path, self.file, stop - start)
             self._ahead = self._lookahead.start_read_ahead(self.path, self.file)
-        if self._ahead is not None:
-            self._ahead.observe(start, stop)
-        self._cache.reads.read(self.file.ref, self.file.version, start, stop, request, done)
+        if (ahead := self._ahead) is not None:
+            ahead.observe(start, stop)
+        ref, version, _ = self.file
+        self._cache.reads.read(ref, version, start, stop, request, done, ahead.in_blocks if ahead else ())
 
     def _read_object_from_thread(self, start: int, stop: int) -> Sequence[Bytes]:
         stop = min(stop, self.file.version.size)

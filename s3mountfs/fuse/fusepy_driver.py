@@ -53,6 +53,7 @@ class FusepyDriver:
         operations: Operations,
         reporter: FailureReporter,
         ownership: Ownership,
+        read_ahead: int,
         on_init: Callable[[], None],
     ) -> None:
         self._operations, self._reporter, self._ownership, self._on_init = (
@@ -61,7 +62,7 @@ class FusepyDriver:
             ownership,
             on_init,
         )
-        self._loop = operations.loop
+        self._loop, self._read_ahead = operations.loop, read_ahead
         self._lock = threading.Condition()
         self._open: dict[str, _OpenPath] = {}
         self._told: LRUCache[str, Entry] = LRUCache(65_536)
@@ -70,6 +71,7 @@ class FusepyDriver:
 
     def init_with_config(self, connection: Any, _config: Any) -> None:
         connection.max_background = connection.congestion_threshold = _THREADS // 2
+        connection.max_readahead = min(connection.max_readahead, self._read_ahead)
         self._on_init()
 
     def getattr(self, path: str, fh: int | None = None) -> dict[str, int]:

@@ -37,12 +37,14 @@ class KernelDriver:
         reporter: FailureReporter,
         ownership: Ownership,
         entry_seconds: float,
+        read_ahead: int,
         on_init: Callable[[MountError | None], None],
     ) -> None:
         self._device, self._inbox, self._send = device, device.inbox, device.send
         self._operations, self._inodes = operations, operations.inodes
         self._folder_times = operations.folder_times
         self._errno_for, self._ownership, self._on_init = reporter.errno_for, ownership, on_init
+        self._read_ahead = read_ahead
         self._entry_lifetime = wire.Lifetime.of(entry_seconds)
         self._folder_lifetime = wire.Lifetime.of(max(entry_seconds, 1))
         self._directories = Directories(listings, operations, ownership, self._entry_lifetime, self._entry)
@@ -70,7 +72,9 @@ class KernelDriver:
         )
 
     def _init(self, request: int, _node: int, length: int) -> None:
-        answer = wire.negotiate(self._inbox[_BODY:length], wire.LARGEST_READ // mmap.PAGESIZE)
+        answer = wire.negotiate(
+            self._inbox[_BODY:length], wire.LARGEST_READ // mmap.PAGESIZE, self._read_ahead
+        )
         self._send(wire.reply(request, answer) if answer else wire.error(request, errno.EPROTO))
         too_old = MountError("This kernel is older than Linux 4.18. Mount with --driver fusepy.")
         self._on_init(None if answer else too_old)

@@ -87,7 +87,7 @@ def xattr_reply(request: int, value: bytes, room: int) -> bytes:
     return reply(request, value) if len(value) <= room else error(request, errno.ERANGE)
 
 
-def negotiate(offer: bytes, pages_per_read: int) -> bytes | None:
+def negotiate(offer: bytes, pages_per_read: int, most_read_ahead: int) -> bytes | None:
     """The body of the reply to INIT, or None if the kernel is too old."""
     major, minor, read_ahead, offered = INIT_IN.unpack_from(offer)
     if (major, minor) < (KERNEL_VERSION, OLDEST_MINOR_VERSION):
@@ -97,7 +97,14 @@ def negotiate(offer: bytes, pages_per_read: int) -> bytes | None:
     background = congested = _MOST_BACKGROUND
     version = KERNEL_VERSION, min(minor, KERNEL_MINOR_VERSION)
     return INIT_OUT.pack(
-        *version, read_ahead, flags, background, congested, _SMALLEST_MAX_WRITE, 1, pages_per_read
+        *version,
+        min(read_ahead, most_read_ahead),
+        flags,
+        background,
+        congested,
+        _SMALLEST_MAX_WRITE,
+        1,
+        pages_per_read,
     )
 
 

@@ -12,53 +12,91 @@ from functools import partial
 
 from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.errors import S3MountError
-from s3mountfs.lookahead.feed import Feed, Supply
-from s3mountfs.lookahead.fill import Fill
+from s3mountfs.lookahead.announced import HEAD_OF_LARGE_FILE, Announced
+from s3mountfs.lookahead.controller import Controller, Guess
+from s3mountfs.lookahead.fill import AMPLIFICATION, Fill
 from s3mountfs.lookahead.order import Runs, in_listings, numbered
-from s3mountfs.lookahead.plan import HEAD_OF_LARGE_FILE, Plan
+from s3mountfs.lookahead.prefetch_queue import PrefetchQueue, Supply
 from s3mountfs.lookahead.read_ahead import ReadAhead
-from s3mountfs.lookahead.shuffle import Dataset, Shuffle, Subtree
+from s3mountfs.lookahead.shuffle import LARGEST_FILLED_FILE, Dataset, Shuffle, Subtree
 from s3mountfs.lookahead.walk import Walk
-from s3mountfs.model import File, Listing, Priority, RequestContext, split
+from s3mountfs.model import MIB, File, Listing, Priority, RequestContext, split
 
 log = logging.getLogger(__name__)
 _TICK = 0.008
 _MOST_FILLS = 16
-_MOST_PLANS = 64
+_MOST_LOADERS = 64
 _MOST_WORKERS = 64
 _FORGET_AFTER = 600.0
 _RUN_ENDS_AFTER = 1.0
+_ACTIVE_SECONDS = 5.0
 
 
 class Lookahead:
-    def __init__(self, supply: Supply, mode: str) -> None:
-        """`mode` is auto, off or all. Threads call `listing`, `listed` and `hint`, and the loop the rest."""
+    """Threads call `listing`, `listed` and `hint`, and the loop the rest."""
+
+    def __init__(self, supply: Supply, mode: str, pattern: str, nodes: int) -> None:
+        """`mode` is that of --prefetch, and `pattern` that of --read-pattern."""
         namespace, cache, store, _ = self._supply = supply
-        self._namespace, self._cache, self._store = namespace, cache, store
-        self._enabled = mode != "off"
+        self._namespace, self._cache, self._store, self._scheduler = namespace, cache, store, store.scheduler
+        self._enabled, self._pattern, self._nodes = mode != "off", pattern, nodes
         self._events: deque[Callable[[], None]] = deque()
         self._is_awake = False
         self.follows_opens = False
+        self._controller = self._scheduler.observer = Controller(self._scheduler.limiter.share(Priority.BULK))
+        self._scheduler.limiter.blind_limit = self._controller.places
+        self._payoffs = self._controller.payoffs
+        self._counted = 0, 0
+        """The fills' reads and the readers' requests, when the controller last decided."""
 
         self._large_files: set[ReadAhead] = set()
         self._walk, self._walk_lock = Walk(), threading.Lock()
         self._runs = Runs((namespace.following, in_listings(namespace.last_list), self._numbered))
-        self._run_feed = Feed(supply, Priority.AHEAD)
-        self._run_feed.depth = cache.chunk_size
-        self._run_read_at = 0.0
+        self._run_queue = PrefetchQueue(supply, Priority.AHEAD)
+        self._run_queue.depth = cache.chunk_size
+        self._run_read_at = float("-inf")
         self._shuffle = Shuffle()
         self._fills: list[Fill] = []
-        self._plans: dict[str, Plan] = {}
+        self._loaders: dict[str, Announced] = {}
         if mode == "all":
             everything = Dataset([Subtree("", deep=True)], None, 0)
-            self._fills.append(Fill(everything, supply, wake=self._wake, eager=True))
+            self._fills.append(Fill(everything, supply, self._wake, time.monotonic(), None))
             store.loop.call_soon_threadsafe(self._wake)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._is_awake
+
+    def describe(self) -> str:
+        """In a line: what it is doing, and why it holds back."""
+        now, controller, doing = time.monotonic(), self._controller, []
+        if any(now - loader.window.used_at < _ACTIVE_SECONDS for loader in self._loaders.values()):
+            doing.append("following an announced order")
+        if now - self._run_read_at < _ACTIVE_SECONDS:
+            doing.append("fetching the next files in order")
+        if any(each.has_guessed for each in self._large_files):
+            doing.append(f"reading up to {controller.read_ahead_window() // MIB} MiB ahead")
+        for fill in [fill for fill in self._fills if not fill.is_done][-1:]:
+            where = ", ".join(f"/{subtree.folder}" for subtree in fill.dataset.subtrees)
+            reason = fill.restraint or (controller.restraint if fill.is_blind else "")
+            if not fill.is_being_read(now):
+                doing.append(f"not filling {where}, as nobody reads it")
+            elif reason:
+                doing.append(f"holding back on filling {where}, as {reason}")
+            else:
+                doing.append(f"filling the cache with {where}")
+        unpaid = [kind.value[0] for kind, payoff in self._payoffs.items() if not payoff.pays(now)]
+        doing += [f"not {action}, as too little of that was read" for action in unpaid]
+        return "; ".join(doing) or ("idle" if self._enabled else "off")
 
     def listing(self, path: str) -> None:
         """A folder is about to be listed."""
         if self._enabled and path and (parent := self._namespace.peek_list(split(path)[0])):
+            now, payoff = time.monotonic(), self._payoffs[Guess.NEXT_FOLDERS]
             with self._walk_lock:
-                groups = self._walk.visit(path, parent)
+                payoff.note(now, observed=self._walk.share_of_a_request(path))
+                groups = self._walk.visit(path, parent) if payoff.pays(now) else []
+                payoff.note(now, expected=len(groups))
             for group in groups:
                 context = RequestContext(Priority.AHEAD)
                 self._store.tasks.start(partial(self._list_ahead, group, context), context)
@@ -68,34 +106,38 @@ class Lookahead:
             self._walk.count(path, len(listing.names))
 
     def opening(self, path: str) -> None:
-        self._post(partial(self._note_open, path))
+        now = time.monotonic()
+        for loader in self._loaders.values():
+            loader.window.note_open(path, now)
+        self._wake()
 
     def first_read(self, path: str, file: File, size: int) -> None:
-        if self._enabled:
+        if self._enabled and not (
+            self._loaders and any(path in each.window for each in self._loaders.values())
+        ):
             self._post(partial(self._note_read, path, file, size))
 
     def start_read_ahead(self, path: str, file: File) -> ReadAhead | None:
         start, stop = file.span
         # The first read of a small object fetches all of it anyway.
-        if file.version.size <= REQUEST_SIZE or stop - start <= self._cache.chunk_size:
+        largest_whole = self._cache.chunk_size if self._pattern == "random" else REQUEST_SIZE
+        if file.version.size <= largest_whole or stop - start <= self._cache.chunk_size:
             return None
-        return ReadAhead(path, file, self._cache, self._large_files, self._enabled)
+        return ReadAhead(
+            path, file, self._cache, self._controller, self._large_files, self._pattern, self._enabled
+        )
 
     def stop_read_ahead(self, read_ahead: ReadAhead) -> None:
         read_ahead.close()
-        self._store.scheduler.reconsider()
+        if read_ahead.has_guessed:
+            self._scheduler.reconsider()
         # A reader that takes only headers gets only the next files' headers.
-        self._run_feed.depth = max(1, min(read_ahead.streams.bytes_read, HEAD_OF_LARGE_FILE))
+        self._run_queue.depth = max(1, min(read_ahead.streams.bytes_read, HEAD_OF_LARGE_FILE))
 
-    def hint(self, owner: str, paths: Sequence[str]) -> None:
-        """`owner` will read these in this order, in place of whatever it announced before."""
+    def hint(self, owner: str, paths: Sequence[str], append: bool, lead: int) -> None:
+        """`owner` will read these in this order, after or in place of what it announced before."""
         if self._enabled:
-            adopt = partial(self._adopt, owner, Plan(paths, self._supply))
-            self._store.loop.call_soon_threadsafe(self._post, adopt)
-
-    @property
-    def is_idle(self) -> bool:
-        return not self._is_awake
+            self._store.loop.call_soon_threadsafe(self._adopt, owner, paths, append, lead)
 
     def _post(self, event: Callable[[], None]) -> None:
         self._events.append(event)
@@ -108,45 +150,64 @@ class Lookahead:
 
     def _run(self) -> None:
         try:
-            self._is_awake = self._tick()
+            self._is_awake = self._tick(time.monotonic())
         except Exception:
             log.exception("look-ahead failed, and starts afresh")
-            self._fills, self._plans, self._is_awake = [], {}, False
-            self._run_feed.paths.clear()
-        self.follows_opens = bool(self._plans)
+            self._fills, self._loaders, self._is_awake = [], {}, False
+            self._run_queue.paths.clear()
+        self.follows_opens = bool(self._loaders)
         if self._is_awake:
             self._store.loop.call_later(_TICK, self._run)
 
-    def _tick(self) -> bool:
+    def _tick(self, now: float) -> bool:
         busy = bool(self._events)
         for _ in range(len(self._events)):
             self._events.popleft()()
-        now = time.monotonic()
-        self._plans = {
-            owner: plan for owner, plan in self._plans.items() if now - plan.used_at < _FORGET_AFTER
-        }
-        for plan in self._plans.values():
-            busy |= plan.advance(self._cache.memory.guess_limit // 2 // len(self._plans))
+        for owner, loader in list(self._loaders.items()):
+            if now - loader.window.used_at > _FORGET_AFTER:
+                del self._loaders[owner]
+            else:
+                memory = self._cache.memory.guess_limit * 7 // 8 // len(self._loaders)
+                # Opens come one by one, and waking for each would make batches of one.
+                busy |= loader.advance(memory, now) or now - loader.window.used_at < 2 * _TICK
         if now - self._run_read_at < _RUN_ENDS_AFTER:
-            self._run_feed.advance()
-            busy |= not self._run_feed.idle
+            self._run_queue.advance()
+            busy |= not self._run_queue.idle
         else:
-            self._run_feed.paths.clear()
-        for fill in self._fills:
-            busy |= fill.advance()
+            self._run_queue.paths.clear()
+        pays = self._payoffs[Guess.FILL].pays(now)
+        active = [fill for fill in self._fills if fill.is_being_read(now) and (pays or not fill.is_blind)]
+        for fill in active:
+            busy |= fill.advance(now)
+        if blind := [fill for fill in active if fill.is_blind and not fill.is_done and not fill.restraint]:
+            self._control(blind, now)
+        elif self._scheduler.backlog(Priority.BULK, is_blind=True):  # What is queued holds memory.
+            self._scheduler.limit_blind(max(1, self._controller.places))
         return busy
 
-    def _adopt(self, owner: str, plan: Plan) -> None:
-        self._plans.pop(owner, None)
-        self._plans = dict([*self._plans.items(), (owner, plan)][-_MOST_PLANS:])
+    def _control(self, fills: list[Fill], now: float) -> None:
+        controller = self._controller
+        if not controller.is_due(now):
+            return
+        if controller.update(now, self._scheduler.readers_wait, min(fill.coming_hits(now) for fill in fills)):
+            counted = sum(fill.reads for fill in self._fills), controller.reader_requests
+            reads, misses = (max(0, new - old) for new, old in zip(counted, self._counted, strict=True))
+            expected = reads * min(fill.coverage for fill in fills)
+            self._payoffs[Guess.FILL].note(now, expected=expected, observed=reads - misses if expected else 0)
+            self._counted = counted
+            for fill in fills:
+                fill.restart_pace(now)
+        self._scheduler.limit_blind(controller.places)
 
-    def _note_open(self, path: str) -> None:
-        for plan in self._plans.values():
-            plan.note_open(path)
+    def _adopt(self, owner: str, paths: Sequence[str], append: bool, lead: int) -> None:
+        now, earlier = time.monotonic(), self._loaders.pop(owner, None)
+        loader = earlier if earlier and append else Announced(self._supply, now)
+        loader.window.extend(paths, lead, now)
+        self._loaders = dict([*self._loaders.items(), (owner, loader)][-_MOST_LOADERS:])
+        self.follows_opens = True
+        self._wake()
 
     def _note_read(self, path: str, file: File, size: int) -> None:
-        if any(path in plan for plan in self._plans.values()):
-            return
         now = time.monotonic()
         fills = (fill for fill in self._fills if now - fill.read_at < _FORGET_AFTER)
         fill = next((fill for fill in fills if fill.dataset.holds(path)), None)
@@ -154,21 +215,39 @@ class Lookahead:
             fill.note_read(size)
             if fill.is_done:  # All of it is cached, so there is no order worth looking for.
                 return
+        if self._follow_order(path, file, now) or fill is not None or file.size > LARGEST_FILLED_FILE:
+            return
+        if dataset := self._shuffle.observe(path, size):
+            log.info("fetching ahead in %s", ", ".join(f"/{subtree.folder}" for subtree in dataset.subtrees))
+            if self._nodes > 1:
+                log.info(
+                    "This job spans %d nodes, so this one reads only a share that the mount cannot guess. "
+                    "`loader = s3mountfs.prefetching(loader)` tells it which.",
+                    self._nodes,
+                )
+            fill = Fill(dataset, self._supply, self._wake, now, AMPLIFICATION / self._nodes)
+            self._fills = [*self._fills[-_MOST_FILLS:], fill]
+            self._counted = sum(each.reads for each in self._fills), self._controller.reader_requests
+
+    def _follow_order(self, path: str, file: File, now: float) -> bool:
+        """Whether the file is part of a run."""
+        queue, payoff = self._run_queue, self._payoffs[Guess.NEXT_FILES]
+        if not payoff.pays(now):
+            return False
         predicted = self._runs.was_predicted(path)
         being_read: set[str] = set()
         if file.size <= REQUEST_SIZE:
-            self._run_feed.depth = REQUEST_SIZE
+            queue.depth = REQUEST_SIZE
         else:
             being_read = {other.path for other in list(self._large_files)[:_MOST_WORKERS]}
-        cost = min(file.size, self._run_feed.depth or file.size)
-        if upcoming := self._runs.observe(path, cost, now, being_read):
-            self._run_feed.paths.extend(upcoming)
+        cost = min(file.size, queue.depth or file.size)
+        upcoming = self._runs.observe(path, cost, now, being_read)
         if upcoming or predicted:
+            weight = max(1, cost // MIB)
+            payoff.note(now, expected=len(upcoming) * weight, observed=predicted * weight)
+            queue.paths.extend(upcoming)
             self._run_read_at = now
-        elif fill is None and (dataset := self._shuffle.observe(path, size)):
-            log.info("fetching ahead in %s", ", ".join(f"/{subtree.folder}" for subtree in dataset.subtrees))
-            fill = Fill(dataset, self._supply, wake=self._wake)
-            self._fills = [*self._fills[-_MOST_FILLS:], fill]
+        return bool(upcoming) or predicted
 
     def _numbered(self, path: str, count: int) -> list[str]:
         listing = self._namespace.peek_list(split(path)[0])

@@ -1,15 +1,14 @@
-"""Fills the cache with a dataset, for as long as it is being read."""
+"""Fills the cache with a dataset that is read in no order, for as long as it is being read."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from itertools import islice
 
-from s3mountfs.lookahead.feed import Feed, Supply
-from s3mountfs.lookahead.shuffle import Dataset, Subtree
-from s3mountfs.model import MIB, Listing, Priority, join
+from s3mountfs.lookahead.prefetch_queue import PrefetchQueue, Supply
+from s3mountfs.lookahead.shuffle import LARGEST_FILLED_FILE, Dataset, Subtree
+from s3mountfs.model import MIB, Listing, Priority, RequestContext, join
 
 AMPLIFICATION = 100
 _PAUSE_AFTER = 1.0
@@ -17,59 +16,103 @@ _GIVE_UP_AFTER = 6.0
 """Longer than unread guesses can hold on to their memory."""
 _QUEUE = 256
 _LISTINGS_AHEAD = 4
+_FREE_LISTS, _READS_PER_LIST, _MOST_LISTS = 8, 2, 5000
+_FORECAST_SECONDS = 7.5
+"""Half of the time within which a fill has to make up for slowing readers down."""
+_SAMPLED_FOLDERS = 2000
 
 
 class Fill:
     def __init__(
-        self, dataset: Dataset, supply: Supply, *, wake: Callable[[], None], eager: bool = False
+        self,
+        dataset: Dataset,
+        supply: Supply,
+        wake: Callable[[], None],
+        now: float,
+        amplification: float | None,
     ) -> None:
-        """An `eager` fill was asked for, so it does not wait for a reader."""
-        self.dataset = dataset
-        self.read_at = time.monotonic()
-        self._bytes_read = dataset.bytes_read
-        self._namespace, self._cache, self._tasks = supply.namespace, supply.cache, supply.store.tasks
-        self._eager = eager
-        self._feed = Feed(supply, Priority.BULK)
-        self._feed.on_read, self._wake = self._note_pushed_read, wake
+        """Without `amplification`, its limit, it was asked for: it takes any file, and waits for nobody."""
+        self.dataset, self.read_at = dataset, now
+        self.reads = 0
+        self.restraint = ""
+        """Why it is not fetching."""
+        self._amplification, self._bytes_read = amplification, dataset.bytes_read
+        self._namespace, self._cache, self._store = supply.namespace, supply.cache, supply.store
+        self._queue = PrefetchQueue(supply, Priority.BULK)
+        self._queue.on_read, self._wake = self._note_pushed_read, wake
+        self._listing_context = RequestContext(Priority.AHEAD)  # Or it would queue behind the data.
+        if amplification is not None:
+            self._queue.context.is_blind, self._queue.largest = True, LARGEST_FILLED_FILE
+            self._listing_context.allowance = self._lists_granted = _FREE_LISTS
         self._folders = deque(dataset.subtrees)
         self._listings: deque[tuple[Subtree, Future[Listing]]] = deque()
         self._files: Iterator[str] | None = None
         self._is_unfinished = True
         self._stuck_since: float | None = None
+        self._reads_seen = 0
+        self._total = self._count_files()
+        self._pace_since = now, 0
 
     @property
     def is_done(self) -> bool:
-        return self._feed.idle and not (self._files or self._listings or self._folders)
+        return self._queue.idle and not (self._files or self._listings or self._folders)
+
+    @property
+    def is_blind(self) -> bool:
+        return self._amplification is not None
+
+    @property
+    def coverage(self) -> float:
+        """The share of the dataset that it has fetched, or 0 if the size of that is unknown."""
+        return min(1, self._queue.finished / self._total) if self._total else 0
+
+    def coming_hits(self, now: float) -> float:
+        """The share of the next seconds' reads that should hit, at the pace since `restart_pace`."""
+        since, finished = self._pace_since
+        pace = (self._queue.finished - finished) / max(now - since, 0.01)
+        coming = min(pace * _FORECAST_SECONDS, self._cache.room_for_bulk() / max(self._queue.mean_size, 1))
+        return min(0.9, self.coverage + max(0, coming) / self._total) if self._total else 0
+
+    def restart_pace(self, now: float) -> None:
+        self._pace_since = now, self._queue.finished
 
     def note_read(self, size: int) -> None:
         self._bytes_read += size
-        self.read_at = time.monotonic()
+        self.reads += 1
 
     def _note_pushed_read(self, size: int) -> None:
         self._bytes_read += size
-        self.read_at = time.monotonic()
+        self.reads += 1
         if self._is_unfinished:
             self._wake()
 
-    def advance(self) -> bool:
+    def is_being_read(self, now: float) -> bool:
+        if self.reads != self._reads_seen:
+            self._reads_seen, self.read_at = self.reads, now
+        return not self.is_blind or now - self.read_at <= _PAUSE_AFTER
+
+    def advance(self, now: float) -> bool:
         """Returns whether there is more to do without another read."""
-        feed, cache, now = self._feed, self._cache, time.monotonic()
-        if not self._eager and now - self.read_at > _PAUSE_AFTER:
-            return False
+        queue, cache = self._queue, self._cache
         draining = cache.bulk_in_flight + cache.memory.unwritten.size > 0
         room = cache.room_for_bulk()
-        if room < min(feed.mean_size, cache.chunk_size):
+        self.restraint = "the cache is full" if room < min(queue.mean_size, cache.chunk_size) else ""
+        if self.restraint:
             return draining
-        if len(feed.paths) < _QUEUE:
+        if len(queue.paths) < _QUEUE:
             self._find_files()
         if draining or self._stuck_since is None:  # Otherwise the next file may be larger than the headroom.
-            headroom = cache.bulk_headroom(feed.mean_size)
-            if draining and headroom < min(cache.batches.size_for(Priority.BULK) * feed.mean_size, 4 * MIB):
+            headroom = cache.bulk_headroom(queue.mean_size)
+            if draining and headroom < min(cache.batches.size_for(queue.context) * queue.mean_size, 4 * MIB):
                 return True  # Full batches are cheaper.
             room = min(room, headroom)
-        spent, allowance = feed.spent, feed.spent + room
-        feed.advance(allowance if self._eager else min(allowance, self._bytes_read * AMPLIFICATION))
-        if draining or feed.spent != spent or feed.idle or feed.is_waiting:
+        spent, allowance = queue.spent, queue.spent + room
+        if self._amplification is not None:
+            allowance = min(allowance, limit := int(self._bytes_read * self._amplification))
+            if limit < spent + queue.mean_size:
+                self.restraint = f"it may fetch {self._amplification:.3g} times what was read"
+        queue.advance(allowance)
+        if draining or queue.spent != spent or queue.idle or queue.is_waiting:
             self._stuck_since = None
             self._is_unfinished = not self.is_done
             return self._is_unfinished
@@ -77,20 +120,25 @@ class Fill:
         return now - self._stuck_since < _GIVE_UP_AFTER
 
     def _find_files(self) -> None:
+        context = self._listing_context
+        # Readers earn the pages of a listing, so it pauses when they do.
+        earned = min(_FREE_LISTS + self.reads // _READS_PER_LIST, _MOST_LISTS)
+        if context.allowance is not None and context.allowance <= 0 and earned > self._lists_granted:
+            context.allowance = min(earned - self._lists_granted, 2 * _FREE_LISTS)
+            self._lists_granted += context.allowance
+            self._store.scheduler.release_held()
         while self._folders and len(self._listings) < _LISTINGS_AHEAD:
-            subtree, context = self._folders.popleft(), self._feed.context.child()
-            context.priority = Priority.AHEAD  # Or it would queue behind the data, which would then run dry.
-            self._listings.append(
-                (subtree, self._tasks.submit(partial(self._namespace.list, subtree.folder, context), context))
-            )
-        while len(self._feed.paths) < _QUEUE:
+            subtree, own = self._folders.popleft(), context.child()
+            listing = self._store.tasks.submit(partial(self._namespace.list, subtree.folder, own), own)
+            self._listings.append((subtree, listing))
+        while len(self._queue.paths) < _QUEUE:
             if self._files is None:
                 if not self._listings or not self._listings[0][1].done():
                     return
                 subtree, listing = self._listings.popleft()
                 self._files = iter(()) if listing.exception() else self._files_of(subtree, listing.result())
             found = list(islice(self._files, _QUEUE))
-            self._feed.paths.extend(found)
+            self._queue.paths.extend(found)
             if not found:
                 self._files = None
 
@@ -99,6 +147,20 @@ class Fill:
             self._folders.extend(
                 Subtree(join(subtree.folder, name), True) for name in sorted(listing.folders)
             )
-        for name in listing.names:
-            if self.dataset.wants(name) and name not in listing.folders:
-                yield join(subtree.folder, name)
+        wants, folders, base = self.dataset.wants, listing.folders, join(subtree.folder, "")
+        return (base + name for name in listing.names if wants(name) and name not in folders)
+
+    def _count_files(self) -> int:
+        """From the listings at hand, where unlisted folders count as the average. 0 if none is."""
+        folders, sizes, visited = list(self.dataset.subtrees), [], 0
+        for subtree in islice(folders, _SAMPLED_FOLDERS):  # The list grows meanwhile.
+            visited += 1
+            if (listing := self._namespace.peek_list(subtree.folder)) is not None:
+                inside = list(islice(listing.folders, 100 * _SAMPLED_FOLDERS))
+                folders += [Subtree(join(subtree.folder, name), True) for name in inside if subtree.deep]
+                if files := len(listing.names) - len(inside):
+                    sizes.append(files)
+                else:
+                    visited -= 1
+        unvisited = max(0, len(folders) - _SAMPLED_FOLDERS)
+        return sum(sizes) * (visited + unvisited) // len(sizes) if sizes else 0

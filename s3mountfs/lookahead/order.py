@@ -49,7 +49,7 @@ class Runs:
         beyond = length - (3 if cost >= MIB else 4)
         if run is None or beyond < 0:
             return []
-        window = min(4 << min(beyond, 8), _WIDEST, max(2, _WINDOW_BYTES // max(cost, 1)))
+        window = min(4 << min(beyond, 8), 2 * length, _WIDEST, max(2, _WINDOW_BYTES // max(cost, 1)))
         if beyond > 8 and length % max(1, window // 16):
             return []
         upcoming = [later for later in run.order(path, window) if self._predicted.get(later, now) <= now]

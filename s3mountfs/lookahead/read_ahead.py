@@ -1,39 +1,89 @@
-"""Fetches ahead within one large open file."""
+"""Fetches ahead within one large open file, and says where a read needs only some blocks."""
+
+import time
+from collections.abc import Container
 
 from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.cache.chunks import ChunkCache
-from s3mountfs.lookahead.streams import Stream, Streams
-from s3mountfs.model import File, Priority, RequestContext
+from s3mountfs.lookahead.controller import Controller, Guess
+from s3mountfs.lookahead.streams import Stream, Streams, window_of_one
+from s3mountfs.model import KIB, File, Priority, RequestContext
+
+_USED_HEAD = 256 * KIB
 
 
 class ReadAhead:
     def __init__(
-        self, path: str, file: File, cache: ChunkCache, peers: set["ReadAhead"], whole_file: bool
+        self,
+        path: str,
+        file: File,
+        cache: ChunkCache,
+        controller: Controller,
+        peers: set["ReadAhead"],
+        pattern: str,
+        whole_file: bool,
     ) -> None:
         """`peers` share the memory. `whole_file` allows fetching all of a file that is read densely."""
         self.path = path
-        self._file, self._cache, self._peers = file, cache, peers
-        self._dense_cursor, self._stop = file.span
-        self._whole_file = whole_file and not file.version.cold
+        self._file, self._cache, self._controller, self._peers = file, cache, controller, peers
+        self._first, self._stop = file.span
+        self._dense_cursor, self._pattern = self._first, pattern
+        self._whole_file = whole_file and not file.version.cold and pattern != "random"
         self._ahead, self._bulk = RequestContext(Priority.AHEAD), RequestContext(Priority.BULK)
         self.streams = Streams(file.size, cache.chunk_size)
+        self.has_guessed = False
         peers.add(self)
 
+    @property
+    def in_blocks(self) -> Container[int]:
+        """The starts of the chunks that are read by blocks."""
+        return self.streams.in_blocks
+
     def observe(self, start: int, stop: int) -> None:
-        self._follow(self.streams.observe(start, stop), start)
-        if self._whole_file and self._dense_cursor < self._stop and self.streams.dense:
+        streams, now = self.streams, time.monotonic()
+        stream = streams.observe(start, stop)
+        if self._wants_blocks(stream, now):
+            streams.note_blocks(start, stop)
+            if self._pattern != "random" and streams.is_popular(start):
+                self._prefetch(start - start % self._cache.chunk_size, start + 1, self._ahead, whole=True)
+        elif streams.in_blocks and self._pattern != "random":
+            self._prefetch(start, stop, self._ahead, whole=True)
+        if self._pattern != "random":
+            self._follow(stream, start, now)
+        if self._whole_file and self._dense_cursor < self._stop and streams.dense:
             self._fill()
+        while streams.ended:
+            self._judge(streams.ended.pop(), now)
 
     def close(self) -> None:
         self._ahead.cancelled = self._bulk.cancelled = True
         self._peers.discard(self)
+        for stream in self.streams.live:
+            self._judge(stream, time.monotonic())
 
-    def _follow(self, stream: Stream, start: int) -> None:
-        cache = self._cache
-        if cache.arriving(self._file.ref, self._file.version, stream.end - 1, stream.end):
+    def _wants_blocks(self, stream: Stream, now: float) -> bool:
+        if self._pattern != "auto":
+            return self._pattern == "random"
+        if stream.start == self._first and self._controller.payoffs[Guess.FIRST_CHUNK].pays(now):
+            return False  # Most programs that begin at the beginning go on.
+        return self.streams.is_sparse(stream)
+
+    def _judge(self, stream: Stream, now: float) -> None:
+        payoffs = self._controller.payoffs
+        payoffs[Guess.READ_AHEAD].note(now, expected=stream.guessed, observed=stream.guessed - stream.unread)
+        if stream.start == self._first:
+            payoffs[Guess.FIRST_CHUNK].note(now, expected=1, observed=stream.taken > _USED_HEAD)
+
+    def _follow(self, stream: Stream, start: int, now: float) -> None:
+        cache, (ref, version, _) = self._cache, self._file
+        if cache.arriving(ref, version, stream.end - 1, stream.end):
             stream.widen()
         streams = max(1, len(self._peers) * self.streams.sequential)
-        wanted_to = min(stream.wanted_to(cache.memory.guess_limit, streams), self._stop)
+        window = window_of_one(streams, cache.memory.guess_limit, self._controller.read_ahead_window())
+        is_announced = self._pattern == "sequential"
+        if not (is_announced or self._controller.payoffs[Guess.READ_AHEAD].pays(now)):
+            window = min(window, stream.taken // 2)
+        wanted_to = min(stream.wanted_to(window, is_announced), self._stop)
         if wanted_to <= stream.end:
             return
         # A short window takes small requests, so that several run side by side.
@@ -43,14 +93,34 @@ class ReadAhead:
         if wanted_to < self._stop:
             wanted_to -= wanted_to % cache.chunk_size
         if wanted_to - begin >= request_size or begin < wanted_to == self._stop:
-            stream.fetched_to = cache.prefetch(
-                self._file.ref, self._file.version, begin, wanted_to, self._ahead, request_size=request_size
-            )
+            stream.fetched_to = self._prefetch(begin, wanted_to, self._ahead, request_size)
+            stream.guessed += max(0, stream.fetched_to - max(begin, stream.end))
 
     def _fill(self) -> None:
         """Each read tops the fill up, so it ends when the reader does."""
         cache, cursor = self._cache, self._dense_cursor
         step = min(cache.bulk_headroom(REQUEST_SIZE), cache.room_for_bulk())
+        step = min(step, self._controller.read_ahead_window() - cache.bulk_in_flight)
         if step >= REQUEST_SIZE:
             stop = min(cursor + step - step % REQUEST_SIZE, self._stop)
-            self._dense_cursor = cache.prefetch(self._file.ref, self._file.version, cursor, stop, self._bulk)
+            self._dense_cursor = self._prefetch(cursor, stop, self._bulk)
+
+    def _prefetch(
+        self,
+        start: int,
+        stop: int,
+        context: RequestContext,
+        request_size: int = REQUEST_SIZE,
+        whole: bool = False,
+    ) -> int:
+        """With `whole`, only the chunks that are read by blocks, and all of each."""
+        cache, (ref, version, _), in_blocks = self._cache, self._file, self.streams.in_blocks
+        missing = []
+        for key in cache.missing(ref, version, start, stop):
+            if key.start in in_blocks:
+                missing += cache.missing_blocks(key, key.start, key.stop)
+            elif not whole:
+                missing.append(key)
+        started = cache.fetch_ahead(missing, version, context, request_size)
+        self.has_guessed |= started > 0
+        return stop if started == len(missing) else max(start, missing[started].start)

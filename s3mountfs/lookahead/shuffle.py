@@ -3,10 +3,12 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from s3mountfs.model import is_below, join, split
+from s3mountfs.model import MIB, is_below, join, split
 
 EVIDENCE = 36
 """Distinct files that nothing predicted, before anything is concluded."""
+LARGEST_FILLED_FILE = 2 * MIB
+"""Beyond this the round trip hardly counts, and a reader may want only a part."""
 _MOST_BRANCHES = 4
 _STRAY_SHARE = 0.1
 
@@ -67,5 +69,5 @@ def _locate(folder: str, paths: list[str]) -> list[Subtree]:
 
 
 def _suffix(path: str) -> str:
-    _, dot, suffix = split(path)[1].rpartition(".")
-    return suffix.lower() if dot else ""
+    _, dot, suffix = path.rpartition(".")
+    return suffix.lower() if dot and "/" not in suffix else ""

@@ -17,7 +17,8 @@ _NAMES_PER_SWEEP = 800
 class _Siblings:
     listing: Listing
     names: list[str]
-    requested: set[str] = field(default_factory=set)
+    requested: dict[str, float] = field(default_factory=dict)
+    """With the share of a request that each took."""
     visited: set[str] = field(default_factory=set)
     position: int = -1
     names_below: int = 0
@@ -38,7 +39,7 @@ class Walk:
         if name in siblings.visited:
             return []
         siblings.visited.add(name)
-        siblings.requested.add(name)
+        siblings.requested[name] = 0
         position, previous = bisect_left(siblings.names, name), siblings.position
         siblings.position = position
         if not finished:
@@ -54,8 +55,14 @@ class Walk:
         wanted = [name for name in upcoming if name not in siblings.requested]
         if len(upcoming) == reach:  # More follow, so a group that is not full can wait for them.
             del wanted[len(wanted) - len(wanted) % group :]
-        siblings.requested.update(wanted)
+        siblings.requested |= dict.fromkeys(wanted, 1 / group)
         return [[join(parent, name) for name in wanted[i : i + group]] for i in range(0, len(wanted), group)]
+
+    def share_of_a_request(self, path: str) -> float:
+        """What listing `path` ahead took, or 0 if that was not done. Ask before `visit`."""
+        parent, name = split(path)
+        siblings = self._parents.get(parent)
+        return siblings.requested.get(name, 0) if siblings else 0
 
     def count(self, path: str, names: int) -> None:
         """Note how many names the listing of `path` had."""

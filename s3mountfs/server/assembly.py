@@ -26,7 +26,7 @@ from s3mountfs.fs.page_cache import PageCache
 from s3mountfs.ipc.jobs import Findings, WorkerSettings
 from s3mountfs.ipc.state import SharedState
 from s3mountfs.lookahead.engine import Lookahead
-from s3mountfs.lookahead.feed import Supply
+from s3mountfs.lookahead.prefetch_queue import Supply
 from s3mountfs.manifests.as_of import catalog_as_of, existed
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import MIB, ObjectRef, Source
@@ -77,7 +77,7 @@ class Parts:
             return (
                 not is_busy
                 and self.store.scheduler.is_idle
-                and self.store.tasks.is_idle
+                and self.store.tasks.busy <= self.store.scheduler.held
                 and self.lookahead.is_idle
             )
 
@@ -222,7 +222,9 @@ class Assembly:
         inodes = Inodes(self._state.inodes, source, findings.mounted_at)
         budget = machine.available_memory() // _PUSHED_SHARE_OF_MEMORY if settings.driver == "kernel" else 0
         pages = PageCache(inodes, cache, budget)
-        lookahead = Lookahead(Supply(namespace, cache, store, pages), settings.prefetch)
+        lookahead = Lookahead(
+            Supply(namespace, cache, store, pages), settings.prefetch, settings.read_pattern, settings.nodes
+        )
         # A new server does not know what readers have listed, so every folder's time has to move.
         times = FolderTimes(
             namespace, store, _our_ttl(settings), int(time.time()) + 1 if earlier else findings.mounted_at

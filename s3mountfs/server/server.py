@@ -102,7 +102,9 @@ class Server:
         )
         announce = partial(self._mailbox.send, "serving")
         if settings.driver == "fusepy":
-            driver = fusepy_driver.FusepyDriver(operations, reporter, ownership(settings), announce)
+            driver = fusepy_driver.FusepyDriver(
+                operations, reporter, ownership(settings), settings.kernel_read_ahead, announce
+            )
 
             def serve() -> None:
                 fusepy_driver.serve(driver, letter.descriptors[0])
@@ -117,12 +119,22 @@ class Server:
         on_unmount = partial(self._mailbox.send, "unmounted")
         device = Device(self._loop, letter.descriptors[0], self._state, operations.inodes, on_unmount)
         listings, lifetime = self._state.listings, kernel_ttl(settings)
-        KernelDriver(device, operations, listings, reporter, ownership(settings), lifetime, on_init).serve()
+        KernelDriver(
+            device,
+            operations,
+            listings,
+            reporter,
+            ownership(settings),
+            lifetime,
+            settings.kernel_read_ahead,
+            on_init,
+        ).serve()
         if letter.content:  # The kernel has greeted an earlier server.
             announce()
 
     def _update_gauges(self) -> None:
         metrics, disk = self._metrics, self._cache.disk
+        metrics.set_lookahead(self._parts.lookahead.describe())
         metrics.memory_used = self._cache.memory.used
         metrics.disk_used, metrics.disk_limit = (disk.used(), disk.limit) if disk else (0, 0)
         self._loop.call_later(_GAUGE_SECONDS, self._update_gauges)
@@ -134,7 +146,9 @@ class Server:
         return iter(())
 
     def _hint(self, arguments: Message) -> Iterator[Message]:
-        self._parts.lookahead.hint(arguments["owner"], arguments["paths"])
+        self._parts.lookahead.hint(
+            arguments["owner"], arguments["paths"], arguments.get("append", False), arguments.get("lead", 0)
+        )
         yield {}
 
     def _warm(self, arguments: Message) -> Iterator[Message]:

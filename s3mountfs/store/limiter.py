@@ -2,6 +2,8 @@
 
 from s3mountfs.model import Priority
 
+BLIND = len(Priority)
+"""The queue after those of the priorities."""
 _SHARES = (1.0, 0.875, 0.75)
 """By priority."""
 _FLOOR = 2
@@ -20,29 +22,31 @@ class ConcurrencyLimiter:
         self.limit = float(ceiling)
         self.active = 0
         self.speculative = 0
+        self.blind, self.blind_limit = 0, ceiling
         self._ceiling = ceiling
         self._throttled_at = float("-inf")
 
     def is_throttled(self, now: float) -> bool:
         return now - self._throttled_at < _THROTTLED_FOR
 
-    def share(self, priority: Priority) -> int:
-        return share_of(self.limit, priority)
+    def share(self, priority: Priority, is_blind: bool = False) -> int:
+        share = share_of(self.limit, priority)
+        return min(share, self.blind_limit) if is_blind else share
 
-    def places_for(self, priority: Priority, wanted: int) -> int:
+    def places_for(self, priority: Priority, wanted: int, is_blind: bool) -> int:
         """Those that are wanted, or at least half of them, or none."""
         share = max(1, int(self.limit * _SHARES[priority]))
         # If demand counted against the share too, every request of a fill would queue for the last place.
         free = min(int(self.limit) - self.active, share - self.speculative, wanted)
-        return free if 2 * free >= min(wanted, share) else 0
+        if is_blind:
+            free, share = min(free, self.blind_limit - self.blind), min(share, self.blind_limit)
+        return free if free > 0 and 2 * free >= min(wanted, share) else 0
 
-    def enter(self, places: int, speculative: bool) -> None:
+    def enter(self, places: int, queue: int) -> None:
+        """`queue` is the scheduler's, which the request came from. Negative places leave."""
         self.active += places
-        self.speculative += places * speculative
-
-    def leave(self, places: int, speculative: bool) -> None:
-        self.active -= places
-        self.speculative -= places * speculative
+        self.speculative += places if queue else 0
+        self.blind += places if queue == BLIND else 0
 
     def note_replies(self, count: int) -> None:
         if self.limit < self._ceiling:

@@ -10,7 +10,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from cachetools import LRUCache, TTLCache
 
@@ -35,14 +35,24 @@ from s3mountfs.store.failures import (
 )
 from s3mountfs.store.http.route import Route
 from s3mountfs.store.http.s3 import Terms
-from s3mountfs.store.limiter import ConcurrencyLimiter
+from s3mountfs.store.limiter import BLIND, ConcurrencyLimiter
 
 log = logging.getLogger(__name__)
 
 _STARTUP_SECONDS = 3.0
 _REMEMBERED_SECONDS = 1.0
 """The kernel repeats a failed read or lookup at once, and that must not wait out a second deadline."""
-_DEMAND = Priority.DEMAND
+_DEMAND, _BULK = Priority.DEMAND, Priority.BULK
+
+
+class Observer(Protocol):
+    """Hears how requests fare. lookahead/controller.py says what for."""
+
+    def note_reader(self, size: int, began: float, now: float, is_disturbed: bool) -> None: ...
+
+    def note_replies(self, count: int, size: int, seconds: float, in_flight: int) -> None: ...
+
+    def note_throttling(self) -> None: ...
 
 
 class Request(ABC):
@@ -52,6 +62,8 @@ class Request(ABC):
     route: Route | None = None
     """That of the latest attempt. A URL has none."""
     terms: Terms
+    size = 0
+    """The bytes of data that it asks for."""
     width = 1
     """How many connections it can use at a time."""
     places = 0
@@ -67,6 +79,10 @@ class Request(ABC):
         self.ref, self.context = ref, context
         self.priority = context.priority
         self.began = time.monotonic()
+
+    @property
+    def queue(self) -> int:
+        return BLIND if self.context.is_blind and self.priority is _BULK else self.priority
 
     @property
     def is_cancelled(self) -> bool:
@@ -95,11 +111,15 @@ class Scheduler:
         """Somebody waits at a terminal, so give up within seconds."""
         self.terms = Terms(retry.stall_seconds(connection.retry_deadline), gzip=connection.scheme == "gs")
         """For first attempts."""
+        self.observer: Observer | None = None
         self._loop, self._routes, self._metrics = loop, routes, metrics
         self._deadline = connection.retry_deadline
-        self._queues: list[OrderedDict[Request, None]] = [OrderedDict() for _ in Priority]
-        self._running: dict[Request, bool] = {}
-        """Whether each took its place as speculation."""
+        self._queues: list[OrderedDict[Request, None]] = [OrderedDict() for _ in range(BLIND + 1)]
+        self._held: dict[Request, None] = {}
+        """Those whose context has no allowance left."""
+        self._blind_until = float("-inf")
+        self._running: dict[Request, int] = {}
+        """With the queue that each came from."""
         self._unfinished = 0
         self._is_dispatching = False
         self._latest_failure: tuple[float, Exception] | None = None
@@ -109,11 +129,29 @@ class Scheduler:
 
     @property
     def is_idle(self) -> bool:
-        return not self._unfinished
+        return self._unfinished == len(self._held)
 
-    def backlog(self, priority: Priority) -> int:
+    @property
+    def held(self) -> int:
+        return len(self._held)
+
+    @property
+    def readers_wait(self) -> bool:
+        return self.limiter.active > self.limiter.speculative
+
+    def limit_blind(self, places: int) -> None:
+        self.limiter.blind_limit = places
+        self._dispatch()
+
+    def release_held(self) -> None:
+        """Call this after a context's allowance has risen."""
+        held, self._held = self._held, {}
+        for request in held:
+            self._admit(request)
+
+    def backlog(self, priority: Priority, is_blind: bool = False) -> int:
         """How many places the waiting requests would take."""
-        return sum([request.width for request in self._queues[priority]])
+        return sum([request.width for request in self._queues[BLIND if is_blind else priority]])
 
     def submit(self, request: Request) -> None:
         self._unfinished += 1
@@ -125,23 +163,33 @@ class Scheduler:
         ):
             self._loop.call_soon(self._finish, request, Unavailable(message))
         else:
-            self._enqueue(request)
+            self._admit(request)
+
+    def _admit(self, request: Request) -> None:
+        root = request.context.root
+        if root.allowance is not None and request.context.priority is not _DEMAND:
+            if root.allowance <= 0:
+                self._held[request] = None
+                return
+            root.allowance -= 1
+        self._enqueue(request)
 
     def promote(self, request: Request) -> None:
         """Somebody has begun to wait for this request: it goes first, with all its retries."""
         if request.priority is not _DEMAND:
-            queue, request.priority = self._queues[request.priority], _DEMAND
+            queue, request.priority = self._queues[request.queue], _DEMAND
             if request in queue:
                 del queue[request]
                 self._enqueue(request)
 
     def reconsider(self) -> None:
         """Call this after a context has been promoted or cancelled."""
+        self.release_held()
         for request in [request for queue in self._queues for request in queue]:
             if request.context.priority is _DEMAND:
                 self.promote(request)
-            elif request.is_cancelled and request in self._queues[request.priority]:
-                del self._queues[request.priority][request]
+            elif request.is_cancelled and request in self._queues[request.queue]:
+                del self._queues[request.queue][request]
                 self._finish(request, _cancelled(request))
         for request in [request for request in self._running if request.is_cancelled]:
             request.abort()
@@ -156,7 +204,7 @@ class Scheduler:
 
     def attempt_ended(self, request: Request, outcome: Any) -> None:
         now = time.monotonic()
-        self.limiter.leave(request.places, self._running.pop(request))
+        self._leave(request, now)
         if isinstance(outcome, Exception):
             self._note_failure(outcome, now)
             self._after_failure(request, outcome)
@@ -164,6 +212,11 @@ class Scheduler:
             self.answered_at = now
             self.limiter.note_replies(1)
             self._metrics.note_latency(request.kind, now - request.attempted_at)
+            if (observer := self.observer) is not None:
+                observer.note_replies(1, request.size, now - request.attempted_at, self.limiter.active + 1)
+                if request.size and request.context.priority is _DEMAND:
+                    is_disturbed = self.limiter.blind > 0 or self._blind_until > request.began
+                    observer.note_reader(request.size, request.began, now, is_disturbed)
             if request.attempts > 1:
                 self._learn_from(request)
             self._finish(request, outcome)
@@ -172,10 +225,12 @@ class Scheduler:
     def lease_ended(self, request: Request, seconds: list[float], failure: Exception | None) -> None:
         """For a request that has made many GETs, and retries none. `seconds` is of the good ones."""
         now = time.monotonic()
-        self.limiter.leave(request.places, self._running.pop(request))
+        self._leave(request, now)
         self.limiter.note_replies(len(seconds))
         if seconds:
             self.answered_at = now
+            if self.observer is not None:
+                self.observer.note_replies(len(seconds), 0, seconds[-1], self.limiter.active)
         if failure:
             self._note_failure(failure, now)
         self._finish(request, None)
@@ -189,10 +244,17 @@ class Scheduler:
         self._running[request] = self._running[lessee]
         self._unfinished += 1
 
+    def _leave(self, request: Request, now: float) -> None:
+        self.limiter.enter(-request.places, queue := self._running.pop(request))
+        if queue == BLIND:
+            self._blind_until = now
+
     def _note_failure(self, failure: Exception, now: float) -> None:
         if isinstance(failure, Throttled):
             self._metrics.throttled += 1
             self.limiter.note_throttling(now)
+            if self.observer is not None:
+                self.observer.note_throttling()
         else:
             self.limiter.note_replies(1)
 
@@ -202,7 +264,7 @@ class Scheduler:
 
     def _enqueue(self, request: Request) -> None:
         request.priority = min(request.priority, request.context.priority)
-        self._queues[request.priority][request] = None
+        self._queues[request.queue][request] = None
         self._dispatch()
 
     def _dispatch(self) -> None:
@@ -210,9 +272,11 @@ class Scheduler:
             return
         self._is_dispatching = True
         try:
-            while queue := self._queues[0] or self._queues[1] or self._queues[2]:
+            while queue := self._queues[0] or self._queues[1] or self._queues[2] or self._queues[BLIND]:
                 request = next(iter(queue))
-                request.places = self.limiter.places_for(request.priority, request.width)
+                request.places = self.limiter.places_for(
+                    request.priority, request.width, request.queue == BLIND
+                )
                 if not request.places:
                     return
                 del queue[request]
@@ -230,8 +294,8 @@ class Scheduler:
             request.route = self._routes.fresh(bucket, now)
             if request.route is None:
                 return self._routes.prepare(bucket, partial(self._resume, request))
-        speculative = self._running[request] = request.priority is not _DEMAND
-        self.limiter.enter(request.places, speculative)
+        queue = self._running[request] = request.queue
+        self.limiter.enter(request.places, queue)
         self._metrics.note_request(request.kind, request.is_metered)
         request.attempts += 1
         request.attempted_at = now

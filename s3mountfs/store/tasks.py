@@ -33,8 +33,8 @@ class TaskPool:
         self._idle: list[SimpleQueue[_Assignment]] = []
 
     @property
-    def is_idle(self) -> bool:
-        return len(self._idle) == self._threads
+    def busy(self) -> int:
+        return self._threads - len(self._idle)
 
     def backlog(self, priority: Priority) -> int:
         """How many contexts of a speculative priority wait for a thread."""

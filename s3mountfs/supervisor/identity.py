@@ -13,7 +13,7 @@ _STORE_VARIABLES = (
     "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_DEFAULT_PROFILE",
     "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE",
 )  # fmt: skip
-_DEPEND_ON_WHO_ASKS = ("memory_limit", "log_file", "workers")
+_DEPEND_ON_WHO_ASKS = ("memory_limit", "log_file", "workers", "nodes")
 
 
 def identity(settings: Settings) -> dict[str, str]:

@@ -48,6 +48,7 @@ class Reporter:
             "uptime": now - self._started,
             **{name: getattr(metrics, name) for name in COUNTERS + GAUGES},
             "lookahead_wasted": max(0, metrics.lookahead_fetched - metrics.lookahead_used),
+            "lookahead_state": metrics.lookahead,
             "read_rate": (read - read_then) / (now - then),
             "fetch_rate": (fetched - fetched_then) / (now - then),
             "requests": requests,

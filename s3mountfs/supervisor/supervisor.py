@@ -20,7 +20,6 @@ from s3mountfs import control
 from s3mountfs.config import Settings
 from s3mountfs.control import Channel, MountInfo
 from s3mountfs.errors import MountError
-from s3mountfs.fuse.wire import LARGEST_READ
 from s3mountfs.host import mounting
 from s3mountfs.host.mountpoint import clear_dead_mounts, reveal_folder, unmount
 from s3mountfs.ipc.jobs import MOST_DEATHS
@@ -141,7 +140,7 @@ class Supervisor:
             if self._mount is None:
                 self._mount = control.mount_table()[str(self._settings.mountpoint)]
                 if self._settings.driver == "kernel":
-                    mounting.raise_read_ahead(self._mount, LARGEST_READ)
+                    mounting.raise_read_ahead(self._mount, self._settings.kernel_read_ahead)
             self._on_serving(self._mount, is_first)
         elif letter.subject == "unmounted":
             self._is_ending, self._has_mounted = True, False

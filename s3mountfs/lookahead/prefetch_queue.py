@@ -1,4 +1,4 @@
-"""Turns paths into speculative fetches, as fast as memory and the workers allow."""
+"""Turns paths into speculative fetches, as fast as memory and the scheduler allow."""
 
 import logging
 import time
@@ -45,7 +45,7 @@ class Supply(NamedTuple):
     pages: PageCache
 
 
-class Feed:
+class PrefetchQueue:
     """Only the loop calls it. Threads add to its deques."""
 
     def __init__(self, supply: Supply, priority: Priority, *, cold: bool = False) -> None:
@@ -53,6 +53,10 @@ class Feed:
         self.paths: deque[str] = deque()
         self.depth: int | None = None
         """How much of each file to fetch, or None for all."""
+        self.largest: float = float("inf")
+        """Larger files are left out."""
+        self.finished = 0
+        """Files that have been fetched or found cached."""
         self.spent = 0
         """Bytes asked of the store, with an estimate for files whose size is not known yet."""
         self.mean_size = 128 * KIB
@@ -84,8 +88,11 @@ class Feed:
         """Start what can be started without `spent` passing `allowance`."""
         self._collect()
         priority, scheduler, tasks = self.context.priority, self._store.scheduler, self._store.tasks
-        most = min(_BACKLOG, scheduler.limiter.share(priority))
-        while scheduler.backlog(priority) + tasks.backlog(priority) < most and not self._pages.is_busy:
+        is_blind = self.context.is_blind
+        most = min(_BACKLOG, scheduler.limiter.share(priority, is_blind))
+        while (
+            scheduler.backlog(priority, is_blind) + tasks.backlog(priority) < most and not self._pages.is_busy
+        ):
             if self._files:
                 if not self._fetch(allowance):
                     return
@@ -95,6 +102,7 @@ class Feed:
     def member_left(self, member: Member, outcome: int, is_pushed: bool) -> None:
         key, _, _, node = member
         self._batched -= 1
+        self.finished += 1
         if outcome == CACHED:
             self.spent -= key[3]
         if node:
@@ -105,7 +113,7 @@ class Feed:
         """Start a batch of the small files that come next, or else deal with one other file."""
         cache, paths, peek, claim = self._cache, self.paths, self._namespace.peek, self._pages.claim
         priority = self.context.priority
-        is_bulk, most = priority is Priority.BULK, cache.batches.size_for(priority)
+        is_bulk, most = priority is Priority.BULK, cache.batches.size_for(self.context)
         largest, in_batches, in_table = (
             min(cache.chunk_size, LARGEST_SMALL_BODY),
             cache.batches.places,
@@ -154,8 +162,10 @@ class Feed:
 
     def _accept(self, path: str, file: File) -> None:
         start, stop = file.span
-        self._measure(min(stop - start, self.depth or stop), 1)
-        if self._cold or not file.version.cold:
+        if stop - start <= self.largest:
+            self._measure(min(stop - start, self.depth or stop), 1)
+        self.finished += 1
+        if (self._cold or not file.version.cold) and stop - start <= self.largest:
             self._files.append((path, file, start))
 
     def _fetch(self, allowance: float) -> bool:
@@ -211,6 +221,7 @@ class Feed:
         else:  # All of it is on its way.
             self._resolving -= 1
             self.spent += outcome.size - estimate
+            self.finished += 1
             self._measure(outcome.size, 1)
 
     def _resolve(self, path: str, context: RequestContext, estimate: int) -> None:

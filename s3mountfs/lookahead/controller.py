@@ -1,0 +1,146 @@
+"""Policy: how much look-ahead may do, from what it does to readers and whether its guesses get read.
+
+A blind fill fetches files that nobody is known to want soon, so it must use only what the readers leave. The
+controller learns how long their requests take while it is idle, and compares that with how long they take
+while it runs. Slower requests are harmless if enough of them are about to become hits, so it weighs the
+slowdown by the share that will still miss. It opens up fast while readers are unharmed, and backs off when
+they are harmed or the store throttles. After each retreat it waits twice as long before it tries for more.
+
+There is no I/O here and no clock: callers pass the time.
+"""
+
+from enum import Enum
+from statistics import median
+
+from s3mountfs.model import MIB
+
+_FIRST_PLACES = 4
+_TOLERATED_SLOWDOWN = 1.1
+_TOLERATED_THROTTLING = 0.01
+_SHORTEST_STEP, _LONGEST_STEP = 0.08, 1.0
+_SAMPLES = 8
+_BASELINE_SAMPLES = 32
+_SHORTEST_HOLD, _LONGEST_HOLD = 0.25, 32.0
+_WINDOW_SECONDS = 1.0
+_SMALLEST_WINDOW, _LARGEST_WINDOW = 4 * MIB, 128 * MIB
+"""For all streams together. The largest keeps the workers busy, and more would only cost fresh pages."""
+_FIRST_SUSPENSION, _LONGEST_SUSPENSION = 30.0, 960.0
+
+
+class Guess(Enum):
+    """Each kind, with how much of it to expect to be read before judging, and the share that has to be."""
+
+    FILL = "filling the cache", 64, 0.25
+    NEXT_FILES = "fetching the next files", 256, 0.15
+    READ_AHEAD = "reading far ahead", 48 * MIB, 0.5
+    FIRST_CHUNK = "fetching whole first chunks", 6, 0.3
+    NEXT_FOLDERS = "listing the next folders", 128, 0.15
+
+
+class Payoff:
+    """Suspends a kind of guess that does not get read, for twice as long each time."""
+
+    def __init__(self, kind: Guess) -> None:
+        _, self._evidence, self._least_share = kind.value
+        self._expected = self._observed = 0.0
+        self._suspension, self._resumes_at = _FIRST_SUSPENSION, float("-inf")
+
+    def pays(self, now: float) -> bool:
+        return now >= self._resumes_at
+
+    def note(self, now: float, *, expected: float = 0, observed: float = 0) -> None:
+        if not self.pays(now):
+            return
+        self._expected += expected
+        self._observed += observed
+        if self._expected < self._evidence:
+            return
+        if self._observed >= self._least_share * self._expected:
+            self._suspension = _FIRST_SUSPENSION
+        else:
+            self._resumes_at = now + self._suspension
+            self._suspension = min(2 * self._suspension, _LONGEST_SUSPENSION)
+        self._expected = self._observed = 0
+
+
+class Controller:
+    def __init__(self, connections: int) -> None:
+        self.places = min(_FIRST_PLACES, connections)
+        """How many requests a blind fill may have in flight."""
+        self.restraint = ""
+        """Why that is not more, if readers are the reason."""
+        self.payoffs = {kind: Payoff(kind) for kind in Guess}
+        self.reader_requests = 0
+        self._connections = connections
+        self._baselines: dict[int, list[float]] = {}
+        """By size class, the latest times of readers' requests that no fill has disturbed."""
+        self._slowdowns: list[float] = []
+        self._replies = self._throttled = 0
+        self._decided_at = self._grows_at = float("-inf")
+        self._hold, self._growth = _SHORTEST_HOLD, 4
+        self._throughput = 0.0
+
+    def note_reader(self, size: int, began: float, now: float, is_disturbed: bool) -> None:
+        """A request that a reader waited for has ended, after all its attempts."""
+        self.reader_requests += 1
+        baseline = self._baselines.setdefault(size.bit_length() // 2, [])
+        if not is_disturbed:
+            baseline.append(now - began)
+            del baseline[:-_BASELINE_SAMPLES]
+        elif began >= self._decided_at:
+            self._slowdowns.append((now - began) / median(baseline) if baseline else 1)
+
+    def note_replies(self, count: int, size: int, seconds: float, in_flight: int) -> None:
+        """Replies of about this size and duration have come, beside others in flight."""
+        self._replies += count
+        if size >= MIB // 2 and seconds > 0:
+            rate = size / seconds * in_flight
+            self._throughput = rate if rate > self._throughput else 0.75 * self._throughput + 0.25 * rate
+
+    def note_throttling(self) -> None:
+        self._throttled += 1
+
+    def read_ahead_window(self) -> int:
+        """For all streams together: what the link brings in a second."""
+        return min(max(int(self._throughput * _WINDOW_SECONDS), _SMALLEST_WINDOW), _LARGEST_WINDOW)
+
+    def is_due(self, now: float) -> bool:
+        return now - self._decided_at >= _SHORTEST_STEP
+
+    def update(self, now: float, readers_wait: bool, coming_hits: float) -> bool:
+        """Call this while a fill runs. `coming_hits` is the share of reads that it is about to serve.
+
+        Returns whether there was enough to decide on.
+        """
+        is_late = now - self._decided_at >= _LONGEST_STEP
+        if self._throttled > _TOLERATED_THROTTLING * self._replies and self.places:
+            self._retreat(now, 0.5, "the store throttles")
+        elif len(self._slowdowns) >= (1 if is_late else _SAMPLES) and self.places:
+            slowdown = median(self._slowdowns)
+            if (harm := slowdown * (1 - coming_hits)) > _TOLERATED_SLOWDOWN:
+                self._retreat(
+                    now, min(0.75, 1 / harm), f"it made readers' requests {slowdown:.1f} times slower"
+                )
+            else:
+                self._advance(now)
+        elif not self.places or not (readers_wait or self._slowdowns):
+            self._advance(now)
+        else:
+            return False
+        self._decided_at, self._slowdowns = now, []
+        self._replies = self._throttled = 0
+        return True
+
+    def _retreat(self, now: float, factor: float, reason: str) -> None:
+        self.places, self.restraint, self._growth = int(self.places * factor), reason, 2
+        if now >= self._grows_at:  # Otherwise this is still the same retreat.
+            self._grows_at, self._hold = now + self._hold, min(2 * self._hold, _LONGEST_HOLD)
+
+    def _advance(self, now: float) -> None:
+        if now < self._grows_at:
+            return
+        if now > self._grows_at + 2 * _LONGEST_STEP and self.places:  # The step before has done no harm.
+            self._hold = max(self._hold / 2, _SHORTEST_HOLD)
+        self.places = min(max(1, self.places * self._growth), self._connections)
+        if self.places == self._connections:
+            self.restraint = ""

@@ -1,0 +1,118 @@
+"""Policy: which of the files that a loader has announced to fetch next.
+
+A loader's workers each take a batch, so the announced order is read in many places at once. Every open moves
+one of those fronts, and the files just ahead of each front come first. What memory is left goes to the rest
+in order, which includes the batches that no worker has begun. A file that stays behind every front for some
+seconds was skipped, or served by the page cache, and stops counting.
+"""
+
+from collections.abc import Sequence
+
+_AHEAD_OF_A_FRONT = 64
+_AHEAD_OF_ALL = 768
+_MOST_FRONTS = 128
+_FARTHEST_JUMP = 16_384
+_PASS_SECONDS = 3.0
+_ORDERED_SHARE = 0.6
+
+
+class HintWindow:
+    def __init__(self, now: float) -> None:
+        self.used_at = now
+        self._paths: list[str] = []
+        self._base = 0
+        """The position of `_paths[0]`. Those before it have been passed."""
+        self._positions: dict[str, list[int]] = {}
+        """A sampler may repeat a path, and the next epoch does."""
+        self._lead = 0
+        self._opened: set[int] = set()
+        self._named: set[int] = set()
+        """Given out to be fetched, and not yet opened."""
+        self._fronts: dict[int, int] = {}
+        """For the position that each reader opens next, how far its files have been named."""
+        self._moved: set[int] = set()
+        self._highest = self._cursor = 0
+        self._passes_at = now + _PASS_SECONDS
+        self._lowest_lately: list[int | None] = [None, None]
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._positions
+
+    def extend(self, paths: Sequence[str], lead: int, now: float) -> None:
+        """`lead` is how far the readers may be apart, or 0."""
+        for position, path in enumerate(paths, self._base + len(self._paths)):
+            self._positions.setdefault(path, []).append(position)
+        self._paths += paths
+        self._lead, self.used_at = lead, now
+        self._moved.update(self._fronts)
+
+    def note_open(self, path: str, now: float) -> None:
+        positions = self._positions.get(path, [])
+        position = next((each for each in positions if each not in self._opened), None)
+        if position is None:
+            return
+        if position != positions[0] and position > self._highest + max(self._lead, _FARTHEST_JUMP):
+            return  # The same sample has opened its file again.
+        self.used_at, self._highest = now, max(self._highest, position + 1)
+        self._opened.add(position)
+        self._named.discard(position)
+        self._fronts[position + 1] = max(self._fronts.pop(position, 0), position + 1)
+        self._moved.add(position + 1)
+        if len(self._fronts) > _MOST_FRONTS:
+            del self._fronts[next(iter(self._fronts))]
+        lowest = self._lowest_lately[1]
+        self._lowest_lately[1] = position if lowest is None else min(lowest, position)
+
+    def urgent(self, capacity: int) -> list[str]:
+        """The files just ahead of the fronts that have moved, nearest first. Memory holds `capacity`."""
+        readers = max(1, min(len(self._moved), 16), min(len(self._fronts), 16))
+        depth = max(2, min(_AHEAD_OF_A_FRONT, int(capacity * (1 - _ORDERED_SHARE)) // readers))
+        found: list[tuple[int, int]] = []
+        for front in self._moved:
+            if (named_to := self._fronts.get(front)) is not None:
+                stop = self._fronts[front] = max(named_to, min(front + depth, self._end()))
+                found += [(each - front, each) for each in range(named_to, stop) if self._take(each)]
+        self._moved.clear()
+        return [self._paths[position - self._base] for _, position in sorted(found)]
+
+    def in_order(self, capacity: int, most: int) -> list[str]:
+        """Up to `most` further files."""
+        stop = min(self._end(), self._highest + max(_AHEAD_OF_ALL, self._lead // 2))
+        most, found = min(most, max(2, int(capacity * _ORDERED_SHARE)) - len(self._named)), list[str]()
+        while self._cursor < stop and len(found) < most:
+            if self._take(self._cursor):
+                found.append(self._paths[self._cursor - self._base])
+            self._cursor += 1
+        return found
+
+    def passed(self, now: float) -> list[str]:
+        """The files that were named, and that the readers have left behind."""
+        if now < self._passes_at or self._lowest_lately[1] is None:
+            return []
+        earlier, latest = self._lowest_lately
+        self._passes_at, self._lowest_lately = now + _PASS_SECONDS, [latest, None]
+        if earlier is None or latest is None:
+            return []
+        stop, skipped = min(earlier, latest), []
+        for position in range(self._base, stop):
+            path = self._paths[position - self._base]
+            del self._positions[path][0]
+            if not self._positions[path]:
+                del self._positions[path]
+            self._opened.discard(position)
+            if position in self._named:
+                self._named.remove(position)
+                skipped.append(path)
+        del self._paths[: max(0, stop - self._base)]
+        self._base, self._cursor = max(self._base, stop), max(self._cursor, stop)
+        self._fronts = {front: named_to for front, named_to in self._fronts.items() if front >= stop}
+        return skipped
+
+    def _end(self) -> int:
+        return self._base + len(self._paths)
+
+    def _take(self, position: int) -> bool:
+        if position in self._named or position in self._opened:
+            return False
+        self._named.add(position)
+        return True
