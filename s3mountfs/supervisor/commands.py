@@ -20,8 +20,8 @@ _MOST_HINTS = 64
 class ServerCommands:
     def __init__(self, connections: Callable[[], Iterator[Channel]]) -> None:
         self._connections = connections
-        self._hints: dict[str, str] = {}
-        """The latest of each owner, as JSON."""
+        self._hints: dict[str, list[str]] = {}
+        """The latest block of each owner and the one that it continues, as JSON."""
         self._lock = threading.Lock()
 
     def handlers(self) -> dict[str, Handler]:
@@ -34,15 +34,16 @@ class ServerCommands:
         try:
             for owner in list(self._hints):
                 with self._lock:  # A newer hint has to arrive later.
-                    if hint := self._hints.get(owner):
-                        list(self._forward("hint", json.loads(hint)))
+                    for hint in _unread_blocks(self._hints.get(owner, [])):
+                        list(self._forward("hint", hint))
         except S3MountError as error:
             log.warning("The announced files are lost: %s", error)
 
     def _hint(self, arguments: Message) -> Iterator[Message]:
         with self._lock:
-            self._hints.pop(arguments["owner"], None)
-            self._hints[arguments["owner"]] = json.dumps(arguments)
+            earlier = self._hints.pop(arguments["owner"], [])[-1:]
+            continued = earlier if arguments.get("append") else []
+            self._hints[arguments["owner"]] = [*continued, json.dumps(arguments)]
             if len(self._hints) > _MOST_HINTS:
                 del self._hints[next(iter(self._hints))]
         return self._forward("hint", arguments)
@@ -53,3 +54,11 @@ class ServerCommands:
                 if channel.receive() and (yield from control.ask(channel, command, arguments)):
                     return
         raise MountError("The server keeps dying. See the mount's log.")
+
+
+def _unread_blocks(texts: list[str]) -> list[Message]:
+    """Readers may be half a block behind, unless the latest repeats its files and so begins an epoch."""
+    blocks = [json.loads(text) for text in texts]
+    if len(blocks) == 2 and not set(blocks[0]["paths"]).isdisjoint(blocks[1]["paths"]):
+        return blocks[1:]
+    return blocks
