@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy
 
-from tests.archive_samples import make_tar, make_zip
+from tests.archives.samples import make_tar, make_zip
 from tests.real.samples import picture
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.archive_samples import make_tar, make_zip
+from tests.archives.samples import make_tar, make_zip
 from tests.real.samples import credentials_file, picture
 from tests.support import MiB, faults, random_bytes
 

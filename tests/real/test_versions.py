@@ -10,7 +10,7 @@ from datetime import timedelta, timezone
 
 import pytest
 
-from tests.archive_samples import make_tar, make_zip
+from tests.archives.samples import make_tar, make_zip
 from tests.support import MiB, fails_with, random_bytes, read_tree, wait_until
 from tests.support.processes import has_ended, report_of
 

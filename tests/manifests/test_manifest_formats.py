@@ -19,7 +19,7 @@ from s3mountfs.manifests.formats import BY_NAME, index
 from s3mountfs.manifests.options import FORMATS, ManifestOptions
 from s3mountfs.manifests.rows import rows_of_local_file
 from s3mountfs.model import ObjectRef, Version, is_valid_name
-from tests.manifest_samples import SOURCE, Parsed, parquet
+from tests.manifests.samples import SOURCE, Parsed, parquet
 
 
 def as_csv(names, delimiter=","):

@@ -51,7 +51,7 @@ def test_json_stats_from_any_path_in_the_mount(cli, used, module_s3):
     assert report["estimated_cost"]["list"] == pytest.approx(module_s3.count("LIST") * 0.000005)
     assert 0 < report["latency"]["get"]["p50"] <= report["latency"]["get"]["p99"]
     assert "forged" in report["latest_errors"][-1]["key"]
-    page = (Path(__file__).parents[1] / "docs/monitoring.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
     assert [key for key in report if f"`{key}`" not in page] == []
 
 

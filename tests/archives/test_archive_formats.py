@@ -24,7 +24,7 @@ from s3mountfs.archives.tree import Tree
 from s3mountfs.archives.zip import zip_items
 from s3mountfs.errors import ArchiveError
 from s3mountfs.model import ReadRange, join
-from tests.archive_samples import Link, flip, make_tar, make_zip, misdeclare, windows_zip
+from tests.archives.samples import Link, flip, make_tar, make_zip, misdeclare, windows_zip
 from tests.support import KiB, MiB, random_bytes
 
 TAR_FORMATS = [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]

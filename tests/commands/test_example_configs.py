@@ -16,7 +16,7 @@ from tests.support import FaultyS3, faults, read_tree
 from tests.support.processes import is_mounted
 from tests.support.sandbox import mountpoints_below
 
-CONFIGS = Path(__file__).parents[1] / "configs"
+CONFIGS = Path(__file__).parents[2] / "configs"
 IMAGINAIRE = {"all_filenames.json": '{"bonn": ["1"]}', "metadata.json": '{"images": "jpg"}'}
 
 # Per example: what is in the bucket besides, a key, where under ~/data it shows, and whether LIST is denied.

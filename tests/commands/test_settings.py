@@ -189,5 +189,5 @@ def test_the_limit_of_an_ancestor_cgroup_counts(tmp_path):
 
 
 def test_every_option_is_documented():
-    page = (Path(__file__).parents[1] / "docs/options.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/options.md").read_text()
     assert [option.flag for option in OPTIONS.values() if f"`{option.flag}" not in page] == []

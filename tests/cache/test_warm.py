@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from s3mountfs.cli.warm import chosen_rows
-from tests.archive_samples import make_tar
+from tests.archives.samples import make_tar
 from tests.support import KiB, MiB, faults, random_bytes, read_tree
 
 

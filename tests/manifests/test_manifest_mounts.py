@@ -11,7 +11,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.archive_samples import make_tar, make_zip
+from tests.archives.samples import make_tar, make_zip
 from tests.support import fails_with, faults, random_bytes, read_tree, wait_until
 
 

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 import s3mountfs
-from tests.archive_samples import make_tar
+from tests.archives.samples import make_tar
 from tests.support import engines, fails_with, faults, read_tree, wait_until
 from tests.support.processes import hear, python, running, tell
 

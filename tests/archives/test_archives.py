@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from s3mountfs import control
-from tests.archive_samples import Link, flip, make_tar, make_zip, misdeclare, windows_zip
+from tests.archives.samples import Link, flip, make_tar, make_zip, misdeclare, windows_zip
 from tests.support import (
     FaultyS3,
     KiB,

@@ -11,7 +11,7 @@ from s3mountfs.manifests import limits
 from s3mountfs.manifests.blocks import BlockWriter
 from s3mountfs.manifests.formats import plain_list
 from s3mountfs.model import is_valid_name
-from tests.manifest_samples import Parsed, parquet, parsed_among
+from tests.manifests.samples import Parsed, parquet, parsed_among
 
 NAMES = ["a/1.jpg", "a/grey  heron.jpg"]
 LAYOUTS = {

@@ -18,7 +18,7 @@ from s3mountfs import control
 from s3mountfs.errors import MountError
 from s3mountfs.host import mounting
 from s3mountfs.host.mountpoint import hide_folder, reveal_folder, unmount
-from tests.archive_samples import make_tar, make_zip
+from tests.archives.samples import make_tar, make_zip
 from tests.support import KiB, MiB, fails_with, faults, random_bytes, read_tree, run_python, wait_until
 from tests.support.helpers import digest, listings_of, open_uncached
 from tests.support.processes import (

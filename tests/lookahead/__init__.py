@@ -1,0 +1,1 @@
+"""What a mount fetches before it is asked."""

@@ -1,0 +1,1 @@
+"""Mounts made from a list of objects."""

@@ -1,0 +1,1 @@
+"""Names, listings and attributes."""

@@ -1,0 +1,1 @@
+"""What lies between a mount and its store: transport, credentials and faults."""

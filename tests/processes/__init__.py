@@ -1,0 +1,1 @@
+"""The processes of a mount: how they start, talk, die and end."""

@@ -1,0 +1,1 @@
+"""The bytes of a file: every way to read them, under change and under pressure."""

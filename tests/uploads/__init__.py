@@ -1,0 +1,1 @@
+"""Writing to a bucket, beside the mount."""
