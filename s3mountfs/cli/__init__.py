@@ -1,4 +1,4 @@
-"""The `s3mountfs` command. Each subcommand is a module here, loaded only when it is used."""
+"""The `s3mountfs` command. Each subcommand is a module in `commands`, loaded only when it is used."""
 
 import importlib
 import sys
@@ -44,7 +44,7 @@ class LazyGroup(Command, click.Group):
         name = "unmount" if cmd_name == "umount" else cmd_name
         if name not in SUMMARIES:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{name}").command
+        command: click.Command = importlib.import_module(f"{__name__}.commands.{name}").command
         return command
 
     def resolve_command(

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from s3mountfs import __version__, control
 from s3mountfs.cli import SUMMARIES
 from s3mountfs.cli import cli as command
-from s3mountfs.cli.doctor_machine import check_shared_memory
+from s3mountfs.doctor.machine import check_shared_memory
 from tests.support import faults
 
 

@@ -10,7 +10,7 @@ from itertools import islice
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from s3mountfs.cli.doctor_machine import Finding, attempt
+from s3mountfs.doctor.machine import Finding, attempt
 from s3mountfs.errors import S3MountError
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, Source

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from s3mountfs.cli.doctor_machine import check_machine
 from s3mountfs.cli.options import GroupedCommand, cache_dir_option, connection_options
 from s3mountfs.cli.output import console, show, table, text
 from s3mountfs.config import parse_source
+from s3mountfs.doctor.machine import check_machine
 from s3mountfs.store.connection import Connection
 
 _STYLES = {"ok": "green", "warn": "yellow", "FAIL": "bold red"}
@@ -34,7 +34,7 @@ def command(source: str | None, key: str | None, connection: Connection, cache_d
 
     Each failure comes with its cure, and makes the status 1.
     """
-    from s3mountfs.cli.doctor_store import check_store
+    from s3mountfs.doctor.store import check_store
 
     if key and not source:
         raise click.UsageError("--object names a file below SOURCE. Give a SOURCE too.")

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import click
 
-from s3mountfs.cli import demo_server
 from s3mountfs.client.lease import unmount_and_wait
 from s3mountfs.config.values import format_size
+from s3mountfs.demo import server as demo_server
 from s3mountfs.errors import S3MountError
 from s3mountfs.host import checks
 
@@ -85,7 +85,7 @@ class Demo:
 
 
 def _tour(demo: Demo) -> None:
-    from s3mountfs.cli import demo_loaders
+    from s3mountfs.demo import loaders as demo_loaders
 
     _heading("Class folders and tar shards")
     shapes = demo.mount("shapes")
@@ -132,7 +132,7 @@ def _set_aside_the_users_settings(folder: Path) -> None:
 def _fill_bucket(url: str) -> dict[str, bytes]:
     import boto3
 
-    from s3mountfs.cli import demo_data
+    from s3mountfs.demo import datasets as demo_data
 
     click.echo(f"Started an S3 server (moto) at {url}.")
     objects = demo_data.generate()

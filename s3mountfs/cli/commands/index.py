@@ -21,11 +21,11 @@ from s3mountfs.cli.options import GroupedCommand, connection_options
 from s3mountfs.config import OPTIONS, parse_object_uri, parse_source
 from s3mountfs.config.values import format_size
 from s3mountfs.errors import AccessDenied, ConfigError, ManifestError, NotFound, printable
+from s3mountfs.indexing.snapshot import Snapshot, replacing
 from s3mountfs.manifests.document import Document
 from s3mountfs.manifests.formats import index
 from s3mountfs.manifests.history import History, every_version
 from s3mountfs.manifests.shelf import Shelf, StoreShelf
-from s3mountfs.manifests.snapshot import Snapshot, replacing
 from s3mountfs.manifests.survey import Batch, survey
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, Source

@@ -1,0 +1,1 @@
+"""A module for each subcommand. They parse flags, call the layers below, and print."""
