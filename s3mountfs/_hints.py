@@ -4,7 +4,6 @@ import contextlib
 import logging
 import math
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from itertools import islice
@@ -13,7 +12,6 @@ from typing import Any, Generic, TypeVar
 from s3mountfs import control
 from s3mountfs._sample_paths import AnyPath, Finder, given_finder, paths_in
 from s3mountfs.errors import S3MountError
-from s3mountfs.model import join
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -30,7 +28,7 @@ def prefetch(paths: Iterable[AnyPath]) -> None:
     if isinstance(paths, str | bytes | os.PathLike):
         raise TypeError("prefetch() takes a list of paths, not one path")
     if control.our_mounts():
-        for mount, inside in paths_by_mount(paths).items():
+        for mount, inside in control.paths_by_mount(paths).items():
             if mount is not None:
                 _hint(mount, str(os.getpid()), inside)
 
@@ -122,7 +120,7 @@ class Announcer:
     def _announce(self, block: list[T], finder: Finder, batched: bool, spread: int) -> None:
         batches = [indices_of(item, batched) for item in block]
         paths = (path for batch in batches for index in batch for path in paths_in(finder(index)))
-        for mount, inside in paths_by_mount(paths).items():
+        for mount, inside in control.paths_by_mount(paths).items():
             if mount is not None:
                 lead = math.ceil(spread * max(map(len, batches)) * len(inside) / sum(map(len, batches)))
                 _hint(mount, self._owner, inside, append=mount in self._mounts, lead=lead)
@@ -143,21 +141,3 @@ def _hint(
         list(control.call(mount, "hint", owner=owner, paths=paths, append=append, lead=lead))
     except S3MountError as error:  # A hint must never stop a training job.
         log.warning("s3mountfs could not announce the coming files: %s", error)
-
-
-def paths_by_mount(paths: Iterable[AnyPath]) -> dict[control.MountInfo | None, list[str]]:
-    """Group paths as their daemons name them. Those on none of our mounts stay as they are, under None."""
-    table = control.mount_table()
-    folders: dict[str, tuple[control.MountInfo, str] | None] = {}
-    groups: defaultdict[control.MountInfo | None, list[str]] = defaultdict(list)
-    for path in map(os.fsdecode, paths):
-        folder, name = os.path.split(path)
-        if folder not in folders:
-            folders[folder] = control.locate(folder, table)
-        if (found := folders[folder]) and name not in ("", ".", ".."):
-            groups[found[0]].append(join(found[1], name))
-        elif found := control.locate(path, table):  # A mountpoint itself, or a link into a mount.
-            groups[found[0]].append(found[1])
-        else:
-            groups[None].append(path)
-    return groups

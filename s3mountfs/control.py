@@ -16,11 +16,13 @@ import socket
 import struct
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from s3mountfs import errors
 from s3mountfs.errors import MountError, S3MountError
+from s3mountfs.model import join
 
 FILESYSTEM_TYPE = "fuse.s3mountfs"
 PROTOCOL = 1
@@ -84,6 +86,24 @@ def require_mount(path: str | os.PathLike[str]) -> tuple[MountInfo, str]:
     if found is None:
         raise MountError(f"{path} is not on an s3mountfs mount. `s3mountfs list` shows the mounts.")
     return found
+
+
+def paths_by_mount(paths: Iterable[str | bytes | os.PathLike[str]]) -> dict[MountInfo | None, list[str]]:
+    """Group paths as their daemons name them. Those on none of our mounts stay as they are, under None."""
+    table = mount_table()
+    folders: dict[str, tuple[MountInfo, str] | None] = {}
+    groups: defaultdict[MountInfo | None, list[str]] = defaultdict(list)
+    for path in map(os.fsdecode, paths):
+        folder, name = os.path.split(path)
+        if folder not in folders:
+            folders[folder] = locate(folder, table)
+        if (found := folders[folder]) and name not in ("", ".", ".."):
+            groups[found[0]].append(join(found[1], name))
+        elif found := locate(path, table):  # A mountpoint itself, or a link into a mount.
+            groups[found[0]].append(found[1])
+        else:
+            groups[None].append(path)
+    return groups
 
 
 def real_path(path: str | os.PathLike[str], table: dict[str, MountInfo] | None = None) -> str:

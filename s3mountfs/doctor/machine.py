@@ -2,12 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 from s3mountfs import control
 from s3mountfs.config.values import format_size
+from s3mountfs.doctor.findings import Finding, attempt
 from s3mountfs.errors import S3MountError
 from s3mountfs.fuse.libfuse import load_libfuse, version_of
 from s3mountfs.host import checks
@@ -15,20 +15,6 @@ from s3mountfs.model import GIB
 
 LOW_CACHE_SPACE = 10 * GIB
 LOW_SHARED_MEMORY = GIB
-
-
-class Finding(NamedTuple):
-    subject: str
-    verdict: Literal["ok", "warn", "FAIL"]
-    detail: str
-    """With the cure, unless the verdict is ok."""
-
-
-def attempt(subject: str, check: Callable[[], str | None], fine: str = "") -> Finding:
-    try:
-        return Finding(subject, "ok", check() or fine)
-    except S3MountError as error:
-        return Finding(subject, "FAIL", str(error))
 
 
 def check_machine(cache_dir: Path) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from itertools import islice
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from s3mountfs.doctor.machine import Finding, attempt
+from s3mountfs.doctor.findings import Finding, attempt
 from s3mountfs.errors import S3MountError
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, Source
@@ -19,7 +19,7 @@ from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import CREDENTIALS_CURE, BadCredentials
 from s3mountfs.store.store import Store
 
-PATIENCE_SECONDS = 60.0
+TIMEOUT_SECONDS = 60.0
 """For a store that is slow. One that fails is given up on within seconds."""
 PAGES_SEARCHED = 3
 LATENCY_SAMPLES = 5
@@ -34,7 +34,7 @@ def check_store(connection: Connection, source: Source | None, key: str | None) 
     connection = dataclasses.replace(
         connection,
         scheme=source.scheme if source else connection.scheme,
-        retry_deadline=min(connection.retry_deadline, PATIENCE_SECONDS),
+        retry_deadline=min(connection.retry_deadline, TIMEOUT_SECONDS),
     )
     yield (credentials := _credentials(connection, needed=source is not None))
     if source is None or credentials.verdict == "FAIL":

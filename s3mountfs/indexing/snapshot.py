@@ -1,11 +1,13 @@
 """A bucket's objects at one time, sorted on disk, to write an index from or to compare one with."""
 
 import os
+import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import IO, Literal
 
+from s3mountfs.errors import ManifestError
 from s3mountfs.manifests.builder import scratch_database
 from s3mountfs.manifests.formats.index import Objects
 from s3mountfs.model import Version, id_of, pinned
@@ -59,6 +61,15 @@ class Snapshot:
     def _insert(self, table: str, objects: Objects) -> None:
         rows = ((key.encode(errors="surrogatepass"), *version, id_of(version)) for key, version in objects)
         self._database.executemany(f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+
+@contextmanager
+def scratch_snapshot() -> Iterator[Snapshot]:
+    try:
+        with closing(Snapshot()) as snapshot:
+            yield snapshot
+    except sqlite3.Error as error:
+        raise ManifestError(f"Cannot sort the keys: {error}. Point TMPDIR at a disk with room.") from None
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from s3mountfs.cli.commands.warm import chosen_rows
+from s3mountfs.client.warm_list import chosen_rows
 from tests.archives.samples import make_tar
 from tests.support import KiB, MiB, faults, random_bytes, read_tree
 

@@ -1,17 +1,15 @@
 """`s3mountfs list`."""
 
 import json
-from pathlib import Path
 
 import click
 
 from s3mountfs import control
 from s3mountfs.cli.output import console, format_duration, show, table, text
+from s3mountfs.client.status import FIGURES, mounts_below
 from s3mountfs.config.values import format_size
-from s3mountfs.control import Message, MountInfo
-from s3mountfs.errors import MountError
+from s3mountfs.control import Message
 
-_FIGURES = ("pid", "uptime", "bytes_read", "errors")
 _STYLES = {"live": "green", "dead": "red", "unreachable": "yellow"}
 
 
@@ -24,7 +22,7 @@ def command(folder: str, as_json: bool) -> None:
     A mount is unreachable if its daemon is stopped, or runs as another user or in another container.
     """
     top = control.real_path(folder)
-    mounts = [_describe(m) for m in sorted(control.our_mounts()) if Path(m.mountpoint).is_relative_to(top)]
+    mounts = mounts_below(top)
     if as_json:
         click.echo(json.dumps(mounts, indent=2))
     elif not mounts:
@@ -37,21 +35,8 @@ def command(folder: str, as_json: bool) -> None:
         show(console(), listing)
 
 
-def _describe(mount: MountInfo) -> Message:
-    try:
-        (report,) = control.call(mount, "stats")
-    except MountError:
-        report = {"state": "dead" if control.is_dead(mount) else "unreachable"}
-    return {
-        "mountpoint": mount.mountpoint,
-        "source": report.get("source", mount.source),
-        "state": report.get("state", "live"),
-        **{key: report.get(key) for key in _FIGURES},
-    }
-
-
 def _figures(mount: Message) -> list[str]:
     if mount["pid"] is None:
         return []
-    pid, uptime, read, errors = (mount[key] for key in _FIGURES)
+    pid, uptime, read, errors = (mount[key] for key in FIGURES)
     return [str(pid), format_duration(uptime), format_size(read), f"{errors:,}"]

@@ -1,12 +1,6 @@
 """`s3mountfs run`."""
 
-import ctypes
-import os
-import shutil
-import signal
-import subprocess
 import sys
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +10,6 @@ from click.shell_completion import CompletionItem
 from s3mountfs.cli.options import GroupedCommand, mount_options
 from s3mountfs.cli.targets import config_option, requested_mounts, say
 
-# As in a shell.
-CANNOT_EXECUTE = 126
-NOT_FOUND = 127
-KILLED_BY = 128
-
-FORWARDED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
-_SI_KERNEL = 0x80
-_PR_SET_PDEATHSIG = 1
 _NO_COMMAND = "Put the command after `--`: s3mountfs run SOURCE MOUNTPOINT -- COMMAND..."
 
 
@@ -76,46 +62,9 @@ def command(
 
     Signals are passed on. Jobs that ask for the same mount share it until the last one ends.
     """
-    from s3mountfs.client.launch import leases
-    from s3mountfs.client.watch import reporting_deaths
+    from s3mountfs.client.job import run_job
 
     job: list[str] = context.meta["job"]
     if not job or context.args:
         raise click.UsageError(_NO_COMMAND)
-    mounts = requested_mounts(source, mountpoint, config, options)
-    if "/" not in job[0] and shutil.which(job[0]) is None:  # Say so before a slow mount.
-        say(f"Cannot run {job[0]}: it is not on the PATH.")
-        sys.exit(NOT_FOUND)
-    with leases(mounts, say) as held:
-        status = _run(job, reporting_deaths(held, say))
-    sys.exit(status)
-
-
-def _run(job: list[str], watch: AbstractContextManager[None]) -> int:
-    # Blocked signals are taken one by one below, so none is lost and none can cut the unmount short.
-    awaited = FORWARDED | {signal.SIGCHLD}
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    blocked_before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-
-    def prepare_child() -> None:
-        signal.pthread_sigmask(signal.SIG_SETMASK, blocked_before)
-        # If we are killed the mount goes, and the job must not carry on with an empty folder.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
-
-    try:
-        child = subprocess.Popen(job, close_fds=False, preexec_fn=prepare_child)
-    except OSError as error:
-        say(f"Cannot run {job[0]}: {error.strerror}.")
-        return NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_EXECUTE
-    with watch:  # Its thread has to start after the fork, and with the signals blocked.
-        while child.poll() is None:
-            received = signal.sigwaitinfo(awaited)
-            if received.si_signo != signal.SIGCHLD and not _reached_child(received, child.pid):
-                child.send_signal(received.si_signo)
-    return child.returncode if child.returncode >= 0 else KILLED_BY - child.returncode
-
-
-def _reached_child(received: signal.struct_siginfo, child: int) -> bool:
-    """A terminal sends Ctrl-C to the whole process group, and a second one would abort the job's clean-up."""
-    from_keyboard = received.si_code == _SI_KERNEL and received.si_signo != signal.SIGHUP
-    return from_keyboard and os.getpgid(child) == os.getpgrp()
+    sys.exit(run_job(job, requested_mounts(source, mountpoint, config, options), say))

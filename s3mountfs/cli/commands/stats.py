@@ -2,18 +2,14 @@
 
 import contextlib
 import json
-import time
 from collections.abc import Iterator
 
 import click
 
-from s3mountfs import control
 from s3mountfs.cli.base import Command
 from s3mountfs.cli.options import complete_mountpoint
-from s3mountfs.control import Message, MountInfo
-from s3mountfs.errors import MountError
-
-WATCH_SECONDS = 1.0
+from s3mountfs.client import status
+from s3mountfs.control import Message
 
 
 @click.command(
@@ -35,36 +31,13 @@ def command(mountpoint: str | None, watch: bool, as_json: bool) -> None:
 
     MOUNTPOINT can be any path in the mount, and can be left out if there is only one.
     """
-    reports = _reports(_choose(mountpoint), watch)
+    reports = status.reports(status.choose_mount(mountpoint), watch)
     with contextlib.suppress(KeyboardInterrupt):
         if as_json:
             for report in reports:
                 click.echo(json.dumps(report, indent=None if watch else 2))
         else:
             _show(reports, watch)
-
-
-def _choose(path: str | None) -> MountInfo:
-    if path is not None:
-        return control.require_mount(path)[0]
-    mounts = control.our_mounts()
-    if len(mounts) != 1:
-        names = ", ".join(mount.mountpoint for mount in mounts)
-        raise MountError(f"Name one of the mounts: {names}." if mounts else "Nothing is mounted.")
-    return mounts[0]
-
-
-def _reports(mount: MountInfo, watch: bool) -> Iterator[Message]:
-    yield from control.call(mount, "stats")
-    while watch:
-        time.sleep(WATCH_SECONDS)
-        if mount not in control.our_mounts():  # Its device number may lead to another daemon by now.
-            return
-        try:
-            yield from control.call(mount, "stats")
-        except MountError:
-            if mount in control.our_mounts():
-                raise
 
 
 def _show(reports: Iterator[Message], watch: bool) -> None:

@@ -1,0 +1,54 @@
+"""Compares an index with its bucket."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+from s3mountfs.cache.blocking import UncachedReader
+from s3mountfs.config import parse_object_uri
+from s3mountfs.indexing.listing import Progress, list_into
+from s3mountfs.indexing.snapshot import Change, scratch_snapshot
+from s3mountfs.manifests.document import Document
+from s3mountfs.manifests.formats import index
+from s3mountfs.manifests.history import every_version
+from s3mountfs.manifests.shelf import Shelf, StoreShelf
+from s3mountfs.manifests.survey import survey
+from s3mountfs.metrics import Metrics
+from s3mountfs.model import Source
+from s3mountfs.store.connection import Connection
+from s3mountfs.store.store import Store
+
+
+class Comparison(NamedTuple):
+    source: Source
+    has_ids: bool
+    """An index with version ids outlasts overwrites, so its only change is "expired"."""
+    listed: int
+    changes: Iterable[tuple[Change, str]]
+    """With their keys, in order. A stream, which lasts as long as the `with` block."""
+
+
+@contextmanager
+def compare_index(location: str, connection: Connection, progress: Progress) -> Iterator[Comparison]:
+    with scratch_snapshot() as snapshot:
+        with _fetched(location, connection) as document, document.blamed():
+            source, has_ids, objects = index.parse(document)
+            snapshot.add_indexed(objects)
+        if has_ids:
+            listed, _ = list_into(snapshot, source, connection, every_version, progress)
+        else:
+            itself = document.stored and document.stored.ref
+            listed, _ = list_into(snapshot, source, connection, survey, progress, leaving_out=itself)
+        yield Comparison(source, has_ids, listed, snapshot.expired() if has_ids else snapshot.differences())
+
+
+@contextmanager
+def _fetched(location: str, connection: Connection) -> Iterator[Document]:
+    if "://" not in location:
+        yield Shelf().get(location)
+        return
+    scheme, ref = parse_object_uri(location)
+    with closing(Store(replace(connection, scheme=scheme), Metrics(), ref.bucket)) as store:
+        store.check_without_list("")
+        yield StoreShelf(store, UncachedReader(store)).get(location)

@@ -1,0 +1,74 @@
+"""Writes the index of a prefix, to a file or to a bucket."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from s3mountfs.checkpoints.files import LocalFile
+from s3mountfs.checkpoints.transfer import upload_file
+from s3mountfs.config import parse_object_uri
+from s3mountfs.errors import ConfigError, NotFound
+from s3mountfs.indexing.listing import Progress, list_into
+from s3mountfs.indexing.snapshot import replacing, scratch_snapshot
+from s3mountfs.manifests.formats import index
+from s3mountfs.manifests.history import History
+from s3mountfs.manifests.survey import Batch, survey
+from s3mountfs.model import ObjectRef, Source
+from s3mountfs.store.connection import Connection
+from s3mountfs.store.store import Store
+
+
+class Written(NamedTuple):
+    name: str
+    objects: int
+    size: int
+    """Of the objects, in bytes."""
+
+
+def write_index(
+    source: Source,
+    output: str,
+    connection: Connection,
+    progress: Progress,
+    warn: Callable[[str], None],
+    *,
+    with_ids: bool,
+    as_of: datetime | None,
+) -> Written:
+    def pinned_objects(store: Store, source: Source, start_over: Callable[[], None]) -> Iterator[Batch]:
+        return History(store, source, as_of).survey(warn, start_over)
+
+    lister = pinned_objects if with_ids else survey
+    with scratch_snapshot() as snapshot, _destination(output, connection) as (path, ref, name):
+        try:
+            with replacing(path) as file:  # Opened first, so that a bad path does not cost a whole listing.
+                count, size = list_into(snapshot, source, connection, lister, progress, leaving_out=ref)
+                if not count:
+                    raise NotFound(f"There are no objects below {source}. Check the prefix.")
+                index.write(file, source, snapshot.objects(), with_ids=with_ids, as_of=as_of)
+        except OSError as error:
+            raise ConfigError(f"Cannot write {name}: {error.strerror}.") from None
+    return Written(name, count, size)
+
+
+@contextmanager
+def _destination(output: str, connection: Connection) -> Iterator[tuple[Path, ObjectRef | None, str]]:
+    """The local file to write, the object that it then becomes, and what to call the result."""
+    if "://" not in output:
+        path = Path(output).expanduser()
+        path = path / index.DEFAULT_NAME if path.is_dir() or output.endswith("/") else path
+        if path.exists() and not path.is_file():
+            raise ConfigError(f"{path} is not a regular file, so an index cannot take its place.")
+        yield path, None, str(path)
+        return
+    if output.endswith("/") or output.count("/") == 2:
+        output = f"{output.removesuffix('/')}/{index.DEFAULT_NAME}"
+    scheme, ref = parse_object_uri(output)
+    with tempfile.TemporaryDirectory(prefix="s3mountfs-") as folder:
+        path = Path(folder, index.DEFAULT_NAME)
+        yield path, ref, output
+        upload_file(replace(connection, scheme=scheme), LocalFile(str(path)), ref, lambda count: None)
