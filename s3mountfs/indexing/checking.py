@@ -8,11 +8,11 @@ from typing import NamedTuple
 from s3mountfs.cache.blocking import UncachedReader
 from s3mountfs.config import parse_object_uri
 from s3mountfs.indexing.listing import Progress, list_into
-from s3mountfs.indexing.snapshot import Change, scratch_snapshot
 from s3mountfs.manifests.document import Document
 from s3mountfs.manifests.formats import index
 from s3mountfs.manifests.history import every_version
 from s3mountfs.manifests.shelf import Shelf, StoreShelf
+from s3mountfs.manifests.snapshot import Change, scratch_snapshot
 from s3mountfs.manifests.survey import survey
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import Source

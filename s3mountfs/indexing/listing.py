@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 
 from s3mountfs.errors import AccessDenied
-from s3mountfs.indexing.snapshot import Snapshot
 from s3mountfs.manifests.formats import index
+from s3mountfs.manifests.snapshot import Snapshot
 from s3mountfs.manifests.survey import Batch, survey
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, Source

@@ -12,7 +12,6 @@ from datetime import datetime
 from pathlib import Path
 
 from s3mountfs.errors import ManifestError, printable
-from s3mountfs.indexing.snapshot import Snapshot
 from s3mountfs.manifests.blocks import BlockReader, BlockWriter, Damaged
 from s3mountfs.manifests.builder import Builder
 from s3mountfs.manifests.catalog import Catalog
@@ -21,6 +20,7 @@ from s3mountfs.manifests.formats.index import Objects
 from s3mountfs.manifests.history import History
 from s3mountfs.manifests.loading import reopen_catalog
 from s3mountfs.manifests.places import Named, Places
+from s3mountfs.manifests.snapshot import Snapshot
 from s3mountfs.model import Source, is_hadoop_marker
 from s3mountfs.store.store import Store
 
