@@ -83,7 +83,8 @@ class ReadAhead:
         is_announced = self._pattern == "sequential"
         if not (is_announced or self._controller.payoffs[Guess.READ_AHEAD].pays(now)):
             window = min(window, stream.taken // 2)
-        wanted_to = min(stream.wanted_to(window, is_announced), self._stop)
+        is_excerpt = stream.start - self._first > cache.chunk_size and not self.streams.dense
+        wanted_to = min(stream.wanted_to(window, is_announced, is_excerpt), self._stop)
         if wanted_to <= stream.end:
             return
         # A short window takes small requests, so that several run side by side.

@@ -11,7 +11,8 @@ _FIRST_WINDOW = 16 * MIB
 _LARGEST_WINDOW = 128 * MIB
 _DENSE_BYTES = 32 * MIB
 _DENSE_SHARE = 1 / 12
-_SHORT_STREAM = 768 * KIB
+_SHORT_STREAM = MIB
+"""The most that the kernel makes of one small read."""
 _BLOCK_MISSES = 3
 """After this many visits to one chunk, its other blocks are fetched too."""
 _MOST_CHUNKS_KEPT = 200_000
@@ -39,13 +40,21 @@ class Stream:
             self.widened_at = self.taken
             self.window = min(self.window * 3 // 2, _LARGEST_WINDOW)
 
-    def wanted_to(self, largest_window: int, is_announced: bool) -> int:
-        """Where to fetch to. A stream that `is_announced` need not prove itself first."""
-        if self.taken <= MIB and not is_announced:
+    def wanted_to(self, largest_window: int, is_announced: bool, is_excerpt: bool) -> int:
+        """Where to fetch to. A stream that `is_announced` need not prove itself first.
+
+        One that `is_excerpt`, such as a column or a clip, may end at any moment, and earns its window.
+        """
+        window = min(self.window, largest_window)
+        if is_announced:
+            return self.end + window
+        if is_excerpt:
+            return self.end + min(window, max(0, self.taken - _HEADER))
+        if self.taken <= MIB:
             return self.end
-        if self.taken <= _HEADER - MIB // 4 and not is_announced:
+        if self.taken <= _HEADER - MIB // 4:
             return min(self.start + _HEADER, self.end + largest_window)
-        return self.end + min(self.window, largest_window)
+        return self.end + window
 
 
 def window_of_one(streams: int, memory: int, link_window: int) -> int:
@@ -94,6 +103,12 @@ class Streams:
         """Whether a read of this stream is likely to be all that is wanted of its chunk."""
         are_mostly_long = self._long >= 4 and 2 * self._long > self._started - _MOST_STREAMS // 4
         return stream.taken <= _SHORT_STREAM and not (are_mostly_long or self.dense)
+
+    @property
+    def are_inflated(self) -> bool:
+        """Whether the reads look like the kernel's read-around for scattered page faults."""
+        is_large = self.bytes_read > self._started * _SHORT_STREAM * 3 // 4
+        return self._started > 2 * _MOST_STREAMS and self._long < 4 and is_large and not self.dense
 
     def note_blocks(self, start: int, stop: int) -> None:
         """The range is read by blocks. Its chunks then stay that way, so that no byte is fetched twice."""

@@ -1,15 +1,18 @@
 """The policies, as plain logic."""
 
+import os
 import random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from s3mountfs.config.machine import job_nodes
 from s3mountfs.lookahead.order import Runs, numbered
 from s3mountfs.lookahead.shuffle import EVIDENCE, Shuffle, Subtree
+from s3mountfs.lookahead.streams import Streams
 from s3mountfs.lookahead.walk import Walk
-from s3mountfs.model import Listing
+from s3mountfs.model import MIB, Listing
 
 
 @pytest.mark.parametrize(
@@ -65,3 +68,24 @@ def test_a_walk_asks_for_each_folder_once_and_before_it_gets_there(count, size, 
         asked += [path for group in walk.visit(name, listing) for path in group]
         walk.count(name, size)
     assert len(asked) == len(set(asked)) == count - 2
+
+
+@pytest.mark.parametrize(("size", "are_inflated"), [(MIB, True), (4096, False)])
+def test_the_kernels_read_around_is_recognised(size, are_inflated):
+    streams = Streams(200 * 1024 * MIB, MIB)
+    for start in random.Random(0).sample(range(0, 200 * 1024 * MIB, 4096), 100):
+        streams.observe(start, start + size)
+    assert streams.are_inflated == are_inflated
+
+
+@pytest.mark.parametrize(
+    ("job", "nodes"),
+    [
+        ({"WORLD_SIZE": "512", "LOCAL_WORLD_SIZE": "8"}, 64),
+        ({"SLURM_NNODES": "3"}, 3),
+        ({"WORLD_SIZE": "8"}, 1),
+    ],
+)
+def test_the_nodes_of_a_job_are_counted(monkeypatch, job, nodes):
+    monkeypatch.setattr(os, "environ", job)
+    assert job_nodes() == nodes
