@@ -1,10 +1,10 @@
 """Mount S3 buckets read-only for machine learning."""
 
-from s3mountfs._hints import PrefetchSampler, prefetch
-from s3mountfs._loader import prefetching
-from s3mountfs._mount import mount
-from s3mountfs._upload import upload, upload_async
 from s3mountfs._version import __version__
+from s3mountfs.api.hints.announcer import PrefetchSampler, prefetch
+from s3mountfs.api.hints.loader import prefetching
+from s3mountfs.api.mount import mount
+from s3mountfs.api.upload import upload, upload_async
 from s3mountfs.checkpoints.latest import latest_checkpoint
 from s3mountfs.checkpoints.mounts import refresh
 from s3mountfs.errors import (

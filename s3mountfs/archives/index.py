@@ -13,9 +13,9 @@ from bisect import bisect_left
 from collections.abc import Hashable
 
 from s3mountfs.archives.entries import Kind, Record
-from s3mountfs.archives.tar_member import SparseTarMember, TarMember
+from s3mountfs.archives.formats.tar_member import SparseTarMember, TarMember
+from s3mountfs.archives.formats.zip_member import ZipMember
 from s3mountfs.archives.tree import Branch, Tree
-from s3mountfs.archives.zip_member import ZipMember
 from s3mountfs.model import FOLDER, Derived, Folder, Listing
 
 HEADER = struct.Struct("=QQ")

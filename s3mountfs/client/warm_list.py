@@ -42,7 +42,7 @@ def paths_of_rows(
     manifest: Path, base: str | None, options: ManifestOptions, rows: str | None, shard: str | None
 ) -> tuple[str, ...]:
     """The files that the chosen rows name, relative to `base` or else to the manifest's folder."""
-    from s3mountfs.manifests.rows import path_in_mount, rows_of_local_file
+    from s3mountfs.manifests.local_rows import path_in_mount, rows_of_local_file
 
     chosen_rows(0, rows, shard)  # Refuses a typo before a long parse.
     folder = base or str(manifest.parent)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from xxhash import xxh3_64_intdigest
 
-from s3mountfs.archives.tar_member import TarMember
+from s3mountfs.archives.formats.tar_member import TarMember
 from s3mountfs.ipc.heap import REFERENCES, SPARE_A, SPARE_B, RecordHeap, words_of
 from s3mountfs.model import FOLDER, Entry, File, ObjectRef, Source, Version, id_of, is_below, pinned
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from s3mountfs import eventloop
-from s3mountfs.archives.tar_member import TarMember
+from s3mountfs.archives.formats.tar_member import TarMember
 from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.errors import StoreError

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from s3mountfs.cache.blocking import UncachedReader
 from s3mountfs.config import parse_object_uri
 from s3mountfs.indexing.listing import Progress, list_into
-from s3mountfs.manifests.document import Document
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.documents.locator import Shelf, StoreShelf
 from s3mountfs.manifests.formats import index
-from s3mountfs.manifests.history import every_version
-from s3mountfs.manifests.shelf import Shelf, StoreShelf
-from s3mountfs.manifests.snapshot import Change, scratch_snapshot
-from s3mountfs.manifests.survey import survey
+from s3mountfs.manifests.listing.history import every_version
+from s3mountfs.manifests.listing.parallel import survey
+from s3mountfs.manifests.listing.snapshot import Change, scratch_snapshot
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import Source
 from s3mountfs.store.connection import Connection

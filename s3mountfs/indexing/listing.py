@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from s3mountfs.errors import AccessDenied
 from s3mountfs.manifests.formats import index
-from s3mountfs.manifests.snapshot import Snapshot
-from s3mountfs.manifests.survey import Batch, survey
+from s3mountfs.manifests.listing.parallel import Batch, survey
+from s3mountfs.manifests.listing.snapshot import Snapshot
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, Source
 from s3mountfs.store.connection import Connection

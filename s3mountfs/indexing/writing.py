@@ -8,15 +8,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from s3mountfs.checkpoints.files import LocalFile
-from s3mountfs.checkpoints.transfer import upload_file
+from s3mountfs.checkpoints.upload.files import LocalFile
+from s3mountfs.checkpoints.upload.transfer import upload_file
 from s3mountfs.config import parse_object_uri
 from s3mountfs.errors import ConfigError, NotFound
 from s3mountfs.indexing.listing import Progress, list_into
 from s3mountfs.manifests.formats import index
-from s3mountfs.manifests.history import History
-from s3mountfs.manifests.snapshot import replacing, scratch_snapshot
-from s3mountfs.manifests.survey import Batch, survey
+from s3mountfs.manifests.listing.history import History
+from s3mountfs.manifests.listing.parallel import Batch, survey
+from s3mountfs.manifests.listing.snapshot import replacing, scratch_snapshot
 from s3mountfs.model import ObjectRef, Source
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.store import Store

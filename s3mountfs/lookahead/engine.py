@@ -77,9 +77,7 @@ class Lookahead:
         if any(each.has_guessed for each in self._large_files):
             doing.append(f"reading up to {controller.read_ahead_window() // MIB} MiB ahead")
         if self._pattern == "auto" and any(each.streams.are_inflated for each in self._large_files):
-            doing.append(
-                "serving scattered reads of 1 MiB (for a mapped file, try --read-pattern random)"
-            )
+            doing.append("serving scattered reads of 1 MiB (for a mapped file, try --read-pattern random)")
         for fill in [fill for fill in self._fills if not fill.is_done][-1:]:
             where = ", ".join(f"/{subtree.folder}" for subtree in fill.dataset.subtrees)
             reason = fill.restraint or (controller.restraint if fill.is_blind else "")

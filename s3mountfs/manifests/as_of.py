@@ -12,15 +12,15 @@ from datetime import datetime
 from pathlib import Path
 
 from s3mountfs.errors import ManifestError, printable
-from s3mountfs.manifests.blocks import BlockReader, BlockWriter, Damaged
-from s3mountfs.manifests.builder import Builder
-from s3mountfs.manifests.catalog import Catalog
-from s3mountfs.manifests.document import Flaw, quoted
+from s3mountfs.manifests.catalog.blocks import BlockReader, BlockWriter, Damaged
+from s3mountfs.manifests.catalog.builder import Builder
+from s3mountfs.manifests.catalog.reader import Catalog
+from s3mountfs.manifests.documents.document import Flaw, quoted
 from s3mountfs.manifests.formats.index import Objects
-from s3mountfs.manifests.history import History
+from s3mountfs.manifests.listing.history import History
+from s3mountfs.manifests.listing.snapshot import Snapshot
 from s3mountfs.manifests.loading import reopen_catalog
-from s3mountfs.manifests.places import Named, Places
-from s3mountfs.manifests.snapshot import Snapshot
+from s3mountfs.manifests.paths import Named, Places
 from s3mountfs.model import Source, is_hadoop_marker
 from s3mountfs.store.store import Store
 

@@ -1,12 +1,12 @@
 """Which manifests a mount uses."""
 
 from s3mountfs.errors import ConfigError
-from s3mountfs.manifests.document import Document
-from s3mountfs.manifests.fields import given_keys
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.documents.locator import Shelf
 from s3mountfs.manifests.formats import braces, imaginaire, index
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.parsing import Manifest
-from s3mountfs.manifests.shelf import Shelf
+from s3mountfs.manifests.rows.fields import given_keys
 from s3mountfs.model import ObjectRef, Source
 
 _HUGGING_FACE = ("metadata.jsonl", "metadata.csv", "metadata.parquet")

@@ -12,13 +12,13 @@ from functools import partial
 from pathlib import Path
 
 from s3mountfs.errors import ManifestError
-from s3mountfs.manifests.blocks import VERSION, BlockReader, Damaged
-from s3mountfs.manifests.catalog import Catalog
-from s3mountfs.manifests.cells import has_separator
-from s3mountfs.manifests.fields import given_keys
+from s3mountfs.manifests.catalog.blocks import VERSION, BlockReader, Damaged
+from s3mountfs.manifests.catalog.reader import Catalog
+from s3mountfs.manifests.documents.cells import has_separator
+from s3mountfs.manifests.documents.locator import Shelf
 from s3mountfs.manifests.formats.columns import is_number
 from s3mountfs.manifests.parsing import REVISION, Job, Summary
-from s3mountfs.manifests.shelf import Shelf
+from s3mountfs.manifests.rows.fields import given_keys
 from s3mountfs.model import HADOOP_MARKER, ObjectRef, Source
 
 log = logging.getLogger(__name__)

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from s3mountfs.errors import ManifestError
-from s3mountfs.manifests.blocks import BlockWriter
-from s3mountfs.manifests.builder import Builder
-from s3mountfs.manifests.context import Context
-from s3mountfs.manifests.document import Document, Flaw, quoted
-from s3mountfs.manifests.fields import NoFileField, given_keys
+from s3mountfs.manifests.catalog.blocks import BlockWriter
+from s3mountfs.manifests.catalog.builder import Builder
+from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.locator import Shelf
 from s3mountfs.manifests.formats import BY_NAME, WITH_FIELDS, braces, format_of
-from s3mountfs.manifests.labels import DistinctNames
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.places import Named, Places
-from s3mountfs.manifests.shelf import Shelf
+from s3mountfs.manifests.paths import Named, Places
+from s3mountfs.manifests.rows.context import Context
+from s3mountfs.manifests.rows.fields import NoFileField, given_keys
+from s3mountfs.manifests.rows.labels import DistinctNames
 from s3mountfs.model import Source
 
 REVISION = 1

@@ -30,11 +30,11 @@ from s3mountfs.lookahead.prefetch_queue import Supply
 from s3mountfs.manifests.as_of import catalog_as_of, existed
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import MIB, ObjectRef, Source
-from s3mountfs.namespace.archive import ArchiveNamespace
+from s3mountfs.namespace.archive.view import ArchiveNamespace
 from s3mountfs.namespace.base import Namespace
-from s3mountfs.namespace.live import LiveNamespace
-from s3mountfs.namespace.manifest import ManifestNamespace, open_manifest_view
-from s3mountfs.namespace.pinned import PinnedNamespace
+from s3mountfs.namespace.live.view import LiveNamespace
+from s3mountfs.namespace.manifest.pinned import PinnedNamespace
+from s3mountfs.namespace.manifest.view import ManifestNamespace, open_manifest_view
 from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)

@@ -17,11 +17,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from s3mountfs.archives.entries import Kind, Record
+from s3mountfs.archives.formats.tar import tar_items
+from s3mountfs.archives.formats.zip import zip_items
 from s3mountfs.archives.index import Index, pack
 from s3mountfs.archives.names import archive_for, folder_for, is_archive_name
-from s3mountfs.archives.tar import tar_items
 from s3mountfs.archives.tree import Tree
-from s3mountfs.archives.zip import zip_items
 from s3mountfs.errors import ArchiveError
 from s3mountfs.model import ReadRange, join
 from tests.archives.samples import Link, flip, make_tar, make_zip, misdeclare, windows_zip

@@ -7,7 +7,7 @@ import random
 import pytest
 
 import s3mountfs
-from s3mountfs import _hints
+from s3mountfs.api.hints import announcer
 from tests.support import KiB, random_bytes, run_python, wait_until
 
 SIZE = 16 * KiB
@@ -97,7 +97,7 @@ def test_the_sampler_survives_pickling():
 
 
 def test_the_next_block_is_announced_half_a_block_early(hints, monkeypatch):
-    monkeypatch.setattr(_hints, "_BLOCK", 100)
+    monkeypatch.setattr(announcer, "_BLOCK", 100)
     endless = s3mountfs.PrefetchSampler(itertools.count(), lambda index: f"/data/{index}")
     for index in itertools.islice(endless, 1000):
         assert 50 <= sum(len(hint["paths"]) for hint in hints) - index <= 150

@@ -5,12 +5,12 @@ import io
 import pyarrow
 import pyarrow.parquet
 
-from s3mountfs.manifests.document import Document
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.documents.locator import Shelf
 from s3mountfs.manifests.finding import find_manifests
 from s3mountfs.manifests.loading import load_catalog
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.parsing import Job
-from s3mountfs.manifests.shelf import Shelf
 from s3mountfs.model import File, Source, Version, join
 
 SOURCE = Source("s3", "bucket", "d/")

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from s3mountfs.manifests.survey import survey
+from s3mountfs.manifests.listing.parallel import survey
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import Source
 from s3mountfs.store.connection import Connection

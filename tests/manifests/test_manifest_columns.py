@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from s3mountfs.errors import ManifestError
 from s3mountfs.manifests import limits
-from s3mountfs.manifests.blocks import BlockWriter
+from s3mountfs.manifests.catalog.blocks import BlockWriter
 from s3mountfs.manifests.formats import plain_list
 from s3mountfs.model import is_valid_name
 from tests.manifests.samples import Parsed, parquet, parsed_among

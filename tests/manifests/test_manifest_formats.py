@@ -13,11 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from s3mountfs.errors import ManifestError
-from s3mountfs.manifests import catalog as catalog_module
 from s3mountfs.manifests import limits
+from s3mountfs.manifests.catalog import reader as catalog_module
 from s3mountfs.manifests.formats import BY_NAME, index
+from s3mountfs.manifests.local_rows import rows_of_local_file
 from s3mountfs.manifests.options import FORMATS, ManifestOptions
-from s3mountfs.manifests.rows import rows_of_local_file
 from s3mountfs.model import ObjectRef, Version, is_valid_name
 from tests.manifests.samples import SOURCE, Parsed, parquet
 

@@ -11,7 +11,7 @@ import pytest
 
 from s3mountfs.config import OPTIONS, Settings
 from s3mountfs.errors import ConfigError, S3MountError
-from s3mountfs.manifests.history import History
+from s3mountfs.manifests.listing.history import History
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import Source, id_of
 from s3mountfs.store.connection import Connection

@@ -13,11 +13,11 @@ from functools import partial
 import pytest
 
 from s3mountfs import control
-from s3mountfs.manifests.survey import survey
+from s3mountfs.manifests.listing.parallel import survey
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import FOLDER, Listing, Source
 from s3mountfs.namespace import known
-from s3mountfs.namespace.live import PROBE_PAGE_SECONDS, LiveNamespace
+from s3mountfs.namespace.live.view import PROBE_PAGE_SECONDS, LiveNamespace
 from s3mountfs.store import retry
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.store import Store

@@ -12,7 +12,7 @@ from dataclasses import replace
 import pytest
 import trustme
 
-from s3mountfs.namespace.live import PROBE_PAGE_SECONDS
+from s3mountfs.namespace.live.view import PROBE_PAGE_SECONDS
 from tests.support import FaultyS3, KiB, MiB, fails_with, faults, random_bytes, read_tree
 from tests.support.helpers import digest, eventually, open_uncached
 

@@ -6,7 +6,7 @@ import pytest
 from torch.utils.data import DataLoader, RandomSampler
 
 import s3mountfs
-from s3mountfs import _hints
+from s3mountfs.api.hints import announcer
 from tests.support import KiB, random_bytes, wait_until
 from tests.support.processes import is_idle
 
@@ -40,7 +40,7 @@ class Files:
     ],
 )
 def test_few_misses_and_no_second_get(s3, mount, monkeypatch, wrapper, workers, batch, count, block):
-    monkeypatch.setattr(_hints, "_BLOCK", block)
+    monkeypatch.setattr(announcer, "_BLOCK", block)
     keys = [f"c{i % 4}/{i}.jpg" for i in range(count)]
     s3.put_many({key: random_bytes(SIZE, Path(key).name) for key in keys})
     mounted = mount(cache_size="1MiB")

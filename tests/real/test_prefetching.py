@@ -13,7 +13,7 @@ from torch.utils import data
 from torch.utils.data import DataLoader
 
 import s3mountfs
-from s3mountfs import _hints
+from s3mountfs.api.hints import announcer
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -88,7 +88,7 @@ def history(make):
 
 @pytest.mark.parametrize("kind", LOADERS)
 def test_the_order_is_foreseen_and_nothing_changes(hints, monkeypatch, caplog, kind):
-    monkeypatch.setattr(_hints, "_BLOCK", 32)
+    monkeypatch.setattr(announcer, "_BLOCK", 32)
     make = LOADERS[kind]
     assert history(lambda: s3mountfs.prefetching(make())) == history(make)
     hints.clear()

@@ -161,7 +161,7 @@ def test_a_completion_may_be_silent_for_longer_than_other_requests(s3, large, mo
     def impatient_client(connection, config):
         return make_client(connection, config=Config(read_timeout=0.3))
 
-    monkeypatch.setattr("s3mountfs.checkpoints.transfer.make_client", impatient_client)
+    monkeypatch.setattr("s3mountfs.checkpoints.upload.transfer.make_client", impatient_client)
     s3.inject(faults.delay(1), when=completes)
     s3mountfs.upload(large, s3.source("key"), endpoint_url=s3.url)
     assert endings(s3) == ["POST"]

@@ -4,7 +4,7 @@ import signal
 
 import click
 
-from s3mountfs._upload import Upload
+from s3mountfs.api.upload import Upload
 from s3mountfs.cli.options import GroupedCommand, connection_options
 from s3mountfs.errors import printable
 from s3mountfs.store.connection import Connection

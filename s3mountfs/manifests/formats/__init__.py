@@ -2,8 +2,7 @@
 
 from typing import Protocol
 
-from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Document
+from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.formats import (
     aws_ls,
     columns,
@@ -20,6 +19,7 @@ from s3mountfs.manifests.formats import (
     sagemaker,
 )
 from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.rows.context import Context, Rows
 
 
 class Format(Protocol):

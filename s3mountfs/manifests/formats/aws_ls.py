@@ -2,9 +2,9 @@
 
 import re
 
-from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document, Flaw, quoted
 from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.rows.context import Context, Rows
 
 _TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
 _ROW = re.compile(rf"\s*{_TIME}[ \t]+(\d{{1,20}})[ \t](.+)")

@@ -8,8 +8,8 @@ from braceexpand import braceexpand
 
 from s3mountfs.errors import ManifestError
 from s3mountfs.manifests import limits
-from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Flaw, quoted
+from s3mountfs.manifests.documents.document import Flaw, quoted
+from s3mountfs.manifests.rows.context import Context, Rows
 
 _RANGE = re.compile(r"(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(?:\.\.-?(\d+))?")
 _MAX_PATTERN = 64 * 1024

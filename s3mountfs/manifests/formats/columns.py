@@ -10,13 +10,21 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from s3mountfs.manifests.cells import SPACE, Cells, cut, first_lines, has_separator
-from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Document, Flaw, quoted
-from s3mountfs.manifests.fields import Record, given_keys, plain, read_records
-from s3mountfs.manifests.names import PROBED_NAMES, SAMPLED_ROWS, Home, extension, found, homes_of, spread
+from s3mountfs.manifests.documents.cells import SPACE, Cells, cut, first_lines, has_separator
+from s3mountfs.manifests.documents.document import Document, Flaw, quoted
 from s3mountfs.manifests.options import SEPARATORS, ManifestOptions
-from s3mountfs.manifests.places import is_url
+from s3mountfs.manifests.paths import is_url
+from s3mountfs.manifests.rows.context import Context, Rows
+from s3mountfs.manifests.rows.fields import Record, given_keys, plain, read_records
+from s3mountfs.manifests.rows.names import (
+    PROBED_NAMES,
+    SAMPLED_ROWS,
+    Home,
+    extension,
+    found,
+    homes_of,
+    spread,
+)
 
 _NUMBER = re.compile(r"([1-9][0-9]{0,5})(-?)")
 _NO_ROW = re.compile(r"\s*(#(\s.*)?|sep=.|[\s,;|]*)\s*", re.DOTALL)

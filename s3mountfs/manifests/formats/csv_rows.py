@@ -6,13 +6,20 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice, zip_longest
 
-from s3mountfs.manifests.cells import cut, first_lines, parse_cells
-from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Document, Flaw, quoted
-from s3mountfs.manifests.fields import NoFileField, Record, given_keys, may_name_files, plain, read_records
+from s3mountfs.manifests.documents.cells import cut, first_lines, parse_cells
+from s3mountfs.manifests.documents.document import Document, Flaw, quoted
 from s3mountfs.manifests.formats.columns import holds_more_than_a_name
-from s3mountfs.manifests.names import extension
 from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.rows.context import Context, Rows
+from s3mountfs.manifests.rows.fields import (
+    NoFileField,
+    Record,
+    given_keys,
+    may_name_files,
+    plain,
+    read_records,
+)
+from s3mountfs.manifests.rows.names import extension
 
 _DELIMITERS = ",;\t|"
 _MOST_COLUMNS = 50_000

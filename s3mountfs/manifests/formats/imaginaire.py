@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Document, Flaw, quoted
-from s3mountfs.manifests.fields import may_name_files
-from s3mountfs.manifests.json_stream import Event, events, load_object
-from s3mountfs.manifests.names import spread
+from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.json_stream import Event, events, load_object
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.places import Named, check_length, why_unshowable
+from s3mountfs.manifests.paths import Named, check_length, why_unshowable
+from s3mountfs.manifests.rows.context import Context, Rows
+from s3mountfs.manifests.rows.fields import may_name_files
+from s3mountfs.manifests.rows.names import spread
 from s3mountfs.model import ObjectRef
 
 NAMES = "all_filenames.json"

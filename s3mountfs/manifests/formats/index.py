@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import IO, NamedTuple
 
-from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Document, Flaw, quoted
-from s3mountfs.manifests.json_stream import parse_line
+from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.json_stream import parse_line
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.places import parse_uri
+from s3mountfs.manifests.paths import parse_uri
+from s3mountfs.manifests.rows.context import Context, Rows
 from s3mountfs.model import Source, Version, id_of, pinned
 
 DEFAULT_NAME = "s3mountfs.index.gz"

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote_plus
 
-from s3mountfs.manifests.cells import parse_cells
-from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Document, Flaw, quoted
-from s3mountfs.manifests.fields import Record
+from s3mountfs.manifests.documents.cells import parse_cells
+from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.json_stream import load_object
 from s3mountfs.manifests.formats import parquet
-from s3mountfs.manifests.json_stream import load_object
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.places import checked_bucket
+from s3mountfs.manifests.paths import checked_bucket
+from s3mountfs.manifests.rows.context import Context, Rows
+from s3mountfs.manifests.rows.fields import Record
 
 _COLUMNS = ("key", "islatest", "isdeletemarker")
 _PART_FOLDERS = ("../data/", "data/", "")

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import TypeVar
 
-from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Document, Flaw, quoted
-from s3mountfs.manifests.fields import Record, given_keys, read_records
-from s3mountfs.manifests.json_stream import array_items
-from s3mountfs.manifests.names import Home, Names
+from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.json_stream import array_items
 from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.rows.context import Context, Rows
+from s3mountfs.manifests.rows.fields import Record, given_keys, read_records
+from s3mountfs.manifests.rows.names import Home, Names
 
 T = TypeVar("T")
 

@@ -6,9 +6,11 @@ from functools import partial
 from itertools import islice
 
 from s3mountfs.manifests import limits
-from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Document, Flaw, quoted
-from s3mountfs.manifests.fields import (
+from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.json_stream import CLOSERS, OPENERS, Event, build, events, parse_line
+from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.rows.context import Context, Rows
+from s3mountfs.manifests.rows.fields import (
     NoFileField,
     Record,
     given_keys,
@@ -17,8 +19,6 @@ from s3mountfs.manifests.fields import (
     read_records,
     shared_parent,
 )
-from s3mountfs.manifests.json_stream import CLOSERS, OPENERS, Event, build, events, parse_line
-from s3mountfs.manifests.options import ManifestOptions
 
 _EVENTS_FOR_ADVICE = 1_000_000
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Document, Flaw, quoted
-from s3mountfs.manifests.fields import Record, read_records
-from s3mountfs.manifests.json_stream import parse_line
+from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.json_stream import parse_line
 from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.rows.context import Context, Rows
+from s3mountfs.manifests.rows.fields import Record, read_records
 
 
 def recognise(document: Document, options: ManifestOptions) -> bool:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Document, Flaw, quoted
-from s3mountfs.manifests.names import Home, Names
+from s3mountfs.manifests.documents.document import Document, Flaw, quoted
 from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.rows.context import Context, Rows
+from s3mountfs.manifests.rows.names import Home, Names
 from s3mountfs.model import HADOOP_MARKER
 
 _DAY, _TIME = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d:\d\d"

@@ -5,10 +5,10 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
-from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Document, Flaw, quoted
-from s3mountfs.manifests.fields import Record, may_name_files, plain, read_records
+from s3mountfs.manifests.documents.document import Document, Flaw, quoted
 from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.rows.context import Context, Rows
+from s3mountfs.manifests.rows.fields import Record, may_name_files, plain, read_records
 from s3mountfs.model import MIB
 
 

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from s3mountfs.manifests.cells import SPACE, cut, has_separator, unquoted
-from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.cells import SPACE, cut, has_separator, unquoted
+from s3mountfs.manifests.documents.document import Document, Flaw, quoted
 from s3mountfs.manifests.formats.columns import holds_more_than_a_name
-from s3mountfs.manifests.names import PROBED_NAMES, Home, Names, extension, found
 from s3mountfs.manifests.options import SEPARATORS, ManifestOptions
+from s3mountfs.manifests.rows.context import Context, Rows
+from s3mountfs.manifests.rows.names import PROBED_NAMES, Home, Names, extension, found
 
 _MOST_QUESTIONS = 50
 _MOST_COLUMNS = 12

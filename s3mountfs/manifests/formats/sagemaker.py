@@ -2,11 +2,11 @@
 
 import re
 
-from s3mountfs.manifests.context import Context, Rows
-from s3mountfs.manifests.document import Document, Flaw, quoted
-from s3mountfs.manifests.json_stream import array_items
+from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.json_stream import array_items
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.places import parse_uri
+from s3mountfs.manifests.paths import parse_uri
+from s3mountfs.manifests.rows.context import Context, Rows
 
 
 def recognise(document: Document, options: ManifestOptions) -> bool:

@@ -1,0 +1,125 @@
+"""Get an archive's index: from memory, from disk, or by reading the archive once."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+
+from cachetools import LRUCache
+
+from s3mountfs.archives.entries import Item
+from s3mountfs.archives.formats.tar import tar_items
+from s3mountfs.archives.formats.zip import zip_items
+from s3mountfs.archives.index import Index, pack
+from s3mountfs.archives.index_store import Shelf
+from s3mountfs.archives.tree import Tree
+from s3mountfs.cache.blocking import BlockingCache
+from s3mountfs.cache.object_file import open_object
+from s3mountfs.errors import ArchiveError, printable
+from s3mountfs.model import KIB, MIB, File, ObjectRef, Priority, RequestContext
+from s3mountfs.store.failures import Cancelled
+from s3mountfs.store.shared_calls import SharedCalls
+from s3mountfs.store.store import Store
+
+log = logging.getLogger(__name__)
+
+MEMORY_LIMIT = 128 * MIB
+OVERHEAD = 2 * KIB
+PARALLEL_GUESSES = 8
+READER_GONE_AFTER = 3.0
+
+Identity = tuple[ObjectRef, str, int]
+
+
+class Library:
+    def __init__(
+        self, cache: BlockingCache, store: Store, directory: Path | None, encoding: str | None = None
+    ) -> None:
+        self._cache = cache
+        self._encoding = encoding
+        self._shelf = Shelf(directory, store.endpoint, encoding) if directory else None
+        self._calls: SharedCalls[Index | str] = SharedCalls(store.tasks)
+        self._guesses = threading.Semaphore(PARALLEL_GUESSES)
+        self._lock = threading.Lock()
+        self._known: LRUCache[Identity, Index | str] = LRUCache(MEMORY_LIMIT, getsizeof=_weight)
+        """An index, or why there can be none."""
+        self._reader_seen_at = 0.0
+
+    def peek(self, archive: File) -> Index | None:
+        known = self._recall(archive)
+        return known if isinstance(known, Index) else None
+
+    def get(self, archive: File, is_zip: bool, context: RequestContext) -> Index:
+        in_demand = context.priority is Priority.DEMAND
+        if in_demand:
+            self._reader_seen_at = time.monotonic()
+        known = self._recall(archive)
+        if known is None:
+            load = partial(self._load, archive, is_zip, time.monotonic())
+            with nullcontext() if in_demand else self._guesses:
+                known = self._calls.call(_identity(archive), load, context)
+        if isinstance(known, str):
+            raise ArchiveError(f"{printable(str(archive.ref))}: {known}")
+        return known
+
+    def _recall(self, archive: File) -> Index | str | None:
+        with self._lock:
+            return self._known.get(_identity(archive))
+
+    def _load(self, archive: File, is_zip: bool, asked_at: float, context: RequestContext) -> Index | str:
+        if known := self._recall(archive):
+            return known
+        try:
+            known = self._kept(archive, is_zip) or Index(
+                _identity(archive), self._build(archive, is_zip, asked_at, context)
+            )
+            if known.warning:
+                log.warning("%s: %s", printable(str(archive.ref)), known.warning)
+        except ArchiveError as error:
+            known = str(error)
+        with self._lock:
+            self._known[_identity(archive)] = known
+        return known
+
+    def _kept(self, archive: File, is_zip: bool) -> Index | None:
+        packed = self._shelf and self._shelf.load(archive)
+        index = Index(_identity(archive), packed) if packed else None
+        return None if index and is_zip and index.may_have_cut_a_character() else index
+
+    def _build(self, archive: File, is_zip: bool, asked_at: float, context: RequestContext) -> bytes:
+        def while_wanted(items: Iterable[tuple[str, Item]]) -> Iterator[tuple[str, Item]]:
+            self._check_wanted(archive, asked_at, context)
+            for item in items:
+                yield item
+                self._check_wanted(archive, asked_at, context)
+
+        with open_object(self._cache, archive.ref, archive.version, sequential=not is_zip) as file:
+            items = (zip_items if is_zip else tar_items)(file, archive.size, self._encoding)
+            packed = pack(Tree(while_wanted(items)))
+        if self._shelf:
+            self._shelf.save(archive, packed)
+        return packed
+
+    def _check_wanted(self, archive: File, asked_at: float, context: RequestContext) -> None:
+        """Indexing a tar may download all of it, so a guess ends once the reader has stopped."""
+        now = time.monotonic()
+        if context.priority is Priority.DEMAND:
+            self._reader_seen_at = now
+            return
+        idle = now - max(asked_at, self._reader_seen_at)
+        if context.is_cancelled or (context.priority is Priority.AHEAD and idle > READER_GONE_AFTER):
+            raise Cancelled(f"the index of {archive.ref} is no longer wanted")
+        if archive.version.cold:
+            raise Cancelled(f"{archive.ref} has a retrieval fee, so it is not indexed on a guess")
+
+
+def _identity(archive: File) -> Identity:
+    return archive.ref, archive.version.etag, archive.version.size
+
+
+def _weight(known: Index | str) -> int:
+    """Capped, so that one huge index is kept rather than loaded again for every member."""
+    return min(OVERHEAD + (known.size if isinstance(known, Index) else 0), MEMORY_LIMIT // 2)

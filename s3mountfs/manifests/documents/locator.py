@@ -1,0 +1,122 @@
+"""Where manifests are fetched from: this machine, and the store."""
+
+import os
+import stat
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import IO
+
+from s3mountfs.cache.blocking import ObjectReader
+from s3mountfs.cache.object_file import open_object
+from s3mountfs.errors import AccessDenied, ManifestError, NotFound, printable
+from s3mountfs.manifests.documents.document import Document, Flaw
+from s3mountfs.manifests.limits import MAX_KEY_BYTES
+from s3mountfs.manifests.paths import parse_uri
+from s3mountfs.model import DEMAND, File, ObjectRef, Version
+from s3mountfs.store.failures import BadCredentials
+from s3mountfs.store.store import Store
+
+
+class Shelf:
+    """Local files only."""
+
+    has_store = False
+    """Whether what `existing` leaves out is known not to exist."""
+    has_archives = False
+    has_found_members = False
+
+    def find(self, location: str) -> Document | None:
+        """None if the file does not exist, as far as we are allowed to know."""
+        try:
+            ref = parse_uri(location)
+        except Flaw as flaw:
+            raise ManifestError(f"The manifest's location is not valid: {flaw}") from None
+        return _local(location) if ref is None else self._stored(location, ref)
+
+    def get(self, location: str) -> Document:
+        if document := self.find(location):
+            return document
+        reason = ", or these credentials may not read it" if "://" in location else ""
+        raise ManifestError(f"The manifest {printable(location)} does not exist{reason}.")
+
+    def existing(self, refs: Sequence[ObjectRef]) -> list[ObjectRef]:
+        """Those that can be read, in the same order."""
+        return []
+
+    def _stored(self, location: str, ref: ObjectRef) -> Document | None:
+        raise ManifestError(
+            f"{printable(location)} is in a bucket, and only local files can be used here. "
+            "Download it to the manifest's folder."
+        )
+
+
+class StoreShelf(Shelf):
+    has_store = True
+
+    def __init__(
+        self, store: Store, cache: ObjectReader, is_member: Callable[[ObjectRef], bool] | None = None
+    ) -> None:
+        """`is_member` says whether a key that is no object leads into an archive."""
+        self._is_member = is_member
+        self.has_archives = is_member is not None
+        self._store = store
+        self._cache = cache
+        self._found: dict[str, Document] = {}
+
+    def existing(self, refs: Sequence[ObjectRef]) -> list[ObjectRef]:
+        answers = [self._store.tasks.submit(partial(self._exists, ref), DEMAND) for ref in refs]
+        return [
+            ref for ref, answer in zip(refs, answers, strict=True) if answer.result() or self._in_archive(ref)
+        ]
+
+    def _in_archive(self, ref: ObjectRef) -> bool:
+        is_member = self._is_member is not None and _is_key(ref.key) and self._is_member(ref)
+        self.has_found_members |= is_member
+        return is_member
+
+    def _exists(self, ref: ObjectRef) -> bool:
+        if not _is_key(ref.key):
+            return False  # The store would call the request itself invalid.
+        try:
+            self._store.head(ref)
+        except BadCredentials:
+            raise
+        except (NotFound, AccessDenied):
+            return False
+        return True
+
+    def _stored(self, location: str, ref: ObjectRef) -> Document | None:
+        if not ref.key or ref.key.endswith("/"):
+            raise ManifestError(f"{printable(location)} is a folder. Name the manifest file itself.")
+        if location not in self._found:
+            try:
+                # A GET of one byte, because a mount made from an index promises to send no HEAD.
+                version = self._store.get(ref, 0, 1)[0]
+            except BadCredentials:
+                raise
+            except (NotFound, AccessDenied):
+                return None
+            identity = f"{version.size}:{version.etag}"
+            opener = partial(self._open, ref, version)
+            self._found[location] = Document(location, identity, version.mtime, opener, File(ref, version))
+        return self._found[location]
+
+    def _open(self, ref: ObjectRef, version: Version) -> IO[bytes]:
+        return open_object(self._cache, ref, version)
+
+
+def _is_key(text: str) -> bool:
+    return "\0" not in text and len(text.encode()) <= MAX_KEY_BYTES
+
+
+def _local(path: str) -> Document | None:
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise ManifestError(f"Cannot read the manifest {printable(path)}: {error.strerror}.") from None
+    if not stat.S_ISREG(status.st_mode):
+        raise ManifestError(f"{printable(path)} is not a regular file. Name a manifest file.")
+    identity = f"{status.st_size}:{status.st_ino}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return Document(path, identity, int(status.st_mtime), lambda: open(path, "rb"))

@@ -1,0 +1,140 @@
+"""Which version each key of a versioned bucket had at one time.
+
+A version that has expired leaves no trace, so a view of the past can lack files and look complete. Two signs
+of that are reported: a history that begins with a deletion, and a lifecycle rule that reaches that far back.
+"""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import partial
+
+from s3mountfs.errors import ConfigError, NotFound, printable
+from s3mountfs.manifests.listing.parallel import Batch, survey
+from s3mountfs.model import DEMAND, ObjectRef, RequestContext, Source
+from s3mountfs.store.failures import EXPIRY_CURE
+from s3mountfs.store.listing import Page
+from s3mountfs.store.store import Store
+from s3mountfs.store.versions import NULL_ID, Event, days_until_expiry, history_pages, versioning_status
+
+_CLOCK_SKEW = 60
+_DAY = 86_400
+
+
+class History:
+    def __init__(self, store: Store, source: Source, moment: datetime | None) -> None:
+        """Without a moment, this gives the current versions."""
+        if source.scheme == "gs":
+            raise ConfigError(
+                "Google's generations are not S3's versions. Leave out --versions and --as-of: "
+                "a plain index notices what changes."
+            )
+        if moment and moment.timestamp() > time.time() + _CLOCK_SKEW:
+            raise ConfigError(
+                f"--as-of {moment.isoformat()} is in the future. A time without a zone is UTC; "
+                "add yours, as in 14:30+02:00."
+            )
+        self._store, self._source, self._moment = store, source, moment
+        self._lock = threading.Lock()
+        self._has_met_id = False
+        self._has_met_later_key = False
+        self._first_bare_deletion: str | None = None
+
+    def survey(self, warn: Callable[[str], None], start_over: Callable[[], None]) -> Iterator[Batch]:
+        """Every object once, with its version id, in no particular order."""
+        status = versioning_status(self._store, self._source.bucket)
+        if status == "":
+            raise self._unversioned("has no versioning")
+        is_empty = True
+        for batch in survey(
+            self._store, self._source, start_over, partial(_pages, self._store, self._choose)
+        ):
+            is_empty = is_empty and not batch
+            yield batch
+        if is_empty and self._moment:
+            raise NotFound(
+                f"There was nothing below {self._source} at {self._moment.isoformat()}, or those versions "
+                "have expired. Check the prefix, and choose a later --as-of."
+            )
+        if status is None and not (is_empty or self._has_met_id):
+            raise self._unversioned("shows no version ids, and s3:GetBucketVersioning is not allowed")
+        if status == "Suspended":
+            warn("Warning: the bucket's versioning is suspended, so new writes can be lost. Enable it.")
+        if doubt := self._doubt():
+            warn(printable(f"Warning: files may be missing, since {doubt}. {EXPIRY_CURE}"))
+
+    def of_key(self, key: str) -> Batch:
+        """That one object, if it existed."""
+        for page in _pages(self._store, self._choose, self._source.bucket, key):
+            if page.objects:  # No other key with this prefix sorts before it.
+                return [each for each in page.objects if each[0] == key]
+        return []
+
+    def _choose(self, events: list[Event]) -> Batch:
+        by_key: defaultdict[str, list[Event]] = defaultdict(list)
+        for event in events:
+            by_key[event.key].append(event)
+        if not self._has_met_id and any(event.id != NULL_ID for event in events):
+            self._has_met_id = True
+        limit = self._moment.timestamp() if self._moment else float("inf")
+        chosen = []
+        for key, history in by_key.items():
+            # Stores list the newest first, and `max` keeps the first of those that share a second.
+            past = (event for event in history if event.time <= limit)
+            last = max(past, key=lambda event: (event.is_latest, event.time), default=None)
+            if last is None:
+                self._note_later_key(min(reversed(history), key=lambda event: event.time))
+            elif last.version:
+                chosen.append((key, last.version))
+        return chosen
+
+    def _note_later_key(self, oldest: Event) -> None:
+        self._has_met_later_key = True
+        if oldest.version is None:
+            with self._lock:
+                self._first_bare_deletion = min(self._first_bare_deletion or oldest.key, oldest.key)
+
+    def _doubt(self) -> str | None:
+        if self._first_bare_deletion:
+            return f"{self._first_bare_deletion} was deleted after that time, and no version of it is left"
+        if self._moment and self._has_met_later_key:
+            days = days_until_expiry(self._store, ObjectRef(self._source.bucket, self._source.prefix))
+            if days is not None and time.time() - self._moment.timestamp() > days * _DAY:
+                return f"the bucket keeps replaced versions for only {days} day{'s' * (days != 1)}"
+        return None
+
+    def _unversioned(self, finding: str) -> ConfigError:
+        bucket = self._source.bucket
+        return ConfigError(
+            f"The bucket {bucket} {finding}, so it keeps no old versions. To keep them from now on, run "
+            f"`aws s3api put-bucket-versioning --bucket {bucket} --versioning-configuration Status=Enabled`. "
+            "Until then, leave out --versions and --as-of."
+        )
+
+
+def every_version(store: Store, source: Source, start_over: Callable[[], None]) -> Iterator[Batch]:
+    def written(events: list[Event]) -> Batch:
+        return [(event.key, event.version) for event in events if event.version]
+
+    return survey(store, source, start_over, partial(_pages, store, written))
+
+
+def _pages(
+    store: Store,
+    choose: Callable[[list[Event]], Batch],
+    bucket: str,
+    prefix: str,
+    *,
+    recursive: bool = False,
+    start_after: str = "",
+    context: RequestContext = DEMAND,
+) -> Iterator[Page]:
+    """Like `Store.pages`."""
+    ref, reached = ObjectRef(bucket, prefix), start_after
+    for page in history_pages(store, ref, recursive=recursive, start_after=start_after, context=context):
+        chosen = Page(choose(page.events), page.prefixes, page.following is None)
+        store.order(bucket).note(chosen, reached)
+        reached = chosen.highest or reached
+        yield chosen

@@ -1,0 +1,81 @@
+"""The rows of a local manifest, for commands that take a list of files."""
+
+import posixpath
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from os import PathLike, fspath
+
+from s3mountfs.manifests.documents.document import Flaw, quoted
+from s3mountfs.manifests.documents.locator import Shelf
+from s3mountfs.manifests.formats import BY_NAME, format_of
+from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.paths import Named, Places, is_url, object_path, parse_uri, url_path
+from s3mountfs.manifests.rows.context import Context
+from s3mountfs.model import ObjectRef, Source, Version
+
+
+class _AsWritten(Places):
+    """Makes each `Named.path` a URI or a path on this machine, which may be absolute or lead upwards."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self.root = ObjectRef("", "")
+
+    def of_folder(self, folder: str, base: ObjectRef) -> ObjectRef:
+        return (
+            super().of_folder(folder, base) if "://" in folder else ObjectRef("", posixpath.join(folder, ""))
+        )
+
+    def of_name(self, name: str, base: ObjectRef) -> Named | None:
+        if "\0" in name:
+            raise Flaw(f"{quoted(name)} holds a NUL.")
+        if is_url(name):
+            return self.of_url(name)
+        if ref := parse_uri(name):
+            return self.of_key(*ref)
+        return self.of_key(base.bucket, posixpath.normpath(posixpath.join(base.key, name.replace("\\", "/"))))
+
+    def of_key(
+        self, bucket: str, key: str, version: Version | None = None, *, checked: bool = False
+    ) -> Named | None:
+        if key == "." or key.endswith("/"):
+            return None
+        return Named(f"s3://{bucket}/{key}" if bucket else key)
+
+    def of_url(self, url: str) -> Named:
+        return Named(url)
+
+
+class _LocalShelf(Shelf):
+    def __init__(self, exists: Callable[[str], bool]) -> None:
+        self._exists = exists
+
+    def existing(self, refs: Sequence[ObjectRef]) -> list[ObjectRef]:
+        return [ref for ref in refs if not is_url(ref.key) and self._exists(ref.key)]
+
+
+def rows_of_local_file(
+    path: str | PathLike[str],
+    options: ManifestOptions,
+    source: Source | None = None,
+    exists: Callable[[str], bool] = lambda name: False,
+) -> Iterator[list[str]]:
+    """For each row, in order, the paths, s3:// URIs and URLs that it holds. Raises ManifestError.
+
+    `source` gives a bucket to the keys of `aws s3 ls`, and drops the keys of listings that lie outside it.
+    `exists` is asked about a few paths and URIs, to tell names from columns.
+    """
+    shelf = _LocalShelf(exists)
+    options = replace(options, layout=options.layout or "folder")  # There is no store to probe.
+    context = Context(options, _AsWritten(source or Source("s3", "", "")), shelf)
+    document = shelf.get(fspath(path))
+    with document.blamed():
+        for row in BY_NAME[format_of(document, options)].read(document, context):
+            yield [named.path for named in row]
+
+
+def path_in_mount(source: Source, uri: str) -> str | None:
+    """Where the mount of `source` shows an object's URI or a URL. None for text that is neither."""
+    if is_url(uri):
+        return url_path(uri)
+    return object_path(source, ref) if uri.startswith("s3://") and (ref := parse_uri(uri)) else None

@@ -1,0 +1,183 @@
+"""Names as people write them, where only the store can tell what they mean."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.paths import Named, is_url
+from s3mountfs.manifests.rows.context import Context
+from s3mountfs.model import ObjectRef
+
+T = TypeVar("T")
+
+SAMPLED_ROWS = 200
+PROBED_NAMES = 5
+_MOST_PROBED_WORDS = 20
+_EXTENSION = re.compile(r"\d{0,7}[A-Za-z][A-Za-z0-9]{0,10}")
+
+
+class Home(NamedTuple):
+    """What follows the = in FIELD=FOLDER, or in FIELD=FOLDER/{}.jpg."""
+
+    folder: ObjectRef | None = None
+    """None is a folder yet to be found."""
+    template: str = ""
+
+    def fill(self, name: str) -> str:
+        return self.template.replace("{}", name) if self.template else name
+
+
+def homes_of(key: str, document: Document, context: Context) -> list[Home]:
+    """A field that is given with several folders names a file in each."""
+    homes = []
+    for field, equals, text in (each.partition("=") for each in dict.fromkeys(context.options.keys)):
+        if field == key:
+            cut = text.rfind("/", 0, text.index("{}")) + 1 if "{}" in text else len(text)
+            folder = context.places.of_folder(text[:cut], context.folder_of(document))
+            homes.append(Home(folder if equals and (cut or not text) else None, text[cut:]))
+    return homes or [Home()]
+
+
+def found(names: Sequence[str], document: Document, context: Context, home: Home) -> list[str]:
+    """Those of the names that lead to an object, from any folder that they could start from."""
+    bases = _likely_bases(list(map(home.fill, names)), document, context, home)
+    refs = {
+        name: [ref for base in bases for ref in _refs([home.fill(name)], base, context)] for name in names
+    }
+    existing = set(context.shelf.existing(list({ref for each in refs.values() for ref in each})))
+    return [name for name in refs if existing.intersection(refs[name])]
+
+
+class Names:
+    """Those of one list or one field. Relative ones start from their home, or else from where they are found.
+
+    In a file that is `typed`, as lists and spreadsheets may be, a header or a total can stand among them.
+    If the first names lead nowhere, ever sparser later ones are tried, and `finish` refuses if none exists.
+    """
+
+    def __init__(
+        self, document: Document, context: Context, first: Iterable[str], home: Home, *, typed: bool = False
+    ) -> None:
+        self._document, self._context, self._home = document, context, home
+        sample = [home.fill(name) for name in islice(first, SAMPLED_ROWS) if not name.endswith("/")]
+        paths = [name for name in sample if not _is_word(name)]
+        self._doubts_words = typed and 2 * len(paths) >= len(sample)
+        self._sample = [
+            name for name in (paths if self._doubts_words else sample) if not is_url(name.lstrip())
+        ]
+        self._is_stray: dict[str, bool] = {}
+        self._bases = _likely_bases(self._sample, document, context, home)
+        self.lead_nowhere = False
+        self._base = self._find_base()
+        self._tried = self._next_try = self._first_line = 0
+        self._first = self._last = ""
+
+    def place(self, name: str) -> Named | None:
+        if self._home.template:
+            name = self._home.fill(name)
+        if self._doubts_words and _is_word(name) and self._names_nothing(name):
+            self._context.tally(
+                "Words left out that name no object, like a header or a total", self._document
+            )
+            return None
+        named = self._context.places.of_name(name, self._base)
+        if self.lead_nowhere:
+            self._try_again(name)
+        return named
+
+    def finish(self, field: str) -> None:
+        """`field` is what --manifest-key calls these names."""
+        context = self._context
+        is_asked_for = context.options.explicit or context.options.keys
+        if self.lead_nowhere and context.shelf.has_store and is_asked_for and not self._exist([self._last]):
+            self._document.line = self._first_line
+            raise Flaw(
+                f"{quoted(self._first)} was not found{self._where(self._first)}, nor any other name tried. "
+                f"Give their folder with --manifest-key {field}=FOLDER, or {field}=FOLDER/{{}}.jpg if they "
+                "lack an extension. If they are members of archives, add --archives."
+            )
+
+    def _try_again(self, name: str) -> None:
+        if not self._first:
+            self._first, self._first_line = name, self._document.line
+        self._last = name
+        self._tried += 1
+        if self._tried > self._next_try:
+            self._next_try = self._tried * 5 // 4
+            self.lead_nowhere = not self._exist([name])
+
+    def _find_base(self) -> ObjectRef:
+        """Even a single candidate is probed, since a wrong one would show files that don't exist."""
+        probed = spread([name for name in self._sample if "://" not in name] or self._sample, PROBED_NAMES)
+        missing = []
+        for base in self._bases:
+            refs = _refs(probed, base, self._context)
+            if self._context.shelf.existing(refs):
+                return base
+            missing += refs
+        if missing:
+            self.lead_nowhere = True
+            self._context.missing += missing
+            self._context.notes.append(
+                f"Warning: the first files that {self._document.location} names, "
+                f"such as {quoted(probed[0])}, were not found{self._where(probed[0])}."
+            )
+        return self._bases[0]
+
+    def _where(self, name: str) -> str:
+        return "" if "://" in name else f" under {' or '.join(map(str, self._bases))}"
+
+    def _names_nothing(self, word: str) -> bool:
+        if word not in self._is_stray and len(self._is_stray) < _MOST_PROBED_WORDS:
+            refs = _refs([word], self._base, self._context)
+            self._is_stray[word] = bool(refs) and self._others_exist and not self._exist([word])
+            if self._is_stray[word]:
+                self._context.missing += refs
+        return self._is_stray.get(word, False)
+
+    @cached_property
+    def _others_exist(self) -> bool:
+        """If not, the absence of one more proves nothing."""
+        return self._exist(spread(self._sample, PROBED_NAMES))
+
+    def _exist(self, names: Iterable[str]) -> bool:
+        return bool(self._context.shelf.existing(_refs(names, self._base, self._context)))
+
+
+def spread(items: Sequence[T], count: int) -> Sequence[T]:
+    """Up to `count` of the items, from all over."""
+    return items[:: max(1, len(items) // count)][:count]
+
+
+def extension(name: str) -> str:
+    """With its dot, or empty. A number is none."""
+    _, dot, ending = name.rpartition(".")
+    return dot + ending if dot and _EXTENSION.fullmatch(ending) else ""
+
+
+def _likely_bases(names: Iterable[str], document: Document, context: Context, home: Home) -> list[ObjectRef]:
+    if home.folder:
+        return [home.folder]
+    root = context.places.root
+    bases = [context.folder_of(document), root]
+    if any(name.replace("\\", "/").removeprefix("./").startswith(root.key) for name in names):
+        bases.append(ObjectRef(root.bucket, ""))
+    return list(dict.fromkeys(bases))
+
+
+def _refs(names: Iterable[str], base: ObjectRef, context: Context) -> list[ObjectRef]:
+    places, refs = context.places, []
+    for name in names:
+        with suppress(Flaw):  # It is reported, with its line, once the rows are read.
+            if named := places.of_name(name, base):
+                refs.append(places.ref_of(named))
+    return refs
+
+
+def _is_word(name: str) -> bool:
+    """Whether it has neither a folder nor an extension, or looks like a comment."""
+    return name[0] == "#" or not ("." in name or "/" in name or "\\" in name)

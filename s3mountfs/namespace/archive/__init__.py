@@ -1,0 +1,1 @@
+"""The view that shows tars and zips as folders."""

@@ -1,0 +1,1 @@
+"""The view of a bucket as it is now, learned from LIST and HEAD."""

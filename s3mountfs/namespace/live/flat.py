@@ -1,0 +1,160 @@
+"""Learns many tiny folders from one flat listing, which has no delimiter and so shows all levels at once.
+
+A flat listing covers a stem: every name in a folder that starts with some text, and all below those. It is
+followed to its end or thrown away, so nothing here depends on the order in which the store lists.
+"""
+
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from cachetools import LRUCache, TTLCache
+
+from s3mountfs.errors import AccessDenied
+from s3mountfs.locks import BriefLock
+from s3mountfs.model import Listing, RequestContext, join
+from s3mountfs.namespace.known import KnownNames, Stem
+from s3mountfs.namespace.live.folder_builder import FolderBuilder
+from s3mountfs.store.failures import Unsupported
+from s3mountfs.store.listing import Page
+from s3mountfs.store.shared_calls import SharedCalls
+from s3mountfs.store.store import Store
+
+MOST_PAGES = 6
+_PAGES_FOR_A_LOOKUP = 2
+_WIDEST_GROUP = 5
+"""A stem may hold this many times the folders that were asked for."""
+_FOLDERS_BEFORE_FLAT = 8
+_FEW_KEYS = 100
+"""A folder with fewer is tiny. A stem with fewer still fits a page or two when it loses a character."""
+_LONGER_THAN_ANY_NAME = 256
+_LAST_CHARACTER = "\U0010ffff"
+
+
+class _Count(NamedTuple):
+    keys: int
+    folders: int
+    """Those directly in the stem's folder."""
+    is_complete: bool
+
+
+@dataclass(slots=True)
+class _Parent:
+    """A folder in whose subfolders lookups have missed."""
+
+    subfolders: set[str] = field(default_factory=set)
+    length: int = _LONGER_THAN_ANY_NAME
+    """Of the next stem."""
+    shortest: int = 0
+
+
+class FlatListings:
+    def __init__(
+        self, store: Store, bucket: str, prefix_of: Callable[[str], str], known: KnownNames, ttl: float
+    ) -> None:
+        self._store, self._bucket, self._prefix_of = store, bucket, prefix_of
+        self._known, self._ttl = known, ttl
+        self._calls: SharedCalls[_Count] = SharedCalls(store.tasks)
+        self._lock = BriefLock()
+        self._parents: TTLCache[str, _Parent] = TTLCache(1024, max(ttl, 60.0))
+        self._listed_at: LRUCache[Stem, float] = LRUCache(4096)
+        self._too_large: LRUCache[Stem, bool] = LRUCache(4096)
+
+    def forget(self) -> None:
+        self._calls.detach()
+        with self._lock:
+            self._listed_at.clear()
+
+    def learn(self, stem: Stem, context: RequestContext, most_pages: int = MOST_PAGES) -> _Count:
+        return self._calls.call(stem, partial(self._learn, stem, most_pages), context)
+
+    def group(self, parent: str, listing: Listing, names: Sequence[str]) -> dict[Stem, list[str]]:
+        """The stems that cover these subfolders, for a walk. A name that shares none is left out."""
+        groups: dict[Stem, list[str]] = {}
+        for name in names:
+            for text in (name[:length] for length in range(len(name) + 1)):
+                held = bisect_left(listing.names, text + _LAST_CHARACTER) - bisect_left(listing.names, text)
+                if held < 2:
+                    break
+                if held <= _WIDEST_GROUP * len(names) and Stem(parent, text) not in self._too_large:
+                    groups.setdefault(Stem(parent, text), []).append(name)
+                    break
+        return groups
+
+    def learn_around(self, path: str, context: RequestContext) -> bool:
+        """Note a lookup that has missed. If it is one of many in tiny folders, list its neighbours.
+
+        The first stem is one subfolder's whole name. Later ones shrink for as long as they bring few keys.
+        """
+        with self._lock:
+            found = next(self._flat_parents(path), None)
+            if found is None:
+                return False
+            stem, parent = found
+            listed_at = self._listed_at.get(stem)
+        if listed_at is not None and time.monotonic() - listed_at < self._ttl:
+            return False
+        count, length = self.learn(stem, context, _PAGES_FOR_A_LOOKUP), len(stem.text)
+        if count.keys > _FEW_KEYS * max(count.folders, 1):
+            parent.shortest = _LONGER_THAN_ANY_NAME
+        elif not count.is_complete:
+            parent.length = parent.shortest = max(parent.shortest, length + 1)
+        elif 0 < count.keys < _FEW_KEYS:
+            step = max(1, length // 4) if count.folders < 2 else 1
+            parent.length = max(parent.shortest, min(parent.length, length - step))
+        return count.is_complete
+
+    def _flat_parents(self, path: str) -> Iterator[tuple[Stem, _Parent]]:
+        folder, names = "", path.split("/")
+        for depth, name in enumerate(names, 1):
+            parent = self._parents.get(folder)
+            if parent and len(parent.subfolders) >= _FOLDERS_BEFORE_FLAT:
+                if len(name) >= parent.shortest:
+                    yield Stem(folder, name[: parent.length]), parent
+            elif depth < len(names):
+                self._parents.setdefault(folder, _Parent()).subfolders.add(name)
+            folder = join(folder, name)
+
+    def _learn(self, stem: Stem, most_pages: int, context: RequestContext) -> _Count:
+        since, base = time.monotonic(), self._prefix_of(stem.folder)
+        listing = self._store.pages(self._bucket, base + stem.text, recursive=True, context=context)
+        try:
+            pages = list(islice(listing, most_pages))
+        except (AccessDenied, Unsupported):  # A policy or a store may allow only whole folders.
+            pages = []
+        keys = sum(len(page.objects) for page in pages)
+        # A store that rolls keys up although it was given no delimiter has not shown them all.
+        if not pages or not pages[-1].last or any(page.prefixes for page in pages):
+            with self._lock:
+                self._too_large[stem] = True
+            names = {key[len(base) :].partition("/")[0] for page in pages for key, _ in page.objects}
+            return _Count(keys, len(names), is_complete=False)
+        builders = self._build(stem.folder, pages, since)
+        top = builders.pop(stem.folder)
+        for path, builder in builders.items():
+            self._known.learn_listing(path, builder.records, builder.listing(), since, stem)
+        self._known.learn_some(stem.folder, top.records, since)
+        with self._lock:
+            self._listed_at[stem] = since
+        return _Count(keys, len(top.listing().folders), is_complete=True)
+
+    def _build(self, top: str, pages: Iterable[Page], since: float) -> dict[str, FolderBuilder]:
+        base = self._prefix_of(top)
+        builders = {top: FolderBuilder(base, since)}
+        for page in pages:
+            for key, version in page.objects:
+                path = top
+                *folders, name = key[len(base) :].split("/")
+                for folder in folders:
+                    if not builders[path].add_folder(folder):
+                        break
+                    path = join(path, folder)
+                    if path not in builders:
+                        builders[path] = FolderBuilder(self._prefix_of(path), since)
+                else:
+                    builders[path].add_file(name, version)
+        return builders

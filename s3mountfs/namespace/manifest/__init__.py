@@ -1,0 +1,1 @@
+"""The views whose names come from a catalog."""

@@ -1,0 +1,44 @@
+"""A dataset as it was at one time. Unlike other manifests it shows nothing else, not even by name."""
+
+from collections.abc import Sequence
+
+from s3mountfs.errors import NotFound
+from s3mountfs.manifests.catalog.reader import Catalog
+from s3mountfs.model import DEMAND, FOLDER, Entry, File, Listing, RequestContext
+from s3mountfs.namespace.base import Namespace
+
+
+class PinnedNamespace(Namespace):
+    """The catalog has a version for every file, so this never asks the store."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    @property
+    def catalog_file(self) -> int:
+        return self._catalog.descriptor
+
+    def lookup(self, path: str, context: RequestContext = DEMAND) -> Entry:
+        if file := self.peek(path):
+            return file
+        if self._catalog.is_folder(path):
+            return FOLDER
+        raise NotFound(f"{path} is not part of the dataset")
+
+    def list(self, path: str, context: RequestContext = DEMAND) -> Listing:
+        if (listing := self.peek_list(path)) is None:
+            raise NotFound(f"{path} is no folder of the dataset")
+        return listing
+
+    def peek(self, path: str) -> File | None:
+        item = self._catalog.find(path)
+        return File(item.ref, item.version) if item and item.ref and item.version else None
+
+    def peek_list(self, path: str) -> Listing | None:
+        return self._catalog.listing(path) if self._catalog.is_folder(path) else None
+
+    def forget(self, path: str) -> None:
+        """Nothing here goes out of date."""
+
+    def following(self, path: str, count: int) -> Sequence[str]:
+        return self._catalog.following(path, count)

@@ -1,0 +1,322 @@
+"""A dataset as its manifests describe it. Names come from the catalog, and versions from the store."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from s3mountfs.archives import is_archive_name
+from s3mountfs.cache.blocking import BlockingCache
+from s3mountfs.errors import AccessDenied, NotFound, printable
+from s3mountfs.manifests.catalog.reader import Catalog, Item
+from s3mountfs.manifests.documents.locator import StoreShelf
+from s3mountfs.manifests.finding import find_manifests
+from s3mountfs.manifests.loading import load_catalog, reopen_catalog
+from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.parsing import Job, NotAManifest, Summary, location_of
+from s3mountfs.manifests.paths import OTHER_BUCKETS, is_inside, object_path, why_unshowable
+from s3mountfs.model import (
+    DEMAND,
+    FOLDER,
+    Entry,
+    File,
+    Listing,
+    ObjectRef,
+    RequestContext,
+    Source,
+    Version,
+    is_hadoop_marker,
+    join,
+    split,
+)
+from s3mountfs.namespace.archive.view import ArchiveNamespace
+from s3mountfs.namespace.base import Namespace
+from s3mountfs.namespace.live.view import LiveNamespace
+from s3mountfs.namespace.manifest.members import Members
+from s3mountfs.namespace.manifest.pinned import PinnedNamespace
+from s3mountfs.namespace.manifest.stat_ahead import StatAhead
+from s3mountfs.namespace.manifest.versions import Versions
+from s3mountfs.store.failures import BadCredentials
+from s3mountfs.store.store import Store
+
+log = logging.getLogger(__name__)
+_MOST_NAMED_IN_A_NOTE = 3
+_MOST_COMPARED_FOLDERS = 10_000
+
+
+def open_manifest_view(
+    options: ManifestOptions,
+    source: Source,
+    live: LiveNamespace,
+    store: Store,
+    cache: BlockingCache,
+    *,
+    can_list: bool,
+    ttl: float,
+    state_dir: Path | None,
+    mountpoint: Path,
+    notify: Callable[[str], None],
+    archives: ArchiveNamespace | None = None,
+    catalog_file: int | None = None,
+) -> Namespace:
+    """Gives `live` where no manifest applies. Raises ManifestError for one that is broken.
+
+    With `archives`, which is a view of `live`, manifests may name the members of archives.
+    `catalog_file` is that of an earlier server of the same mount.
+    """
+    members = Members(source, archives) if archives else None
+
+    def view_of(catalog: Catalog) -> ManifestNamespace | PinnedNamespace:
+        if catalog.is_pinned:
+            return PinnedNamespace(catalog)
+        versions = Versions(source, live, store, cache, ttl)
+        return ManifestNamespace(
+            catalog, live, versions, store, source, members, is_labelled=bool(options.label)
+        )
+
+    if catalog_file is not None and (kept := reopen_catalog(catalog_file, source)):
+        return view_of(kept)
+    shelf = StoreShelf(store, cache, members.has if members else None)
+    job = Job(
+        find_manifests(options, source, shelf, can_list=can_list), options, source, shelf, str(mountpoint)
+    )
+    if not job.manifests:
+        return live
+    try:
+        catalog, summary = load_catalog(job, store.endpoint, state_dir)
+    except NotAManifest:
+        notify(printable(f"{job.names()} has no field file_name. To use it, give --manifest-key FIELD."))
+        return live
+
+    # An index is a snapshot on purpose, and promises a mount that sends no LIST.
+    is_snapshot = set(summary.formats) == {"index"}
+    listed = _first_paths(store, source, live) if live.can_list and not is_snapshot else []
+    if summary.prefers_live and live.can_list:
+        notify(printable(" ".join([f"Found {job.names()}.", *summary.remarks])))
+        return live
+    for line in _description(job, catalog, summary):
+        notify(printable(line))
+    view = view_of(catalog)
+    if isinstance(view, ManifestNamespace) and (warning := view.omission_among(listed)):
+        notify(warning)
+    return view
+
+
+class ManifestNamespace(Namespace):
+    """What the catalog does not name is left to `live`, so that it opens by name without being listed."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        live: LiveNamespace,
+        versions: Versions,
+        store: Store,
+        source: Source,
+        members: Members | None,
+        *,
+        is_labelled: bool,
+    ) -> None:
+        self._source = source
+        self._members = members
+        self._is_labelled = is_labelled
+        self._catalog = catalog
+        self._live = live
+        self._versions = versions
+        self._ahead = StatAhead(catalog, versions, store.tasks)
+        self._has_warned = is_labelled  # Labels show no object at its key, so there is nothing to compare.
+        self._compared: set[str] = set()
+
+    @property
+    def catalog_file(self) -> int:
+        return self._catalog.descriptor
+
+    def lookup(self, path: str, context: RequestContext = DEMAND) -> Entry:
+        return self._entry(path, context, to_read=False)
+
+    def resolve(self, path: str, context: RequestContext = DEMAND) -> Entry:
+        return self._entry(path, context, to_read=True)
+
+    def list(self, path: str, context: RequestContext = DEMAND) -> Listing:
+        return (
+            self._catalog.listing(path) if self._catalog.is_folder(path) else self._live.list(path, context)
+        )
+
+    def peek(self, path: str) -> File | None:
+        return self._peek(path, self._catalog.find(path))
+
+    def lookup_known(self, path: str) -> File | None:
+        item = self._catalog.find(path)
+        file = self._peek(path, item)
+        if file and item and not item.version:
+            if self._versions.takes_a_request_each(file.ref):
+                self._ahead.note(item)
+            self._compare_with_live(split(path)[0])
+        return file
+
+    def _peek(self, path: str, item: Item | None) -> File | None:
+        if item is None:
+            return self._live.peek(path)
+        if item.ref is None:
+            return None
+        if members := self._members_behind(item):
+            return members.peek(item.ref)
+        version = item.version or self._versions.peek(path, item.ref)
+        return self._catalog.copy(path) or (version and File(item.ref, version))
+
+    def peek_list(self, path: str) -> Listing | None:
+        return self._catalog.listing(path) if self._catalog.is_folder(path) else self._live.peek_list(path)
+
+    def last_list(self, path: str) -> Listing | None:
+        return self.peek_list(path) or self._live.last_list(path)
+
+    def list_ahead(self, siblings: Sequence[str], context: RequestContext) -> None:
+        self._live.list_ahead([path for path in siblings if not self._catalog.is_folder(path)], context)
+
+    def forget(self, path: str) -> None:
+        item = self._catalog.find(path)
+        ref = item.ref if item else None
+        self._versions.forget(path, ref)
+        if ref is None:
+            if self._is_labelled or self._members:  # The objects behind the folder may lie anywhere.
+                self._live.forget("")
+        elif is_inside(self._source, ref):
+            self._live.forget(object_path(self._source, ref))
+            if self._members:
+                self._members.forget(ref)
+
+    def undiscovered(self, path: str) -> ObjectRef | None:
+        item = self._catalog.find(path)
+        if (
+            self._members
+            or item is None
+            or item.ref is None
+            or not self._versions.is_undiscovered(path, item.ref)
+        ):
+            return None
+        self._ahead.stand_by()
+        return item.ref
+
+    def discovered(self, path: str, version: Version, since: float) -> None:
+        self._versions.learn(path, version, since)
+
+    def note_read(self) -> None:
+        self._versions.note_read()
+
+    def changed(self, path: str) -> None:
+        if (item := self._catalog.find(path)) and item.version:
+            log.error(
+                "%s differs from the index. `s3mountfs index --check` shows what else does. "
+                "In a versioned bucket, `s3mountfs index --as-of TIME` gives the old dataset back",
+                printable(path),
+            )
+        else:
+            self.forget(path)
+
+    def following(self, path: str, count: int) -> Sequence[str]:
+        return self._catalog.following(path, count)
+
+    def omission_among(self, listed: Iterable[str]) -> str | None:
+        """A warning, only ever one, if LIST has shown a path that the manifest lacks."""
+        omitted = next((path for path in listed if self._is_omitted(path)), None)
+        if omitted is None or self._has_warned:
+            return None
+        self._has_warned = True
+        return (
+            f"The bucket has objects that the manifest omits, such as {printable(omitted)}. "
+            "They open by name but are not listed. The manifest may be out of date."
+        )
+
+    def _is_omitted(self, path: str) -> bool:
+        return self._catalog.find(path) is None and not (self._members and is_archive_name(path))
+
+    def _entry(self, path: str, context: RequestContext, *, to_read: bool) -> Entry:
+        item = self._catalog.find(path)
+        if item is None:
+            return self._neighbour(path, context)
+        if item.ref is None:
+            return FOLDER
+        ref, members = item.ref, self._members_behind(item)
+        if file := self._catalog.copy(path) or (members and members.find(ref, context, to_read=to_read)):
+            return file
+        ask = self._before_reading if to_read else self._stat
+        try:
+            return File(ref, item.version or ask(path, ref, item, context))
+        except (NotFound, AccessDenied) as error:
+            if self._members and (file := self._members.find(ref, context, to_read=to_read)):
+                return file
+            # Nobody else reports a failed stat, since most are routine.
+            if isinstance(error, NotFound) and context is DEMAND and not to_read:
+                log.error(
+                    "%s is in the manifest, but %s does not exist", printable(path), printable(str(ref))
+                )
+            raise
+
+    def _members_behind(self, item: Item) -> Members | None:
+        members = self._members
+        return (
+            members
+            if members and item.ref and not item.version and members.is_behind_a_door(item.ref)
+            else None
+        )
+
+    def _stat(self, path: str, ref: ObjectRef, item: Item, context: RequestContext) -> Version:
+        if context is DEMAND and self._versions.takes_a_request_each(ref):
+            self._ahead.note(item)
+        version = self._versions.stat(path, ref, context)
+        self._compare_with_live(split(path)[0])
+        return version
+
+    def _before_reading(self, path: str, ref: ObjectRef, item: Item, context: RequestContext) -> Version:
+        if context is not DEMAND:
+            self._ahead.stand_by()
+        return self._versions.before_reading(path, ref, context)
+
+    def _neighbour(self, path: str, context: RequestContext) -> Entry:
+        try:
+            return self._live.lookup(path, context)
+        except AccessDenied as denial:
+            if self._live.can_list or isinstance(denial, BadCredentials):
+                raise
+            # Without LIST the store answers 403 for a missing key, and loaders probe for optional files.
+            raise NotFound(f"{path} is not in the manifest") from None
+
+    def _compare_with_live(self, folder: str) -> None:
+        if self._has_warned or len(self._compared) >= _MOST_COMPARED_FOLDERS:
+            return
+        if folder in self._compared or (listing := self._live.peek_list(folder)) is None:
+            return
+        self._compared.add(folder)
+        if warning := self.omission_among(join(folder, name) for name in listing.names):
+            log.warning("%s", warning)
+
+
+def _first_paths(store: Store, source: Source, live: LiveNamespace) -> list[str]:
+    """One page of what is really there. This also finds out whether LIST is allowed."""
+    try:
+        page = next(store.pages(source.bucket, source.prefix, recursive=True))
+    except BadCredentials:
+        raise
+    except AccessDenied:
+        live.can_list = False
+        return []
+    paths = (
+        key[len(source.prefix) :]
+        for key, version in page.objects
+        if not key.endswith("/") and not is_hadoop_marker(key, version.size)
+    )
+    return [path for path in paths if not why_unshowable(path)]
+
+
+def _description(job: Job, catalog: Catalog, summary: Summary) -> list[str]:
+    pairs = zip(job.manifests, summary.formats, strict=True)
+    names = [f"{location_of(manifest)} ({kind})" for manifest, kind in pairs]
+    if len(names) > _MOST_NAMED_IN_A_NOTE + 1:
+        names[_MOST_NAMED_IN_A_NOTE:] = [f"and {len(names) - _MOST_NAMED_IN_A_NOTE} more"]
+    files, outside = catalog.contents.files, catalog.contents.outside
+    lines = [
+        f"Using the manifest{'s' * (len(names) > 1)} {', '.join(names)}: {files:,} file{'s' * (files != 1)}. "
+        "--manifest off shows the live bucket.",
+        *summary.remarks,
+    ]
+    if outside:
+        lines.append(f"Files outside the source, which show as {OTHER_BUCKETS}/BUCKET/KEY: {outside:,}.")
+    return lines
