@@ -11,7 +11,7 @@ from typing import NoReturn
 from s3mountfs import control, logs
 from s3mountfs.client import launch
 from s3mountfs.client.launch import Notify
-from s3mountfs.config import Settings
+from s3mountfs.config import Settings, binding
 from s3mountfs.errors import MountError
 from s3mountfs.host.mountpoint import lock_mountpoint, our_mount
 from s3mountfs.supervisor.lifetime import Lifetime
@@ -34,6 +34,7 @@ def serve_here(settings: Settings, notify: Notify, on_ready: Callable[[], None])
             on_ready()
         _tell_systemd_ready()
 
+    binding.bind(binding.mount_cpus())
     settings = launch.with_real_mountpoint(settings)
     with lock_mountpoint(settings.mountpoint) as end_turn:
         if (mount := our_mount(settings.mountpoint)) and not control.is_dead(mount):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from s3mountfs import control
 from s3mountfs.client.lease import Lease
-from s3mountfs.config import Settings
+from s3mountfs.config import Settings, binding
 from s3mountfs.control import Channel, MountInfo
 from s3mountfs.errors import ConfigError, MountError
 from s3mountfs.fuse.libfuse import load_libfuse
@@ -146,7 +146,7 @@ def _start(settings: Settings, notify: Notify) -> Lease:
                         str(settings.source),
                         settings.mountpoint,
                     ],
-                    input=pickle.dumps((settings, theirs.fileno())),
+                    input=pickle.dumps((settings, theirs.fileno(), binding.mount_cpus())),
                     stdout=subprocess.DEVNULL,
                     stderr=stderr,
                     pass_fds=[theirs.fileno()],

@@ -5,12 +5,15 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from s3mountfs.config.binding import mount_cpus
 from s3mountfs.errors import ConfigError
 from s3mountfs.model import GIB, KIB, MIB
 
 MIN_MEMORY_LIMIT = 32 * MIB
 MAX_DEFAULT_MEMORY_LIMIT = 4 * GIB
 MAX_DEFAULT_WORKERS = 16
+FEW_CORES = 2
+"""Two CPUs may be the threads of one core."""
 _JOB_VARIABLES = "WORLD_SIZE", "LOCAL_WORLD_SIZE", "SLURM_JOB_NUM_NODES", "SLURM_NNODES"
 _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -36,13 +39,24 @@ def available_memory() -> int:
     return min([int(kibibytes) * KIB, *cgroup_limits(*_CGROUPS)])
 
 
-def usable_cores() -> float:
-    return min([len(os.sched_getaffinity(0)), *cgroup_cores(*_CGROUPS)])
+def usable_cores(cpus: set[int]) -> float:
+    return min([len(cpus), *cgroup_cores(*_CGROUPS)])
+
+
+def confinement(cores: float) -> str | None:
+    """A warning, if a mount with that many has only a corner of this machine."""
+    total = os.cpu_count() or 1
+    if cores > min(FEW_CORES, total / 2):
+        return None
+    return (
+        f"confined to {cores:g} of this machine's {total} CPUs, which limits its speed. To give it more, "
+        "leave out taskset, or raise Slurm's --cpus-per-task or the container's CPU limit."
+    )
 
 
 def default_workers() -> int:
     """The readers and the server need cores too, and past 16 workers the server is the limit."""
-    cores = max(1, int(usable_cores()))
+    cores = max(1, int(usable_cores(mount_cpus())))
     return min(max(cores // 2, min(cores, 2)), MAX_DEFAULT_WORKERS)
 
 

@@ -1,11 +1,13 @@
 """The checks of `doctor` that need no bucket."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from s3mountfs import control
+from s3mountfs.config import binding, machine
 from s3mountfs.config.values import format_size
 from s3mountfs.doctor.findings import Finding, attempt
 from s3mountfs.errors import S3MountError
@@ -27,8 +29,22 @@ def check_machine(cache_dir: Path) -> Iterator[Finding]:
     yield attempt("Permission", checks.check_privileges, f"can mount {how}")
     if dead := [mount.mountpoint for mount in control.our_mounts() if control.is_dead(mount)]:
         yield Finding("Mounts", "warn", f"Dead: {', '.join(dead)}. Mount again, or run `s3mountfs unmount`.")
+    yield from check_cpus()
     yield check_cache(cache_dir)
     yield check_shared_memory(Path("/dev/shm"))
+
+
+def check_cpus() -> Iterator[Finding]:
+    cores = machine.usable_cores(binding.mount_cpus())
+    if confined := machine.confinement(cores):
+        yield Finding("CPUs", "warn", f"A mount that is started here is {confined}")
+    else:
+        yield Finding("CPUs", "ok", f"{cores:g} usable")
+    for mount in control.our_mounts():
+        with contextlib.suppress(S3MountError, KeyError):  # It is dead, another user's, or an older version.
+            (report,) = control.call(mount, "stats")
+            if confined := machine.confinement(report["usable_cores"]):
+                yield Finding("CPUs", "warn", f"The mount on {mount.mountpoint} is {confined}")
 
 
 def check_cache(cache_dir: Path) -> Finding:

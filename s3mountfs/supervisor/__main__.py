@@ -9,7 +9,7 @@ import sys
 import threading
 
 from s3mountfs import logs
-from s3mountfs.config import Settings
+from s3mountfs.config import Settings, binding
 from s3mountfs.control import Channel, Message
 from s3mountfs.errors import MountError, S3MountError
 from s3mountfs.host.mountpoint import is_temporary, lock_mountpoint, remove_if_temporary
@@ -47,7 +47,8 @@ def run(settings: Settings, launcher: Channel) -> None:
 
 
 def main() -> None:
-    settings, descriptor = pickle.load(sys.stdin.buffer)
+    settings, descriptor, cpus = pickle.load(sys.stdin.buffer)
+    binding.bind(cpus)
     if os.fork():  # Become nobody's child, so that the caller has nothing to reap.
         os._exit(0)
     os.set_inheritable(descriptor, False)

@@ -45,6 +45,10 @@ class Lifetime:
     def stopping(self) -> None:
         self._stopping.set()
 
+    def is_held_by_jobs(self) -> bool:
+        """Whether the mount will go by itself when they end. For a signal handler, so it takes no lock."""
+        return self._mount is not None and self._users > 0 and not self._kept
+
     def hold(self, channel: Channel) -> None:
         """Count the other end as a user until it hangs up."""
         with self._lock:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from s3mountfs._version import __version__
-from s3mountfs.config import Settings
+from s3mountfs.config import Settings, machine
 from s3mountfs.control import Message
 from s3mountfs.metrics import COUNTERS, GAUGES, REQUEST_KINDS, Metrics
 from s3mountfs.supervisor.children import process_fields
@@ -56,6 +56,7 @@ class Reporter:
             "latency": {kind: percentiles(metrics.latencies(kind)) for kind in REQUEST_KINDS},
             "memory_limit": settings.memory_limit,
             "resident_memory": sum(process["resident_memory"] for process in processes),
+            "usable_cores": machine.usable_cores(os.sched_getaffinity(os.getpid())),
             "processes": processes,
             "restarts": dict(self._supervisor.restarts),
             "latest_errors": [failure._asdict() for failure in metrics.latest_errors()],

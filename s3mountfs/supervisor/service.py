@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from s3mountfs._version import __version__
-from s3mountfs.config import Settings
+from s3mountfs.config import Settings, machine
 from s3mountfs.control import MountInfo, real_path
 from s3mountfs.ipc.control_server import ControlServer
 from s3mountfs.ipc.state import SharedState
@@ -37,6 +37,8 @@ def serve(
     log.info("s3mountfs %s, pid %d, is mounting %s", __version__, os.getpid(), settings.source)
     asked_for = identity(settings)  # Before the variables in it are made absolute.
     _prepare_process(settings.mountpoint)
+    if confined := machine.confinement(machine.usable_cores(os.sched_getaffinity(0))):
+        log.warning("This mount is %s", confined)
 
     def on_serving(mount: MountInfo, is_first: bool) -> None:
         if is_first:
@@ -52,7 +54,9 @@ def serve(
         control_server.close()
 
     state = SharedState.create()
-    supervisor = Supervisor(settings, state, notify, lifetime.mounting, on_serving, on_ending)
+    supervisor = Supervisor(
+        settings, state, notify, lifetime.mounting, on_serving, on_ending, lifetime.is_held_by_jobs
+    )
     reporter = Reporter(settings, state.open_metrics(), supervisor)
     commands = ServerCommands(supervisor.connections_to_servers)
     control_server = ControlServer(

@@ -7,6 +7,7 @@ server/server.py lists the letters that pass between them.
 """
 
 import logging
+import math
 import os
 import select
 import signal
@@ -33,6 +34,8 @@ _SHORT_LIFE_SECONDS = 0.5
 _MOST_SHORT_LIVES = 2 * MOST_DEATHS + 5
 """If one read is the cause, it fails first, and so does the kernel's repeat of it."""
 _LONGEST_CRASH_LOOP = 120.0
+_GRACE_SECONDS = 20.0
+"""Less than the 30 s after which Slurm and Kubernetes follow up with SIGKILL, which leaves a dead mount."""
 
 
 class Supervisor:
@@ -44,6 +47,7 @@ class Supervisor:
         before_mounting: Callable[[], None],
         on_serving: Callable[[MountInfo, bool], None],
         on_ending: Callable[[], None],
+        is_held_by_jobs: Callable[[], bool],
     ) -> None:
         """`on_serving` hears of every server, and whether it is the first."""
         self.children: list[ChildProcess] = []
@@ -51,7 +55,8 @@ class Supervisor:
         self.restarts: Counter[str] = Counter(server=0, worker=0)
         self._settings, self._state = settings, state
         self._notify, self._before_mounting, self._on_serving = notify, before_mounting, on_serving
-        self._on_ending = on_ending
+        self._on_ending, self._is_held_by_jobs = on_ending, is_held_by_jobs
+        self._end_at = math.inf
         self._mount: MountInfo | None = None
         self._device: list[int] = []
         self._findings: object = None
@@ -67,7 +72,7 @@ class Supervisor:
         """Mount, and return once unmounted. SIGTERM, SIGINT and SIGHUP unmount."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
-                signal.signal(number, lambda *_: self._end())
+                signal.signal(number, self._on_signal)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         has_failed = True
@@ -95,12 +100,16 @@ class Supervisor:
             yield Channel(ours)
         raise MountError(f"{self._settings.mountpoint} is being unmounted.")
 
-    def _end(self) -> None:
-        self._is_ending = True
+    def _on_signal(self, number: int, _frame: object) -> None:
+        # A scheduler sends SIGTERM to all of a job's processes at once, and the others may still be reading.
+        if number == signal.SIGTERM and self._is_held_by_jobs():
+            self._end_at = min(self._end_at, time.monotonic() + _GRACE_SECONDS)
+        else:
+            self._is_ending = True
 
     def _watch(self) -> None:
         check_at = time.monotonic() + CHECK_SECONDS
-        while not self._is_ending:
+        while not self._is_ending and time.monotonic() < self._end_at:
             by_socket = {child.mailbox.socket.fileno(): child for child in self.children}
             poll = select.poll()
             for descriptor in by_socket:
