@@ -8,6 +8,7 @@ VENV := .venv
 LARGE_VENV := .tools/venv
 PROGRAMS := $(CURDIR)/.tools/programs
 OLD_LIBFUSE := $(CURDIR)/.tools/old-libfuse
+SLURM := .tools/slurm
 # For test-store. Only the command line sets these, so that no stray variable can pick a bucket.
 BUCKET :=
 ENDPOINT :=
@@ -22,7 +23,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Tests mostly wait, so more processes than cores pay. A file stays in one, to share its mounts.
 PYTEST := -m pytest --numprocesses 3 --dist loadfile --durations 10
 
-.PHONY: help demo test test-real test-store test-guest lint soak bench clean fuse real-tools guest-tools
+.PHONY: help demo test test-real test-store test-guest test-slurm lint soak bench clean fuse real-tools guest-tools
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
@@ -43,6 +44,13 @@ test-store: fuse $(VENV)/has-dev ## Test a store (BUCKET=s3://scratch ENDPOINT=.
 
 test-guest: guest-tools $(VENV)/has-dev ## Test as an ordinary user on Debian's kernel, in QEMU (KERNEL=...)
 	GUEST_KERNEL=$(GUEST_KERNEL) $(VENV)/bin/python -m pytest --verbose --durations 10 tests/guest $(ARGS)
+
+test-slurm: fuse $(LARGE_VENV)/has-dev $(LARGE_VENV)/has-loaders $(SLURM) ## Test configs/slurm.sbatch on a private cluster (as root)
+	@test "$$(id -u)" = 0 || { echo "Slurm's daemons need root: sudo make test-slurm" >&2; exit 1; }
+	@scripts/system-packages ip
+	@scripts/conda-programs $(PROGRAMS) minio:minio-server
+	. $(LARGE_VENV)/bin/activate && UNPACKED_SLURM=$(SLURM) unshare --net --pid --mount-proc --kill-child \
+		sh -c 'ip link set lo up && python -m pytest --verbose --tb short tests/slurm "$$@"; exit' sh $(ARGS)
 
 lint: $(VENV)/has-dev ## Check style, types and the order of imports between layers
 	$(VENV)/bin/ruff check .
@@ -70,6 +78,9 @@ real-tools: fuse $(LARGE_VENV)/has-dev $(LARGE_VENV)/has-loaders $(OLD_LIBFUSE)/
 guest-tools:
 	@scripts/system-packages fuse qemu busybox
 	@test -d $(GUEST_KERNEL) || scripts/debian-kernel $(GUEST_KERNEL) $(KERNEL)
+
+$(SLURM):
+	@scripts/debian-slurm $@
 
 $(OLD_LIBFUSE)/lib:
 	@scripts/conda-programs $(OLD_LIBFUSE) old-libfuse:libfuse=3.10

@@ -15,7 +15,7 @@ spec:
           volumeMounts:
             - {name: shared, mountPath: /shared}
         - name: s3mountfs
-          image: example.com/s3mountfs  # any image with Python, fuse3 and s3mountfs
+          image: example.com/s3mountfs  # built from the Containerfile beside this file
           restartPolicy: Always  # makes it a sidecar: it starts before the trainer and stops after it
           command: [s3mountfs, mount, "s3://bucket/imagenet", /shared/data, --foreground, --allow-other]
           env:

@@ -1,14 +1,22 @@
 #!/bin/bash
 # One mount per node, shared by the node's tasks and removed when the last of them ends.
+# The command finds the dataset in $DATA. With a task per GPU:
 #
 #   sbatch configs/slurm.sbatch s3://bucket/imagenet python train.py
 #
-# The command finds the dataset in $DATA.
+# With torchrun, which takes one task per node and starts the ranks itself:
+#
+#   sbatch --ntasks-per-node=1 --cpus-per-task=96 configs/slurm.sbatch s3://bucket/imagenet \
+#       torchrun --nproc-per-node=8 train.py
 
 #SBATCH --job-name=train
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=8
 #SBATCH --gpus-per-node=8
+# The mount shares the tasks' CPUs with the DataLoader workers. Slurm's default is one per task.
+#SBATCH --cpus-per-task=12
+# All of the node's memory. The mount's own, and the page cache, count against the job.
+#SBATCH --mem=0
 
 set -euo pipefail
 
@@ -19,15 +27,21 @@ shift
 scratch=${LOCAL_SCRATCH:-/tmp}/$USER
 export DATA=$scratch/data-$SLURM_JOB_ID
 
+# Where the ranks meet. torchrun takes its flags from PET_*.
+export MASTER_ADDR=$SLURMD_NODENAME MASTER_PORT=$((20000 + SLURM_JOB_ID % 10000))
+export PET_NNODES=$SLURM_JOB_NUM_NODES PET_RDZV_BACKEND=c10d PET_RDZV_ENDPOINT=$MASTER_ADDR:$MASTER_PORT
+
 on_each_node() { srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 "$@"; }
 
 clean_up() {
-    on_each_node s3mountfs unmount --lazy "$DATA" 2>/dev/null || true  # left only if Slurm had to use SIGKILL
-    on_each_node rmdir "$DATA"
+    on_each_node s3mountfs unmount --lazy "$DATA" 2>/dev/null || true  # left only if the step got SIGKILL
+    on_each_node rmdir "$DATA" 2>/dev/null || true  # A cancelled job can start no more steps.
 }
 
 on_each_node mkdir -p "$DATA"
 trap clean_up EXIT
 
 # The mount is made inside the step, because Slurm ends a step's processes with it.
-srun s3mountfs run "$source" "$DATA" --cache-dir "$scratch/s3mountfs" --metadata-ttl indefinite -- "$@"
+# Some versions of srun don't inherit --cpus-per-task.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    s3mountfs run "$source" "$DATA" --cache-dir "$scratch/s3mountfs" --metadata-ttl indefinite -- "$@"

@@ -54,7 +54,7 @@ def make_mountpoints(config):
 
 
 def test_no_example_goes_untested():
-    others = {"two-endpoints.yaml", "kubernetes.yaml", "slurm.sbatch", "s3mountfs@.service"}
+    others = {"two-endpoints.yaml", "kubernetes.yaml", "slurm.sbatch", "s3mountfs@.service", "Containerfile"}
     assert set(os.listdir(CONFIGS)) == EXAMPLES.keys() | others
 
 
@@ -105,6 +105,8 @@ def test_slurm_script_with_a_stand_in_for_srun(s3, sandbox, tmp_path):
         "USER": "me",
         "SLURM_JOB_ID": "1",
         "SLURM_JOB_NUM_NODES": "1",
+        "SLURM_CPUS_PER_TASK": "1",
+        "SLURMD_NODENAME": "localhost",
     }
     command = ["bash", CONFIGS / "slurm.sbatch", s3.source(), "sh", "-c", 'cat "$DATA/a.txt"']
     assert subprocess.check_output(command, env=sandbox.environment(variables), timeout=60) == b"hello"
