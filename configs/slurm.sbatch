@@ -33,15 +33,15 @@ export PET_NNODES=$SLURM_JOB_NUM_NODES PET_RDZV_BACKEND=c10d PET_RDZV_ENDPOINT=$
 
 on_each_node() { srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 "$@"; }
 
-clean_up() {
-    on_each_node s3mountfs unmount --lazy "$DATA" 2>/dev/null || true  # left only if the step got SIGKILL
-    on_each_node rmdir "$DATA" 2>/dev/null || true  # A cancelled job can start no more steps.
-}
-
-on_each_node mkdir -p "$DATA"
-trap clean_up EXIT
+# If the job outlasts SIGTERM, Slurm's SIGKILL leaves a dead mount. By then only a task's epilog can still run.
+epilog=$DATA.epilog
+on_each_node sh -c 'mkdir -p "$DATA" && cat >"$0" && chmod +x "$0"' "$epilog" <<'END'
+#!/bin/sh
+stat --file-system "$DATA" >/dev/null 2>&1 || { fusermount3 -uzq "$DATA" && rmdir "$DATA"; }
+END
+trap 'on_each_node rm -df "$DATA" "$epilog" 2>/dev/null || true' EXIT
 
 # The mount is made inside the step, because Slurm ends a step's processes with it.
 # Some versions of srun don't inherit --cpus-per-task.
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --task-epilog="$epilog" \
     s3mountfs run "$source" "$DATA" --cache-dir "$scratch/s3mountfs" --metadata-ttl indefinite -- "$@"

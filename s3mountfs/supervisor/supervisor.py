@@ -35,7 +35,7 @@ _MOST_SHORT_LIVES = 2 * MOST_DEATHS + 5
 """If one read is the cause, it fails first, and so does the kernel's repeat of it."""
 _LONGEST_CRASH_LOOP = 120.0
 _GRACE_SECONDS = 20.0
-"""Less than the 30 s after which Slurm and Kubernetes follow up with SIGKILL, which leaves a dead mount."""
+"""Schedulers commonly follow up with SIGKILL after 30 s or more, which would leave a dead mount."""
 
 
 class Supervisor:
@@ -101,7 +101,7 @@ class Supervisor:
         raise MountError(f"{self._settings.mountpoint} is being unmounted.")
 
     def _on_signal(self, number: int, _frame: object) -> None:
-        # A scheduler sends SIGTERM to all of a job's processes at once, and the others may still be reading.
+        # systemd, for one, sends it to all of a job's processes at once, and the others may still be reading.
         if number == signal.SIGTERM and self._is_held_by_jobs():
             self._end_at = min(self._end_at, time.monotonic() + _GRACE_SECONDS)
         else:

@@ -173,7 +173,7 @@ def _is_slurms(variable: str) -> bool:
 
 @contextmanager
 def _cgroup(name: str) -> Iterator[Path | None]:
-    """A root for the cgroups by which Slurm signals even a daemon. Version 2 would need systemd."""
+    """A root for the cgroups by which Slurm kills even a daemon. Version 2 would need systemd."""
     if not os.access(FREEZER, os.W_OK):
         yield None
         return

@@ -79,7 +79,7 @@ def test_torchrun_sees_every_sample_once_per_epoch(cluster, sbatch, tmp_path):
     assert sorted(node for node, _ in {(rank["node"], rank["pids"][0]) for rank in ranks}) == list(NODES)
     assert_nothing_is_left(cluster, ranks)
     for node in NODES:
-        assert not (cluster.disk(node) / f"me/data-{job}").exists()
+        assert not list(cluster.disk(node).glob(f"me/data-{job}*"))
         assert any((cluster.disk(node) / "me/s3mountfs").iterdir())
 
 
