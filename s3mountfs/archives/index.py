@@ -15,7 +15,7 @@ from collections.abc import Hashable
 from s3mountfs.archives.entries import Kind, Record
 from s3mountfs.archives.formats.tar_member import SparseTarMember, TarMember
 from s3mountfs.archives.formats.zip_member import ZipMember
-from s3mountfs.archives.tree import Branch, Tree
+from s3mountfs.archives.tree import FolderNode, Tree
 from s3mountfs.model import FOLDER, Derived, Folder, Listing
 
 HEADER = struct.Struct("=QQ")
@@ -28,11 +28,11 @@ _UPPER_CP437 = frozenset(bytes(range(128, 256)).decode("cp437"))
 def pack(tree: Tree) -> bytes:
     names = bytearray(b"/")
     name_starts = array("Q", [0, len(names)])
-    nodes: list[Branch | Record] = [tree.root]
-    folders: dict[Branch, Record] = {}
+    nodes: list[FolderNode | Record] = [tree.root]
+    folders: dict[FolderNode, Record] = {}
     kinds, numbers, extents = bytearray(), bytearray(), {}
     for number, node in enumerate(nodes):  # the list grows as folders are met
-        if isinstance(node, Branch):
+        if isinstance(node, FolderNode):
             if node not in folders:
                 folders[node] = Record(Kind.FOLDER, len(nodes), len(nodes) + len(node.children), 0)
                 for name in sorted(node.children):

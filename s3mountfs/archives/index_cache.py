@@ -14,7 +14,7 @@ from s3mountfs.archives.entries import Item
 from s3mountfs.archives.formats.tar import tar_items
 from s3mountfs.archives.formats.zip import zip_items
 from s3mountfs.archives.index import Index, pack
-from s3mountfs.archives.index_store import Shelf
+from s3mountfs.archives.index_store import IndexStore
 from s3mountfs.archives.tree import Tree
 from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.cache.object_file import open_object
@@ -28,21 +28,21 @@ log = logging.getLogger(__name__)
 
 MEMORY_LIMIT = 128 * MIB
 OVERHEAD = 2 * KIB
-PARALLEL_GUESSES = 8
+PARALLEL_PREFETCHES = 8
 READER_GONE_AFTER = 3.0
 
 Identity = tuple[ObjectRef, str, int]
 
 
-class Library:
+class IndexCache:
     def __init__(
         self, cache: BlockingCache, store: Store, directory: Path | None, encoding: str | None = None
     ) -> None:
         self._cache = cache
         self._encoding = encoding
-        self._shelf = Shelf(directory, store.endpoint, encoding) if directory else None
+        self._index_store = IndexStore(directory, store.endpoint, encoding) if directory else None
         self._calls: SharedCalls[Index | str] = SharedCalls(store.tasks)
-        self._guesses = threading.Semaphore(PARALLEL_GUESSES)
+        self._prefetches = threading.Semaphore(PARALLEL_PREFETCHES)
         self._lock = threading.Lock()
         self._known: LRUCache[Identity, Index | str] = LRUCache(MEMORY_LIMIT, getsizeof=_weight)
         """An index, or why there can be none."""
@@ -59,7 +59,7 @@ class Library:
         known = self._recall(archive)
         if known is None:
             load = partial(self._load, archive, is_zip, time.monotonic())
-            with nullcontext() if in_demand else self._guesses:
+            with nullcontext() if in_demand else self._prefetches:
                 known = self._calls.call(_identity(archive), load, context)
         if isinstance(known, str):
             raise ArchiveError(f"{printable(str(archive.ref))}: {known}")
@@ -73,7 +73,7 @@ class Library:
         if known := self._recall(archive):
             return known
         try:
-            known = self._kept(archive, is_zip) or Index(
+            known = self._stored(archive, is_zip) or Index(
                 _identity(archive), self._build(archive, is_zip, asked_at, context)
             )
             if known.warning:
@@ -84,8 +84,8 @@ class Library:
             self._known[_identity(archive)] = known
         return known
 
-    def _kept(self, archive: File, is_zip: bool) -> Index | None:
-        packed = self._shelf and self._shelf.load(archive)
+    def _stored(self, archive: File, is_zip: bool) -> Index | None:
+        packed = self._index_store and self._index_store.load(archive)
         index = Index(_identity(archive), packed) if packed else None
         return None if index and is_zip and index.may_have_cut_a_character() else index
 
@@ -99,8 +99,8 @@ class Library:
         with open_object(self._cache, archive.ref, archive.version, sequential=not is_zip) as file:
             items = (zip_items if is_zip else tar_items)(file, archive.size, self._encoding)
             packed = pack(Tree(while_wanted(items)))
-        if self._shelf:
-            self._shelf.save(archive, packed)
+        if self._index_store:
+            self._index_store.save(archive, packed)
         return packed
 
     def _check_wanted(self, archive: File, asked_at: float, context: RequestContext) -> None:

@@ -22,7 +22,7 @@ MAGIC = f"s3mountfs archive index 1 {sys.byteorder}\n".encode()
 PREAMBLE_SIZE = len(MAGIC) + 16
 
 
-class Shelf:
+class IndexStore:
     """Never raises: without a usable directory, archives are indexed again on each mount."""
 
     def __init__(self, directory: Path, endpoint: str, encoding: str | None = None) -> None:

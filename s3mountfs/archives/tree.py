@@ -22,20 +22,20 @@ MAX_LINK_HOPS = 40
 MAX_EXAMPLES = 5
 
 
-class Branch:
-    """A folder. One that links lead to has several holders."""
+class FolderNode:
+    """A folder. It has several parents if links lead to it."""
 
-    __slots__ = ("children", "holders")
+    __slots__ = ("children", "parents")
 
-    def __init__(self, parent: Branch | None) -> None:
-        self.children: dict[str, Branch | Record] = {}
-        self.holders = [parent] if parent else []
-        """Its real parent first."""
+    def __init__(self, parent: FolderNode | None) -> None:
+        self.children: dict[str, FolderNode | Record] = {}
+        self.parents = [parent] if parent else []
+        """The real one first."""
 
-    def is_inside(self, other: Branch) -> bool:
+    def is_inside(self, other: FolderNode) -> bool:
         seen, todo = {self}, [self]
         while todo:
-            new = set(todo.pop().holders) - seen
+            new = set(todo.pop().parents) - seen
             seen |= new
             todo += new
         return other in seen
@@ -43,8 +43,8 @@ class Branch:
 
 class Tree:
     def __init__(self, items: Iterable[tuple[str, Item]]) -> None:
-        self.root = Branch(None)
-        self._symlinks: dict[tuple[Branch, str], Symlink] = {}
+        self.root = FolderNode(None)
+        self._symlinks: dict[tuple[FolderNode, str], Symlink] = {}
         self._folders = 0
         self._left_out = 0
         self._examples: list[str] = []
@@ -89,14 +89,14 @@ class Tree:
         else:
             self._leave_out(path, "a link to no file in the archive")
 
-    def _make_folders(self, names: list[str]) -> Branch:
+    def _make_folders(self, names: list[str]) -> FolderNode:
         folder = self.root
         for name in names:
             child = folder.children.get(name)
-            if not isinstance(child, Branch):
+            if not isinstance(child, FolderNode):
                 if self._symlinks.pop((folder, name), child):
                     self._leave_out(name, "which a folder of the same name hides")
-                child = folder.children[name] = Branch(folder)
+                child = folder.children[name] = FolderNode(folder)
                 self._folders += 1
             folder = child
         return folder
@@ -104,7 +104,7 @@ class Tree:
     def _place(self, names: list[str], item: Record | Symlink) -> None:
         """A repeated name replaces the earlier one, as extraction does."""
         folder, name = self._make_folders(names[:-1]), names[-1]
-        if isinstance(folder.children.get(name), Branch):
+        if isinstance(folder.children.get(name), FolderNode):
             self._leave_out("/".join(names), "which a folder of the same name hides")
         elif isinstance(item, Symlink):
             folder.children.pop(name, None)
@@ -115,31 +115,31 @@ class Tree:
 
     def _hard_link_target(self, link: HardLink) -> Record | Symlink | None:
         """What the target is at this point of the archive, even if its name comes again later."""
-        node: Branch | Record | Symlink | None = self.root
+        node: FolderNode | Record | Symlink | None = self.root
         for name in _components(link.target):
-            if not isinstance(node, Branch):
+            if not isinstance(node, FolderNode):
                 return None
             node = node.children.get(name) or self._symlinks.get((node, name))
-        return None if isinstance(node, Branch) else node
+        return None if isinstance(node, FolderNode) else node
 
     def _replace_symlinks(self) -> None:
         targets = {place: self._follow(*place) for place in self._symlinks}
         for (folder, name), target in targets.items():
             if target is None:
                 self._leave_out(name, "a link that leads outside the archive, nowhere or in a circle")
-            elif isinstance(target, Branch) and folder.is_inside(target):
+            elif isinstance(target, FolderNode) and folder.is_inside(target):
                 self._leave_out(name, "a link to a folder that holds it")
             else:
                 folder.children[name] = target
-                if isinstance(target, Branch):
-                    target.holders.append(folder)
+                if isinstance(target, FolderNode):
+                    target.parents.append(folder)
 
-    def _follow(self, folder: Branch, name: str) -> Branch | Record | None:
+    def _follow(self, folder: FolderNode, name: str) -> FolderNode | Record | None:
         """Walk a symbolic link as the kernel would, with the archive's root as a wall."""
-        node: Branch | Record | None = folder
+        node: FolderNode | Record | None = folder
         todo, hops = [name], 0
         while todo:
-            if not isinstance(node, Branch):
+            if not isinstance(node, FolderNode):
                 return None
             name = todo.pop()
             if link := self._symlinks.get((node, name)):
@@ -148,7 +148,7 @@ class Tree:
                     return None
                 todo += reversed(_components(link.target))
             elif name == "..":
-                node = node.holders[0] if node.holders else None
+                node = node.parents[0] if node.parents else None
             else:
                 node = node.children.get(name)
         return node

@@ -9,10 +9,10 @@ from s3mountfs.cache.blocking import UncachedReader
 from s3mountfs.config import parse_object_uri
 from s3mountfs.indexing.listing import Progress, list_into
 from s3mountfs.manifests.documents.document import Document
-from s3mountfs.manifests.documents.locator import Shelf, StoreShelf
+from s3mountfs.manifests.documents.locator import FileLocator, StoreLocator
 from s3mountfs.manifests.formats import index
 from s3mountfs.manifests.listing.history import every_version
-from s3mountfs.manifests.listing.parallel import survey
+from s3mountfs.manifests.listing.parallel import list_all
 from s3mountfs.manifests.listing.snapshot import Change, scratch_snapshot
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import Source
@@ -32,23 +32,23 @@ class Comparison(NamedTuple):
 @contextmanager
 def compare_index(location: str, connection: Connection, progress: Progress) -> Iterator[Comparison]:
     with scratch_snapshot() as snapshot:
-        with _fetched(location, connection) as document, document.blamed():
+        with _fetched(location, connection) as document, document.locating_errors():
             source, has_ids, objects = index.parse(document)
             snapshot.add_indexed(objects)
         if has_ids:
             listed, _ = list_into(snapshot, source, connection, every_version, progress)
         else:
             itself = document.stored and document.stored.ref
-            listed, _ = list_into(snapshot, source, connection, survey, progress, leaving_out=itself)
+            listed, _ = list_into(snapshot, source, connection, list_all, progress, leaving_out=itself)
         yield Comparison(source, has_ids, listed, snapshot.expired() if has_ids else snapshot.differences())
 
 
 @contextmanager
 def _fetched(location: str, connection: Connection) -> Iterator[Document]:
     if "://" not in location:
-        yield Shelf().get(location)
+        yield FileLocator().get(location)
         return
     scheme, ref = parse_object_uri(location)
     with closing(Store(replace(connection, scheme=scheme), Metrics(), ref.bucket)) as store:
         store.check_without_list("")
-        yield StoreShelf(store, UncachedReader(store)).get(location)
+        yield StoreLocator(store, UncachedReader(store)).get(location)

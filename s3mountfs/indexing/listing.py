@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from s3mountfs.errors import AccessDenied
 from s3mountfs.manifests.formats import index
-from s3mountfs.manifests.listing.parallel import Batch, survey
+from s3mountfs.manifests.listing.parallel import Batch, list_all
 from s3mountfs.manifests.listing.snapshot import Snapshot
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, Source
@@ -14,7 +14,7 @@ from s3mountfs.store.connection import Connection
 from s3mountfs.store.store import Store
 
 Lister = Callable[[Store, Source, Callable[[], None]], Iterator[Batch]]
-"""Like `survey`."""
+"""Like `list_all`."""
 Progress = Callable[[Source], AbstractContextManager[Callable[[int, int], None]]]
 """Lasts as long as a listing, and is told the number and the size of the objects so far."""
 
@@ -37,7 +37,7 @@ def list_into(
         snapshot.clear()
 
     with closing(Store(replace(connection, scheme=source.scheme), Metrics(), source.bucket)) as store:
-        if not store.check(source.prefix) and lister is survey:
+        if not store.check(source.prefix) and lister is list_all:
             raise AccessDenied(f"Listing {source} is denied. Use credentials that have s3:ListBucket.")
         with progress(source) as report:
             for batch in lister(store, source, start_over):

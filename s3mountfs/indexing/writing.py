@@ -15,7 +15,7 @@ from s3mountfs.errors import ConfigError, NotFound
 from s3mountfs.indexing.listing import Progress, list_into
 from s3mountfs.manifests.formats import index
 from s3mountfs.manifests.listing.history import History
-from s3mountfs.manifests.listing.parallel import Batch, survey
+from s3mountfs.manifests.listing.parallel import Batch, list_all
 from s3mountfs.manifests.listing.snapshot import replacing, scratch_snapshot
 from s3mountfs.model import ObjectRef, Source
 from s3mountfs.store.connection import Connection
@@ -40,9 +40,9 @@ def write_index(
     as_of: datetime | None,
 ) -> Written:
     def pinned_objects(store: Store, source: Source, start_over: Callable[[], None]) -> Iterator[Batch]:
-        return History(store, source, as_of).survey(warn, start_over)
+        return History(store, source, as_of).list_all(warn, start_over)
 
-    lister = pinned_objects if with_ids else survey
+    lister = pinned_objects if with_ids else list_all
     with scratch_snapshot() as snapshot, _destination(output, connection) as (path, ref, name):
         try:
             with replacing(path) as file:  # Opened first, so that a bad path does not cost a whole listing.

@@ -15,12 +15,12 @@ from s3mountfs.errors import ManifestError, printable
 from s3mountfs.manifests.catalog.blocks import BlockReader, BlockWriter, Damaged
 from s3mountfs.manifests.catalog.builder import Builder
 from s3mountfs.manifests.catalog.reader import Catalog
-from s3mountfs.manifests.documents.document import Flaw, quoted
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.formats.index import Objects
 from s3mountfs.manifests.listing.history import History
 from s3mountfs.manifests.listing.snapshot import Snapshot
 from s3mountfs.manifests.loading import reopen_catalog
-from s3mountfs.manifests.paths import Named, Places
+from s3mountfs.manifests.paths import Named, PathMapper
 from s3mountfs.model import Source, is_hadoop_marker
 from s3mountfs.store.store import Store
 
@@ -41,11 +41,11 @@ def catalog_as_of(
     try:
         with closing(Snapshot()) as snapshot:  # It sorts them, and look-ahead follows that order.
             key = source.prefix + (only or "")
-            for batch in [history.of_key(key)] if only else history.survey(notify, snapshot.clear):
+            for batch in [history.of_key(key)] if only else history.list_all(notify, snapshot.clear):
                 snapshot.add(batch)
             blocks = _write(_showable(snapshot.objects(), source, notify))
-    except Flaw as flaw:
-        raise ManifestError(f"{source}: {flaw}") from None
+    except ParseError as error:
+        raise ManifestError(f"{source}: {error}") from None
     except (OSError, sqlite3.Error, Damaged) as error:
         raise ManifestError(
             f"Cannot write the list of versions: {error}. Point TMPDIR at a disk with room."
@@ -58,14 +58,14 @@ def catalog_as_of(
 
 
 def _showable(objects: Objects, source: Source, notify: Notify) -> Iterable[Named]:
-    places, left_out, example = Places(source), 0, ""
+    mapper, left_out, example = PathMapper(source), 0, ""
     for key, version in objects:
         try:
             if not is_hadoop_marker(key, version.size) and (
-                named := places.of_key(source.bucket, key, version)
+                named := mapper.of_key(source.bucket, key, version)
             ):
                 yield named
-        except Flaw:
+        except ParseError:
             left_out, example = left_out + 1, example or key
     if left_out:
         notify(

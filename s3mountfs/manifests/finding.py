@@ -2,7 +2,7 @@
 
 from s3mountfs.errors import ConfigError
 from s3mountfs.manifests.documents.document import Document
-from s3mountfs.manifests.documents.locator import Shelf
+from s3mountfs.manifests.documents.locator import FileLocator
 from s3mountfs.manifests.formats import braces, imaginaire, index
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.parsing import Manifest
@@ -13,13 +13,13 @@ _HUGGING_FACE = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 
 
 def find_manifests(
-    options: ManifestOptions, source: Source, shelf: Shelf, *, can_list: bool
+    options: ManifestOptions, source: Source, locator: FileLocator, *, can_list: bool
 ) -> list[Manifest]:
     if options.off:
         return []
     if options.explicit:
-        return _named(options, shelf)
-    if document := _found_at_root(options, source, shelf, can_list):
+        return _named(options, locator)
+    if document := _found_at_root(options, source, locator, can_list):
         return [document]
     if given_keys(options) or options.label:
         raise ConfigError(
@@ -28,25 +28,27 @@ def find_manifests(
     return []
 
 
-def _named(options: ManifestOptions, shelf: Shelf) -> list[Manifest]:
+def _named(options: ManifestOptions, locator: FileLocator) -> list[Manifest]:
     locations = dict.fromkeys(options.locations)
-    manifests: list[Manifest] = [each if braces.is_pattern(each) else shelf.get(each) for each in locations]
+    manifests: list[Manifest] = [each if braces.is_pattern(each) else locator.get(each) for each in locations]
     # People name both of imaginaire's files, though the one is found beside the other.
     documents = [each for each in manifests if isinstance(each, Document)]
     implied = {each.beside(imaginaire.EXTENSIONS) for each in documents if each.name == imaginaire.NAMES}
     return [each for each in manifests if isinstance(each, str) or each.location not in implied]
 
 
-def _found_at_root(options: ManifestOptions, source: Source, shelf: Shelf, can_list: bool) -> Document | None:
+def _found_at_root(
+    options: ManifestOptions, source: Source, locator: FileLocator, can_list: bool
+) -> Document | None:
     def present(*names: str) -> list[str]:
         refs = [ObjectRef(source.bucket, source.prefix + name) for name in names]
-        return [f"{source.scheme}://{bucket}/{key}" for bucket, key in shelf.existing(refs)]
+        return [f"{source.scheme}://{bucket}/{key}" for bucket, key in locator.existing(refs)]
 
     if given_keys(options) or options.label:
-        return next(map(shelf.get, present(*_HUGGING_FACE)), None)
+        return next(map(locator.get, present(*_HUGGING_FACE)), None)
     if (found := present(imaginaire.NAMES)) and present(imaginaire.EXTENSIONS):
-        document = shelf.get(found[0])
-        with document.blamed():
+        document = locator.get(found[0])
+        with document.locating_errors():
             if not document.head.startswith("["):  # Other projects use the name for a plain list.
                 return document
-    return None if can_list else next(map(shelf.get, present(index.DEFAULT_NAME, *_HUGGING_FACE)), None)
+    return None if can_list else next(map(locator.get, present(index.DEFAULT_NAME, *_HUGGING_FACE)), None)

@@ -15,9 +15,9 @@ from s3mountfs.errors import ManifestError
 from s3mountfs.manifests.catalog.blocks import VERSION, BlockReader, Damaged
 from s3mountfs.manifests.catalog.reader import Catalog
 from s3mountfs.manifests.documents.cells import has_separator
-from s3mountfs.manifests.documents.locator import Shelf
+from s3mountfs.manifests.documents.locator import FileLocator
 from s3mountfs.manifests.formats.columns import is_number
-from s3mountfs.manifests.parsing import REVISION, Job, Summary
+from s3mountfs.manifests.parsing import REVISION, ParseJob, Summary
 from s3mountfs.manifests.rows.fields import given_keys
 from s3mountfs.model import HADOOP_MARKER, ObjectRef, Source
 
@@ -26,7 +26,7 @@ _NAMING = "0.1.0"
 """Part of every file's name. It stays from release to release, so that an upgrade parses nothing again."""
 
 
-def load_catalog(job: Job, endpoint: str, state_dir: Path | None) -> tuple[Catalog, Summary]:
+def load_catalog(job: ParseJob, endpoint: str, state_dir: Path | None) -> tuple[Catalog, Summary]:
     name = _file_name(job, endpoint)
     build = partial(_build, job, state_dir, name)
     blocks = (state_dir and _kept(job, state_dir / name)) or build()
@@ -49,7 +49,7 @@ def reopen_catalog(descriptor: int, source: Source) -> Catalog | None:
     return None
 
 
-def _file_name(job: Job, endpoint: str) -> str:
+def _file_name(job: ParseJob, endpoint: str) -> str:
     manifests = [each if isinstance(each, str) else (each.location, each.identity) for each in job.manifests]
     options = job.options
     # Rewritten copies hold absolute paths.
@@ -66,15 +66,15 @@ def _summary(blocks: BlockReader) -> Summary:
     return Summary(**blocks.header["summary"])
 
 
-def _kept(job: Job, path: Path) -> BlockReader | None:
+def _kept(job: ParseJob, path: Path) -> BlockReader | None:
     try:
         blocks = BlockReader(path)
     except Damaged as damage:
         if os.path.exists(path):
             log.warning("the parsed manifest in the cache cannot be used (%s), and is being rebuilt", damage)
         return None
-    needs_archives = blocks.header.get("names_members") and not job.shelf.has_archives
-    if needs_archives or _may_be_misread(blocks, job) or not _still_holds(_summary(blocks), job.shelf):
+    needs_archives = blocks.header.get("names_members") and not job.locator.has_archives
+    if needs_archives or _may_be_misread(blocks, job) or not _still_holds(_summary(blocks), job.locator):
         blocks.close()
         return None
     with suppress(OSError):
@@ -82,7 +82,7 @@ def _kept(job: Job, path: Path) -> BlockReader | None:
     return blocks
 
 
-def _may_be_misread(blocks: BlockReader, job: Job) -> bool:
+def _may_be_misread(blocks: BlockReader, job: ParseJob) -> bool:
     """Before the first revision, columns and Hadoop's markers passed for names, and none had to exist."""
     if "revision" in blocks.header:
         return bool(blocks.header["revision"] != REVISION)
@@ -96,15 +96,15 @@ def _may_be_misread(blocks: BlockReader, job: Job) -> bool:
     return any(HADOOP_MARKER in text or (is_list and has_separator(text)) for text in paths)
 
 
-def _still_holds(summary: Summary, shelf: Shelf) -> bool:
+def _still_holds(summary: Summary, locator: FileLocator) -> bool:
     for location, identity in summary.consulted:
-        document = shelf.find(location)
+        document = locator.find(location)
         if document is None or document.identity != identity:
             return False
-    return not shelf.existing([ObjectRef(*ref) for ref in summary.missing])
+    return not locator.existing([ObjectRef(*ref) for ref in summary.missing])
 
 
-def _build(job: Job, state_dir: Path | None, name: str) -> BlockReader:
+def _build(job: ParseJob, state_dir: Path | None, name: str) -> BlockReader:
     if state_dir is not None:
         try:
             state_dir.mkdir(mode=0o700, exist_ok=True)
@@ -119,7 +119,7 @@ def _build(job: Job, state_dir: Path | None, name: str) -> BlockReader:
         ) from None
 
 
-def _build_in(job: Job, folder: Path | None, name: str) -> BlockReader:
+def _build_in(job: ParseJob, folder: Path | None, name: str) -> BlockReader:
     """Without a folder, the file is a temporary one that lasts as long as it is open."""
     descriptor, temporary = tempfile.mkstemp(prefix=f".{name}.", dir=folder)
     os.close(descriptor)

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from os import PathLike, fspath
 
-from s3mountfs.manifests.documents.document import Flaw, quoted
-from s3mountfs.manifests.documents.locator import Shelf
+from s3mountfs.manifests.documents.locator import FileLocator
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.formats import BY_NAME, format_of
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.paths import Named, Places, is_url, object_path, parse_uri, url_path
+from s3mountfs.manifests.paths import Named, PathMapper, is_url, object_path, parse_uri, url_path
 from s3mountfs.manifests.rows.context import Context
 from s3mountfs.model import ObjectRef, Source, Version
 
 
-class _AsWritten(Places):
+class _AsWritten(PathMapper):
     """Makes each `Named.path` a URI or a path on this machine, which may be absolute or lead upwards."""
 
     def __init__(self, source: Source) -> None:
@@ -28,7 +28,7 @@ class _AsWritten(Places):
 
     def of_name(self, name: str, base: ObjectRef) -> Named | None:
         if "\0" in name:
-            raise Flaw(f"{quoted(name)} holds a NUL.")
+            raise ParseError(f"{quoted(name)} holds a NUL.")
         if is_url(name):
             return self.of_url(name)
         if ref := parse_uri(name):
@@ -46,7 +46,7 @@ class _AsWritten(Places):
         return Named(url)
 
 
-class _LocalShelf(Shelf):
+class _LocalLocator(FileLocator):
     def __init__(self, exists: Callable[[str], bool]) -> None:
         self._exists = exists
 
@@ -65,11 +65,11 @@ def rows_of_local_file(
     `source` gives a bucket to the keys of `aws s3 ls`, and drops the keys of listings that lie outside it.
     `exists` is asked about a few paths and URIs, to tell names from columns.
     """
-    shelf = _LocalShelf(exists)
+    locator = _LocalLocator(exists)
     options = replace(options, layout=options.layout or "folder")  # There is no store to probe.
-    context = Context(options, _AsWritten(source or Source("s3", "", "")), shelf)
-    document = shelf.get(fspath(path))
-    with document.blamed():
+    context = Context(options, _AsWritten(source or Source("s3", "", "")), locator)
+    document = locator.get(fspath(path))
+    with document.locating_errors():
         for row in BY_NAME[format_of(document, options)].read(document, context):
             yield [named.path for named in row]
 

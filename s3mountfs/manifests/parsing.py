@@ -9,11 +9,12 @@ from pathlib import Path
 from s3mountfs.errors import ManifestError
 from s3mountfs.manifests.catalog.blocks import BlockWriter
 from s3mountfs.manifests.catalog.builder import Builder
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
-from s3mountfs.manifests.documents.locator import Shelf
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.documents.locator import FileLocator
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.formats import BY_NAME, WITH_FIELDS, braces, format_of
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.paths import Named, Places
+from s3mountfs.manifests.paths import Named, PathMapper
 from s3mountfs.manifests.rows.context import Context
 from s3mountfs.manifests.rows.fields import NoFileField, given_keys
 from s3mountfs.manifests.rows.labels import DistinctNames
@@ -44,17 +45,17 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Job:
+class ParseJob:
     manifests: Sequence[Manifest]
     options: ManifestOptions
     source: Source
-    shelf: Shelf
+    locator: FileLocator
     mountpoint: str
 
     def write_catalog(self, path: Path) -> None:
         with closing(BlockWriter(path)) as blocks, closing(Builder(blocks)) as builder:
             context = Context(
-                self.options, Places(self.source), self.shelf, self.mountpoint, builder.write_copy
+                self.options, PathMapper(self.source), self.locator, self.mountpoint, builder.write_copy
             )
             if self.options.label:
                 formats = self._add_labelled(context, builder)
@@ -84,7 +85,7 @@ class Job:
                     "contents": vars(contents),
                     "summary": dataclasses.asdict(summary),
                     "revision": REVISION,
-                    "names_members": self.shelf.has_found_members,
+                    "names_members": self.locator.has_found_members,
                     "is_pinned": context.pinned_manifests == len(self.manifests),
                 }
             )
@@ -93,7 +94,7 @@ class Job:
         return ", ".join(map(location_of, self.manifests))
 
     def _add_labelled(self, context: Context, builder: Builder) -> list[str]:
-        with closing(DistinctNames(context.places)) as distinct:
+        with closing(DistinctNames(context.mapper)) as distinct:
             formats = [self._add(manifest, context, builder, distinct.add_row) for manifest in self.manifests]
             renamed, example = 0, ""
             for named, is_renamed in distinct.files():
@@ -121,10 +122,10 @@ class Job:
             for row in braces.read(manifest, context):
                 add_row(row)
             return "brace pattern"
-        with manifest.blamed():
+        with manifest.locating_errors():
             name = format_of(manifest, self.options)
             if self.options.label and name not in WITH_FIELDS:
-                raise Flaw(
+                raise ParseError(
                     f"--manifest-label needs fields or columns, and this is read as {quoted(name)}. "
                     "Give --manifest-key too."
                 )

@@ -4,7 +4,7 @@ import hashlib
 import re
 from typing import NamedTuple
 
-from s3mountfs.manifests.documents.document import Flaw, quoted
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.limits import MAX_KEY_BYTES
 from s3mountfs.model import ObjectRef, Source, Version, is_valid_name
 
@@ -42,13 +42,13 @@ def parse_uri(text: str) -> ObjectRef | None:
     scheme, bucket, key = match.groups()
     if scheme.lower() not in ("s3", "s3a", "gs"):
         # Only the scheme is shown, since a URL may hold a secret.
-        raise Flaw(f"{scheme}:// does not name an object. Write s3://BUCKET/KEY or gs://BUCKET/KEY.")
+        raise ParseError(f"{scheme}:// does not name an object. Write s3://BUCKET/KEY or gs://BUCKET/KEY.")
     return ObjectRef(checked_bucket(bucket), key)
 
 
 def checked_bucket(name: object) -> str:
     if not isinstance(name, str) or not _BUCKET.fullmatch(name):
-        raise Flaw(f"{quoted(str(name).rpartition('@')[2])} is not the name of a bucket.")
+        raise ParseError(f"{quoted(str(name).rpartition('@')[2])} is not the name of a bucket.")
     return name
 
 
@@ -72,7 +72,7 @@ def is_inside(source: Source, ref: ObjectRef) -> bool:
 
 def check_length(key: str) -> None:
     if len(key) > _SURELY_SHORT and len(key.encode(errors="replace")) > MAX_KEY_BYTES:
-        raise Flaw(f"{quoted(key)} is longer than a key's limit of {MAX_KEY_BYTES} bytes.")
+        raise ParseError(f"{quoted(key)} is longer than a key's limit of {MAX_KEY_BYTES} bytes.")
 
 
 def why_unshowable(path: str) -> str | None:
@@ -90,7 +90,7 @@ def _resolve(name: str, folder: str) -> tuple[str, bool]:
     """The key that a relative name leads to from a folder, and whether it climbed out of that on its way."""
     cleaned = name.replace("\\", "/")
     if _ABSOLUTE.match(cleaned):
-        raise Flaw(f"{quoted(name)} is an absolute path. Write a relative name or an s3:// URI.")
+        raise ParseError(f"{quoted(name)} is an absolute path. Write a relative name or an s3:// URI.")
     parts = folder.split("/")[:-1]
     floor, climbed = len(parts), False
     for part in cleaned.split("/"):
@@ -105,7 +105,7 @@ def _resolve(name: str, folder: str) -> tuple[str, bool]:
     return "/".join([*parts, ""] if is_folder else parts), climbed
 
 
-class Places:
+class PathMapper:
     """Methods give None for the mount's own root, which needs no entry."""
 
     def __init__(self, source: Source) -> None:
@@ -123,7 +123,7 @@ class Places:
         if _is_plain(name):
             return self.of_key(base.bucket, base.key + name, checked=base == self.root)
         if is_url(name):
-            raise Flaw(
+            raise ParseError(
                 "this is an http(s) URL. To fetch it, put it in a row and use --manifest-url-key FIELD."
             )
         if ref := parse_uri(name):
@@ -147,7 +147,7 @@ class Places:
             ref = ObjectRef(bucket, key)
             path = object_path(self.source, ref)
         if not checked and (reason := why_unshowable(path)):
-            raise Flaw(f"{quoted(key)} {reason}.")
+            raise ParseError(f"{quoted(key)} {reason}.")
         return Named(path, ref, version)
 
     def ref_of(self, named: Named) -> ObjectRef:
@@ -155,7 +155,7 @@ class Places:
 
     def of_url(self, url: str) -> Named:
         if "\0" in url or not _is_unicode(url):
-            raise Flaw("the URL holds a NUL or is not valid UTF-8.")
+            raise ParseError("the URL holds a NUL or is not valid UTF-8.")
         return Named(url_path(url), ObjectRef("", url))
 
 
@@ -167,5 +167,7 @@ def _is_unicode(text: str) -> bool:
     return True
 
 
-def _leaves(name: str) -> Flaw:
-    return Flaw(f"{quoted(name)} leads out of the source. Mount a folder further up, or write an s3:// URI.")
+def _leaves(name: str) -> ParseError:
+    return ParseError(
+        f"{quoted(name)} leads out of the source. Mount a folder further up, or write an s3:// URI."
+    )

@@ -10,7 +10,7 @@ from s3mountfs.model import DEMAND
 from s3mountfs.store.store import Store
 
 T = TypeVar("T")
-_PATIENCE = 3.0
+_TIMEOUT_SECONDS = 3.0
 
 
 class Renewals:
@@ -24,7 +24,7 @@ class Renewals:
             return old
         renewal = self._store.tasks.submit(ask, DEMAND)
         try:
-            return renewal.result(_PATIENCE)
+            return renewal.result(_TIMEOUT_SECONDS)
         except TimeoutError:
             self._overdue = renewal, time.monotonic()
         except Unavailable:

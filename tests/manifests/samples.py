@@ -6,17 +6,17 @@ import pyarrow
 import pyarrow.parquet
 
 from s3mountfs.manifests.documents.document import Document
-from s3mountfs.manifests.documents.locator import Shelf
+from s3mountfs.manifests.documents.locator import FileLocator
 from s3mountfs.manifests.finding import find_manifests
 from s3mountfs.manifests.loading import load_catalog
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.parsing import Job
+from s3mountfs.manifests.parsing import ParseJob
 from s3mountfs.model import File, Source, Version, join
 
 SOURCE = Source("s3", "bucket", "d/")
 
 
-class MemoryShelf(Shelf):
+class MemoryLocator(FileLocator):
     """The bucket, as a dict."""
 
     def __init__(self, objects):
@@ -40,9 +40,11 @@ class Parsed:
 
     def __init__(self, objects, state_dir=None, source=SOURCE, has_store=False, **given):
         options = ManifestOptions(**{"locations": (f"s3://bucket/{next(iter(objects), '')}",), **given})
-        shelf = MemoryShelf(objects)
-        shelf.has_store = has_store
-        job = Job(find_manifests(options, source, shelf, can_list=True), options, source, shelf, "/mnt")
+        locator = MemoryLocator(objects)
+        locator.has_store = has_store
+        job = ParseJob(
+            find_manifests(options, source, locator, can_list=True), options, source, locator, "/mnt"
+        )
         self.catalog, self.summary = load_catalog(job, "endpoint", state_dir)
         self.remarks = " ".join(self.summary.remarks)
         self.rows = self.catalog.paths_by_rank(0, 10**6)

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from s3mountfs.manifests.listing.parallel import survey
+from s3mountfs.manifests.listing.parallel import list_all
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import Source
 from s3mountfs.store.connection import Connection
@@ -46,7 +46,7 @@ def store(module_s3):
 
 def surveyed(store, prefix):
     keys = []
-    for batch in survey(store, Source("s3", "bucket", prefix), keys.clear):
+    for batch in list_all(store, Source("s3", "bucket", prefix), keys.clear):
         keys += (key for key, _ in batch)
     return sorted(keys)
 

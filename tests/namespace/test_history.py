@@ -64,7 +64,7 @@ def view(s3, moment=JUNE_5, scheme="s3"):
     """The version id of each key, and the warnings."""
     warnings, found = [], []
     with closing(Store(Connection(endpoint_url=s3.url, retry_deadline=0), Metrics(), s3.name)) as store:
-        batches = History(store, Source(scheme, s3.name, ""), moment).survey(warnings.append, found.clear)
+        batches = History(store, Source(scheme, s3.name, ""), moment).list_all(warnings.append, found.clear)
         for batch in batches:
             found += ((key, id_of(version)) for key, version in batch)
     return sorted(found), " ".join(warnings)

@@ -13,7 +13,7 @@ from functools import partial
 import pytest
 
 from s3mountfs import control
-from s3mountfs.manifests.listing.parallel import survey
+from s3mountfs.manifests.listing.parallel import list_all
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import FOLDER, Listing, Source
 from s3mountfs.namespace import known
@@ -250,7 +250,7 @@ def test_a_directory_bucket_is_asked_only_for_whole_folders(s3, suffix):
     with closing(Store(connection, Metrics(), bucket.name)) as store:
         live = LiveNamespace(store, bucket.name, "", 60, lists_ahead=True)
         assert {live.lookup(key).size for key in keys[::-7] + keys[200:]} == {1}
-        batches = survey(store, Source("s3", bucket.name, ""), pytest.fail)
+        batches = list_all(store, Source("s3", bucket.name, ""), pytest.fail)
         assert sorted(key for batch in batches for key, _ in batch) == sorted(keys)
     assert not [request for request in s3.log if request.status == 400]
 

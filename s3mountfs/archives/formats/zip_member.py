@@ -28,7 +28,7 @@ ENCRYPTED = 0xFFFF
 EMPTY_DEFLATE_SIZE = 2
 
 BLOCK = 256 * KIB
-FEED = 64 * KIB
+INPUT_STEP = 64 * KIB
 RECENT_BLOCKS = 16
 """Kept by each open file, since the kernel's parallel reads arrive a little out of order."""
 MAX_CHECKPOINTS = 128
@@ -78,7 +78,7 @@ class _Cursor:
             return self._packed(count, read_object)
         pieces = []
         while count and not self._inflater.eof:
-            packed = self._inflater.unconsumed_tail or self._packed(FEED, read_object)
+            packed = self._inflater.unconsumed_tail or self._packed(INPUT_STEP, read_object)
             piece = self._inflater.decompress(packed, count)
             if not packed and not piece:
                 break

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 
-from s3mountfs.checkpoints.upload.threads import run_into
+from s3mountfs.checkpoints.upload.executor import run_into
 from s3mountfs.errors import printable
 from s3mountfs.model import is_below
 

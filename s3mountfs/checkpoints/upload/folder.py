@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 import xxhash
 
 from s3mountfs.checkpoints.marker import MARKER_NAME, WITHDRAWN, Marker, Stored
+from s3mountfs.checkpoints.upload.executor import ExitSafeExecutor
 from s3mountfs.checkpoints.upload.files import LocalFolder
-from s3mountfs.checkpoints.upload.threads import Threads
 from s3mountfs.checkpoints.upload.transfer import Sent, Uploader
 from s3mountfs.errors import StoreError, printable
 
@@ -42,7 +42,7 @@ class FolderUpload:
         self._uploader.put(self._prefix + MARKER_NAME, marker.encode())
 
     def _store_all(self) -> dict[str, Stored]:
-        with Threads(self._uploader.parallel) as threads:
+        with ExitSafeExecutor(self._uploader.parallel) as threads:
             try:
                 names = {threads.submit(self._store, name): name for name in self._folder.files}
                 return {names[future]: future.result() for future in as_completed(names)}

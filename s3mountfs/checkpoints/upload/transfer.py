@@ -21,9 +21,9 @@ from s3transfer.manager import TransferManager
 
 from s3mountfs.checkpoints.marker import Stored
 from s3mountfs.checkpoints.upload.checksums import checksum_config, content_md5
+from s3mountfs.checkpoints.upload.executor import ExitSafeExecutor
 from s3mountfs.checkpoints.upload.files import LocalFile, reading
 from s3mountfs.checkpoints.upload.retries import Retries
-from s3mountfs.checkpoints.upload.threads import Threads
 from s3mountfs.errors import AccessDenied, NotFound, S3MountError, StoreError, Unavailable
 from s3mountfs.model import MIB, ObjectRef
 from s3mountfs.store.access.boto_failures import classify
@@ -84,7 +84,7 @@ class Uploader:
         config = TransferConfig(
             multipart_threshold=PART_SIZE, multipart_chunksize=PART_SIZE, max_concurrency=self.parallel
         )
-        self._manager = TransferManager(self._client, config, executor_cls=Threads)  # type: ignore[arg-type]
+        self._manager = TransferManager(self._client, config, executor_cls=ExitSafeExecutor)  # type: ignore[arg-type]
 
     def __enter__(self) -> Self:
         return self

@@ -20,7 +20,8 @@ from s3mountfs.manifests.catalog.reader import (
     path_of,
     sort_key,
 )
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.paths import OTHER_BUCKETS, Named
 
 _BATCH = 400
@@ -39,7 +40,9 @@ def scratch_database() -> sqlite3.Connection:
 
 def check_count(entries: int) -> None:
     if entries > limits.MAX_ENTRIES:
-        raise Flaw(f"there are more than the limit of {limits.MAX_ENTRIES:,} entries. Mount it in parts.")
+        raise ParseError(
+            f"there are more than the limit of {limits.MAX_ENTRIES:,} entries. Mount it in parts."
+        )
 
 
 @dataclass
@@ -88,7 +91,9 @@ class Builder:
             self.add_extra(Named(path))
         copy = self._copies[path]
         if copy.document is not document:
-            raise Flaw(f"another manifest's rewritten copy is called {quoted(path)} too. Rename one of them.")
+            raise ParseError(
+                f"another manifest's rewritten copy is called {quoted(path)} too. Rename one of them."
+            )
         copy.size += len(line)
         copy.digest.update(line)
         copy.pending += line

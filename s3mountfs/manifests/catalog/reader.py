@@ -59,7 +59,7 @@ class Contents:
     """The size, digest, time and blocks of each rewritten manifest."""
 
 
-class Item(NamedTuple):
+class CatalogItem(NamedTuple):
     position: int
     rank: int = NO_RANK
     ref: ObjectRef | None = None
@@ -119,7 +119,7 @@ class Catalog:
     def descriptor(self) -> int:
         return self._blocks.file.fileno()
 
-    def find(self, path: str) -> Item | None:
+    def find(self, path: str) -> CatalogItem | None:
         key = sort_key(path)
         block = bisect_right(self.contents.first_keys, key) - 1
         if block < 0:
@@ -130,9 +130,9 @@ class Catalog:
             return None
         position = block * BLOCK_ENTRIES + index
         if details[index] == IS_FOLDER:
-            return Item(position)
+            return CatalogItem(position)
         rank, ref, version = parse_details(details[index])
-        return Item(
+        return CatalogItem(
             position, rank, ref or ObjectRef(self._source.bucket, self._source.prefix + path), version
         )
 

@@ -8,7 +8,8 @@ from itertools import chain
 from typing import NamedTuple
 
 from s3mountfs.manifests import limits
-from s3mountfs.manifests.documents.document import Document, Flaw
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.errors import ParseError
 from s3mountfs.model import MIB
 
 SPACE = " "
@@ -41,7 +42,7 @@ def cut(line: str, separator: str, later_lines: Iterable[str] | None = None) -> 
         return Cells(line, separator, [unquoted(word) for word in _WORD.findall(line)])
     if separator in ",;" and later_lines is not None:
         return Cells(line, separator, next(parse_cells(chain([line], later_lines), separator)))
-    with suppress(Flaw):
+    with suppress(ParseError):
         return Cells(line, separator, next(parse_cells([line], separator)))
     return Cells(line, separator, line.split(separator))
 
@@ -55,7 +56,7 @@ def parse_cells(lines: Iterable[str], delimiter: str = ",") -> Iterator[list[str
     try:
         yield from csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     except csv.Error as error:
-        raise Flaw(f"this is not valid CSV: {error}. Look for a stray quote here or above.") from None
+        raise ParseError(f"this is not valid CSV: {error}. Look for a stray quote here or above.") from None
 
 
 def first_lines(document: Document) -> list[str]:

@@ -1,4 +1,4 @@
-"""One manifest file, read as a stream, that knows where to lay the blame for a flaw."""
+"""One manifest file as a stream. It keeps count of the place being read, so that errors can name it."""
 
 import codecs
 import gzip
@@ -12,21 +12,12 @@ from typing import IO, Any
 
 from s3mountfs.errors import ManifestError, printable
 from s3mountfs.manifests import limits
+from s3mountfs.manifests.errors import ParseError
 from s3mountfs.model import GIB, KIB, MIB, File
 
 GZIP_MAGIC = b"\x1f\x8b"
 _OTHER_PACKERS = {b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz", b"BZh91AY": "bzip2", b"PK\x03\x04": "zip"}
 _HEAD_LENGTH = 256 * KIB
-
-
-class Flaw(Exception):
-    """What is wrong at the place being read. `Document.blamed` adds the file and the line."""
-
-
-def quoted(value: object) -> str:
-    """A value from a manifest, short and safe enough for a message."""
-    text = repr(value)
-    return text if len(text) <= 120 else f"{text[:117]}..."
 
 
 @dataclass(eq=False)
@@ -57,12 +48,12 @@ class Document:
         return folder + slash + name
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def locating_errors(self) -> Iterator[None]:
         """Turn whatever goes wrong with this file into a ManifestError."""
         try:
             yield
-        except Flaw as flaw:
-            raise ManifestError(f"{self.place}: {flaw}") from None
+        except ParseError as error:
+            raise ManifestError(f"{self.place}: {error}") from None
         except (EOFError, zlib.error, gzip.BadGzipFile):
             raise ManifestError(f"{self.place}: the gzip data is cut or corrupt. Copy it again.") from None
         except UnicodeError:
@@ -98,7 +89,7 @@ class Document:
             while line := read_line(limit + 1):
                 self.line += 1
                 if len(line) > limit:
-                    raise Flaw(f"the line is longer than the limit of {limit // MIB} MiB.")
+                    raise ParseError(f"the line is longer than the limit of {limit // MIB} MiB.")
                 yield line
 
     @cached_property
@@ -107,7 +98,7 @@ class Document:
             magic = binary.read(8)
         for start, packer in _OTHER_PACKERS.items():
             if magic.startswith(start):
-                raise Flaw(f"this is {packer} data. Save the manifest as plain text, or gzip it.")
+                raise ParseError(f"this is {packer} data. Save the manifest as plain text, or gzip it.")
         return magic
 
     @cached_property
@@ -134,12 +125,14 @@ class _Gunzip(io.RawIOBase):
         if self._total > limits.MAX_BYTES:
             raise _too_large()
         if self._total > MIB + limits.MAX_EXPANSION * self._compressed.tell():
-            raise Flaw(
+            raise ParseError(
                 f"it expands to more than the limit of {limits.MAX_EXPANSION} times its size. "
                 "If it is a real manifest, decompress it first."
             )
         return count
 
 
-def _too_large() -> Flaw:
-    return Flaw(f"it is larger than the limit of {limits.MAX_BYTES // GIB} GiB. Split it into several files.")
+def _too_large() -> ParseError:
+    return ParseError(
+        f"it is larger than the limit of {limits.MAX_BYTES // GIB} GiB. Split it into several files."
+    )

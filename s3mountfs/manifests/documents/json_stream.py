@@ -9,7 +9,8 @@ from typing import Any
 import ijson
 
 from s3mountfs.manifests import limits
-from s3mountfs.manifests.documents.document import Document, Flaw
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.errors import ParseError
 from s3mountfs.model import KIB, MIB
 
 Event = tuple[str, Any]
@@ -27,13 +28,15 @@ def parse_line(line: str) -> Any:
     try:
         value, end = _decode(line)
     except json.JSONDecodeError as error:
-        raise Flaw(
+        raise ParseError(
             f"this is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
         ) from None
     except ValueError:
-        raise Flaw("a number has too many digits.") from None
+        raise ParseError("a number has too many digits.") from None
     if end != len(line):
-        raise Flaw(f"there is more after the JSON value, at column {end + 1}. Put one value on each line.")
+        raise ParseError(
+            f"there is more after the JSON value, at column {end + 1}. Put one value on each line."
+        )
     return value
 
 
@@ -52,7 +55,7 @@ def events(document: Document, *, several: bool = False) -> Iterator[Event]:
                 parser.send(piece.encode(errors="surrogateescape"))
                 waiting = 0 if ready else waiting + len(piece)
                 if waiting > limits.MAX_LINE:
-                    raise Flaw(f"a value is longer than the limit of {limits.MAX_LINE // MIB} MiB.")
+                    raise ParseError(f"a value is longer than the limit of {limits.MAX_LINE // MIB} MiB.")
                 for event in ready:
                     if event[1] is None:
                         depth += (event[0] in OPENERS) - (event[0] in CLOSERS)
@@ -62,9 +65,9 @@ def events(document: Document, *, several: bool = False) -> Iterator[Event]:
                 ready.clear()
             parser.close()
         except UnicodeDecodeError:
-            raise Flaw("the text is not valid UTF-8. Save the file as UTF-8.") from None
+            raise ParseError("the text is not valid UTF-8. Save the file as UTF-8.") from None
         except (ijson.JSONError, ValueError, ArithmeticError) as error:
-            raise Flaw(f"this is not valid JSON: {_cause(error)}.") from None
+            raise ParseError(f"this is not valid JSON: {_cause(error)}.") from None
     yield from ready
 
 
@@ -81,7 +84,7 @@ def build(first: Event, rest: Iterator[Event]) -> Any:
         depth += (kind in OPENERS) - (kind in CLOSERS)
         size += 2 + (len(value) if isinstance(value, str) else 0)
         if size > limits.MAX_LINE:
-            raise Flaw(f"a value is longer than the limit of {limits.MAX_LINE // MIB} MiB.")
+            raise ParseError(f"a value is longer than the limit of {limits.MAX_LINE // MIB} MiB.")
     return builder.value
 
 
@@ -90,7 +93,7 @@ def load_object(document: Document) -> dict[str, Any]:
     stream = events(document)
     value = build(next(stream), stream)
     if list(stream) or not isinstance(value, dict):
-        raise Flaw("expected one JSON object.")
+        raise ParseError("expected one JSON object.")
     document.line = 0
     return value
 
@@ -98,7 +101,7 @@ def load_object(document: Document) -> dict[str, Any]:
 def array_items(document: Document) -> Iterator[Any]:
     stream = events(document)
     if next(stream)[0] != "start_array":
-        raise Flaw("expected a JSON array.")
+        raise ParseError("expected a JSON array.")
     for event in stream:
         if event[0] != "end_array":
             yield build(event, stream)
@@ -112,8 +115,8 @@ def _check_nesting(line: str) -> None:
             raise _too_deep()
 
 
-def _too_deep() -> Flaw:
-    return Flaw(f"values are nested deeper than the limit of {limits.MAX_NESTING} levels.")
+def _too_deep() -> ParseError:
+    return ParseError(f"values are nested deeper than the limit of {limits.MAX_NESTING} levels.")
 
 
 def _cause(error: Exception) -> str:

@@ -9,7 +9,8 @@ from typing import IO
 from s3mountfs.cache.blocking import ObjectReader
 from s3mountfs.cache.object_file import open_object
 from s3mountfs.errors import AccessDenied, ManifestError, NotFound, printable
-from s3mountfs.manifests.documents.document import Document, Flaw
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.errors import ParseError
 from s3mountfs.manifests.limits import MAX_KEY_BYTES
 from s3mountfs.manifests.paths import parse_uri
 from s3mountfs.model import DEMAND, File, ObjectRef, Version
@@ -17,7 +18,7 @@ from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.store import Store
 
 
-class Shelf:
+class FileLocator:
     """Local files only."""
 
     has_store = False
@@ -29,8 +30,8 @@ class Shelf:
         """None if the file does not exist, as far as we are allowed to know."""
         try:
             ref = parse_uri(location)
-        except Flaw as flaw:
-            raise ManifestError(f"The manifest's location is not valid: {flaw}") from None
+        except ParseError as error:
+            raise ManifestError(f"The manifest's location is not valid: {error}") from None
         return _local(location) if ref is None else self._stored(location, ref)
 
     def get(self, location: str) -> Document:
@@ -50,7 +51,7 @@ class Shelf:
         )
 
 
-class StoreShelf(Shelf):
+class StoreLocator(FileLocator):
     has_store = True
 
     def __init__(

@@ -27,7 +27,7 @@ class Format(Protocol):
         """Whether the start of the file is in this format, given that no earlier format claimed it."""
 
     def read(self, document: Document, context: Context) -> Rows:
-        """Stream the rows. Raises Flaw while `document.line` is at the fault."""
+        """Stream the rows. Raises ParseError while `document.line` is at the fault."""
 
 
 BY_NAME: dict[str, Format] = {

@@ -2,7 +2,8 @@
 
 import re
 
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.rows.context import Context, Rows
 
@@ -17,14 +18,14 @@ def recognise(document: Document, options: ManifestOptions) -> bool:
 
 
 def read(document: Document, context: Context) -> Rows:
-    bucket = context.places.source.bucket
+    bucket = context.mapper.source.bucket
     for line in document.lines():
         line = line.rstrip("\r\n")  # Spaces at either end of a key are part of it.
         if _ROUNDED.match(line):
-            raise Flaw("the sizes have units. List again without --human-readable.")
+            raise ParseError("the sizes have units. List again without --human-readable.")
         if row := _ROW.fullmatch(line):
             yield context.listed(document, bucket, row[2], size=int(row[1]))
         elif line.lstrip().startswith("PRE "):
-            raise Flaw("this lists only one folder. List again with --recursive.")
+            raise ParseError("this lists only one folder. List again with --recursive.")
         elif not _FOOTER.fullmatch(line):
-            raise Flaw(f"expected a time, a size and a key, and found {quoted(line)}.")
+            raise ParseError(f"expected a time, a size and a key, and found {quoted(line)}.")

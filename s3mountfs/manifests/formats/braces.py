@@ -8,7 +8,7 @@ from braceexpand import braceexpand
 
 from s3mountfs.errors import ManifestError
 from s3mountfs.manifests import limits
-from s3mountfs.manifests.documents.document import Flaw, quoted
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.rows.context import Context, Rows
 
 _RANGE = re.compile(r"(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(?:\.\.-?(\d+))?")
@@ -24,15 +24,17 @@ def read(pattern: str, context: Context) -> Rows:
     parts = pattern.split("::")  # As in WebDataset.
     try:
         if len(pattern) > _MAX_PATTERN or sum(map(_count, parts)) > limits.MAX_BRACE_NAMES:
-            raise Flaw(f"it expands past the limit of {limits.MAX_BRACE_NAMES:,} names. Use a list instead.")
+            raise ParseError(
+                f"it expands past the limit of {limits.MAX_BRACE_NAMES:,} names. Use a list instead."
+            )
         for part in parts:
             for name in braceexpand(part, escape=False):
-                if named := context.places.of_name(name, context.places.root):
+                if named := context.mapper.of_name(name, context.mapper.root):
                     yield (named,)
     except ValueError:
         raise ManifestError(f"The pattern {quoted(pattern)}: its braces do not pair up.") from None
-    except Flaw as flaw:
-        raise ManifestError(f"The pattern {quoted(pattern)}: {flaw}") from None
+    except ParseError as error:
+        raise ManifestError(f"The pattern {quoted(pattern)}: {error}") from None
 
 
 def _count(pattern: str) -> int:
@@ -42,7 +44,9 @@ def _count(pattern: str) -> int:
         if token == "{":
             groups.append([1])
             if len(groups) > limits.MAX_NESTING:
-                raise Flaw(f"its braces are nested deeper than the limit of {limits.MAX_NESTING} levels.")
+                raise ParseError(
+                    f"its braces are nested deeper than the limit of {limits.MAX_NESTING} levels."
+                )
         elif len(groups) == 1:
             continue
         elif token == "}":
@@ -57,6 +61,6 @@ def _count(pattern: str) -> int:
 
 def _length(first: str, last: str, step: str | None) -> int:
     if max(len(first), len(last), len(step or "")) > 100:
-        raise Flaw("a number has too many digits.")
+        raise ParseError("a number has too many digits.")
     start, stop = (ord(end) if end.isalpha() else int(end) for end in (first, last))
     return abs(stop - start) // (int(step or 1) or 1) + 1

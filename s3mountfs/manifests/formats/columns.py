@@ -11,7 +11,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from s3mountfs.manifests.documents.cells import SPACE, Cells, cut, first_lines, has_separator
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.options import SEPARATORS, ManifestOptions
 from s3mountfs.manifests.paths import is_url
 from s3mountfs.manifests.rows.context import Context, Rows
@@ -19,10 +20,10 @@ from s3mountfs.manifests.rows.fields import Record, given_keys, plain, read_reco
 from s3mountfs.manifests.rows.names import (
     PROBED_NAMES,
     SAMPLED_ROWS,
-    Home,
+    NameRule,
     extension,
     found,
-    homes_of,
+    rules_for,
     spread,
 )
 
@@ -38,7 +39,7 @@ class _Column(NamedTuple):
     position: int
     field: str
     takes_the_rest: bool
-    home: Home | None
+    rule: NameRule | None
     """None for the label."""
 
 
@@ -59,8 +60,8 @@ def recognise(document: Document, options: ManifestOptions) -> bool:
 
 def read(document: Document, context: Context) -> Rows:
     if not given_keys(context.options):
-        raise Flaw("say which column names the files, as in --manifest-key 1.")
-    return read_records(document, context, _Table(document, context).records, typed=True)
+        raise ParseError("say which column names the files, as in --manifest-key 1.")
+    return read_records(document, context, _Table(document, context).records, hand_written=True)
 
 
 def _has_numbers_for_names(line: str, options: ManifestOptions) -> bool:
@@ -102,14 +103,14 @@ class _Table:
 
     def _columns_in(self, header: Cells) -> list[_Column]:
         names, columns = list(map(plain, header.cells)), []
-        fields = {key: homes_of(key, self._document, self._context)[0] for key in given_keys(self._options)}
+        fields = {key: rules_for(key, self._document, self._context)[0] for key in given_keys(self._options)}
         for field in dict.fromkeys([*fields, *filter(None, [self._options.label])]):
             if number := _NUMBER.fullmatch(field):
                 columns.append(_Column(int(number[1]) - 1, field, bool(number[2]), fields.get(field)))
             elif plain(field) in names:
                 columns.append(_Column(names.index(plain(field)), field, False, fields.get(field)))
             elif field == self._options.label or len(self._options.locations) == 1:
-                raise Flaw(
+                raise ParseError(
                     f"no column is called {quoted(field)}. "
                     "Give --manifest-key and --manifest-label a column's number, counted from 1."
                 )
@@ -135,15 +136,15 @@ class _Table:
             names = " or ".join(name for name, each in SEPARATORS.items() if each in (fitting or candidates))
             key = given_keys(self._options)[0]
             advice = f" With none does it name objects, so check --manifest-key {key}=FOLDER too."
-            raise Flaw(
+            raise ParseError(
                 f"the separator may be {names}. Choose with --manifest-separator.{'' if fitting else advice}"
             )
         return fitting[0]
 
     def _fits(self, separator: str, first: str, lines: Sequence[str]) -> bool:
         try:
-            column = next(each for each in self._columns_in(cut(first, separator)) if each.home)
-        except (Flaw, StopIteration):
+            column = next(each for each in self._columns_in(cut(first, separator)) if each.rule)
+        except (ParseError, StopIteration):
             return False
         rows = (cut(line, separator) for line in lines)
         return any(self._found_length(row, column.position, column) for row in rows)
@@ -151,7 +152,7 @@ class _Table:
     def _is_header(self, row: Cells) -> bool:
         if not all(is_number(column.field) for column in self._columns):
             return True
-        column = next(each for each in self._columns if each.home)
+        column = next(each for each in self._columns if each.rule)
         if not row.line or re.search(r"[./\\]", row.line) or self._found_length(row, column.position, column):
             return False
         self._context.notes.append(f"Line {self._document.line} names no object, and is taken as a header.")
@@ -167,15 +168,15 @@ class _Table:
                 continue
             if column.takes_the_rest:
                 length = width - start
-            elif column.home:
+            elif column.rule:
                 length = self._length_of_name(row, start, column)
             else:
                 length = 1
                 self._check_label(row, start, column)
             record[column.field] = row.text(start, start + length)
             shift += length - 1
-        if start >= width and all(record[column.field] is None for column in self._columns if column.home):
-            raise Flaw(
+        if start >= width and all(record[column.field] is None for column in self._columns if column.rule):
+            raise ParseError(
                 f"{quoted(row.line.strip())} has too few columns. "
                 "Check --manifest-key and --manifest-separator."
             )
@@ -187,7 +188,7 @@ class _Table:
         label = row.cells[start]
         is_closed = label.lstrip("-").isdigit() or f'"{label}"' in row.line
         if not is_closed and all(other.position != column.position + 1 for other in self._columns):
-            raise Flaw(
+            raise ParseError(
                 f"the label may be {quoted(label)} or {quoted(row.text(start, len(row.cells)))}. Give "
                 "--manifest-separator space for the first, "
                 f"or --manifest-label {column.position + 1}- for the second."
@@ -219,7 +220,7 @@ class _Table:
     def _found_length(self, row: Cells, start: int, column: _Column) -> int:
         """The number of cells in the longest reading that exists, or 0."""
         room = len(row.cells) - start
-        if room < 1 or column.home is None:
+        if room < 1 or column.rule is None:
             return 0
         if is_url(row.cells[start].strip()):
             return int(len(row.cells[start].split()) == 1 and len(row.cells) > 1)
@@ -228,7 +229,7 @@ class _Table:
             lengths = [offset + 1 for offset, _ in _endings(row, start)[:_MOST_READINGS]]
             lengths += range(1, min(room, _LONGEST_PLAIN_NAME) + 1)
         readings = {text: length for length in lengths if (text := row.text(start, start + length))}
-        existing = found(list(readings), self._document, self._context, column.home)
+        existing = found(list(readings), self._document, self._context, column.rule)
         return max(map(readings.__getitem__, existing), default=0)
 
     def _check_missing(self, row: Cells, start: int) -> None:
@@ -236,7 +237,7 @@ class _Table:
         name = row.cells[start].strip()
         is_cut_short = not extension(name) and row.separator != "\t" and _endings(row, start)
         if name and not is_url(name) and (is_cut_short or holds_more_than_a_name(name)):
-            raise Flaw(
+            raise ParseError(
                 f"no object was found for {quoted(row.line.strip())}, so it is unclear where the name ends. "
                 "Check --manifest-key N=FOLDER and --manifest-separator, or put the name in quotes."
             )

@@ -7,7 +7,8 @@ from functools import partial
 from itertools import islice, zip_longest
 
 from s3mountfs.manifests.documents.cells import cut, first_lines, parse_cells
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.formats.columns import holds_more_than_a_name
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.rows.context import Context, Rows
@@ -52,7 +53,7 @@ def read(document: Document, context: Context) -> Rows:
     if any(line.strip(f"{_DELIMITERS} \r\n") and not line.startswith("sep=") for line in lines[:skipped]):
         context.notes.append(f"Its header is on line {skipped + 1}. The lines above are taken as a title.")
     records = partial(_records, document, context.options, skipped, delimiter)
-    return read_records(document, context, records, typed=True)
+    return read_records(document, context, records, hand_written=True)
 
 
 def _refuse_a_row_as_header(document: Document, cells: list[str], index: int) -> None:
@@ -72,7 +73,7 @@ def _records(document: Document, options: ManifestOptions, skipped: int, delimit
         header.pop()
     selected = [name for name in header if may_name_files(name, options)]
     if len(set(map(plain, selected))) < len(selected):
-        raise Flaw(f"the header repeats one of the columns {quoted(selected)}. Give each its own name.")
+        raise ParseError(f"the header repeats one of the columns {quoted(selected)}. Give each its own name.")
     width = len(header)
     for cells in rows:
         if not "".join(cells).strip():
@@ -80,7 +81,7 @@ def _records(document: Document, options: ManifestOptions, skipped: int, delimit
         if len(cells) != width and (
             "".join(cells[width:]).strip() or _lacks_its_name(cells, header, selected)
         ):
-            raise Flaw(
+            raise ParseError(
                 f"the row has {len(cells)} cells and the header has {width}. "
                 f"Give every column a cell, and quote values that hold {delimiter!r}."
             )
@@ -105,7 +106,7 @@ def _find_header(document: Document, options: ManifestOptions) -> tuple[int, str
     given = set(map(plain, given_keys(options)))
     for number, line in enumerate(first_lines(document)):
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
-            with suppress(Flaw):
+            with suppress(ParseError):
                 for cell in dict.fromkeys(next(parse_cells([line], delimiter), [])[:_MOST_COLUMNS]):
                     is_word = plain(cell) in given or re.fullmatch(r"[\w -]+", cell.strip())
                     if is_word and may_name_files(cell, options):

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.documents.json_stream import Event, events, load_object
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.paths import Named, check_length, why_unshowable
 from s3mountfs.manifests.rows.context import Context, Rows
@@ -75,10 +76,10 @@ def read(document: Document, context: Context) -> Rows:
     if databases := _databases(document, context, extensions):
         context.prefers_live = True
         context.notes.append("It describes the records of LMDB databases, so the real objects are shown.")
-        yield [named for ref in databases if (named := context.places.of_key(*ref))]
+        yield [named for ref in databases if (named := context.mapper.of_key(*ref))]
         return
     layout = _choose_layout(document, context, extensions)
-    root = context.places.root
+    root = context.mapper.root
     has_tried_dot = False
     group, folders = None, []
     for sample in _samples(document, extensions):
@@ -96,7 +97,7 @@ def read(document: Document, context: Context) -> Rows:
             name = f"{sample.stem}.{extensions[data_type]}"
             check_length(path + name)
             if reason := why_unshowable(path + name):
-                raise Flaw(f"{quoted(path + name)} {reason}.")
+                raise ParseError(f"{quoted(path + name)} {reason}.")
             row.append(Named(path + name, stored and ObjectRef(stored.bucket, stored.key + name)))
         yield row
 
@@ -113,18 +114,22 @@ def _place(layout: Layout, data_type: str, sequence: str, source: ObjectRef) -> 
 
 def _extensions(document: Document, context: Context) -> dict[str, str]:
     location = document.beside(EXTENSIONS)
-    metadata = context.shelf.find(location) or context.shelf.find(f"{location}.gz")
+    metadata = context.locator.find(location) or context.locator.find(f"{location}.gz")
     if metadata is None:
-        raise Flaw(f"this looks like imaginaire's {NAMES}, which needs a {EXTENSIONS} beside it.")
+        raise ParseError(f"this looks like imaginaire's {NAMES}, which needs a {EXTENSIONS} beside it.")
     context.consulted.append(metadata)
-    with metadata.blamed():
+    with metadata.locating_errors():
         fields = load_object(metadata).items()
         extensions = {kind: value.lstrip(".") for kind, value in fields if isinstance(value, str)}
         if not 0 < len(extensions) <= _MOST_TYPES:
-            raise Flaw(f'expected 1 to {_MOST_TYPES} data types with extensions, as in {{"images": "jpg"}}.')
+            raise ParseError(
+                f'expected 1 to {_MOST_TYPES} data types with extensions, as in {{"images": "jpg"}}.'
+            )
         for kind, extension in extensions.items():
             if "/" in extension or why_unshowable(f"{kind}/x.{extension}"):
-                raise Flaw(f"{quoted(kind)}: {quoted(extension)} is not a folder's name and an extension.")
+                raise ParseError(
+                    f"{quoted(kind)}: {quoted(extension)} is not a folder's name and an extension."
+                )
     return extensions
 
 
@@ -132,7 +137,7 @@ def _samples(document: Document, extensions: dict[str, str]) -> Iterator[Sample]
     """Paired data maps sequences to stems. Unpaired data has a level of types above that."""
     stream = events(document)
     if next(stream)[0] != "start_map":
-        raise Flaw("expected an object that maps sequences to lists of stems.")
+        raise ParseError("expected an object that maps sequences to lists of stems.")
     types = all_types = tuple(extensions)
     name, depth = "", 1
     for kind, value in stream:
@@ -143,12 +148,12 @@ def _samples(document: Document, extensions: dict[str, str]) -> Iterator[Sample]
             yield from (Sample(types, sequence, stem) for stem in _stems(stream))
         elif kind == "start_map" and depth == 1:
             if name not in extensions:
-                raise Flaw(f"{EXTENSIONS} gives no extension for the data type {quoted(name)}.")
+                raise ParseError(f"{EXTENSIONS} gives no extension for the data type {quoted(name)}.")
             types, depth = (name,), 2
         elif kind == "end_map":
             types, depth = all_types, depth - 1
         else:
-            raise Flaw(f"expected a list of stems for the sequence {quoted(name)}.")
+            raise ParseError(f"expected a list of stems for the sequence {quoted(name)}.")
 
 
 def _stems(stream: Iterator[Event]) -> Iterator[str]:
@@ -156,7 +161,7 @@ def _stems(stream: Iterator[Event]) -> Iterator[str]:
         if kind == "end_array":
             return
         if kind != "string":
-            raise Flaw("expected a file's stem, in quotes.")
+            raise ParseError("expected a file's stem, in quotes.")
         yield value
 
 
@@ -166,14 +171,14 @@ def _databases(document: Document, context: Context, extensions: dict[str, str])
         return []
     bucket, folder = context.folder_of(document)
     data = [ObjectRef(bucket, f"{folder}{kind}/data.mdb") for kind in extensions]
-    found = data if context.options.layout else context.shelf.existing(data)
+    found = data if context.options.layout else context.locator.existing(data)
     locks = [ObjectRef(bucket, key.removesuffix("data.mdb") + "lock.mdb") for _, key in found]
-    return found + context.shelf.existing(locks)
+    return found + context.locator.existing(locks)
 
 
 def _choose_layout(document: Document, context: Context, extensions: dict[str, str]) -> Layout:
     folder, wanted = context.folder_of(document), context.options.layout
-    layouts = [layout for layout in _layouts(folder, context.places.root) if wanted in (None, layout.name)]
+    layouts = [layout for layout in _layouts(folder, context.mapper.root) if wanted in (None, layout.name)]
     first = [sample for sample in islice(_samples(document, extensions), 2000) if sample.stem]
     samples = spread(first, _PROBED_SAMPLES)
     document.line = 0
@@ -188,7 +193,7 @@ def _choose_layout(document: Document, context: Context, extensions: dict[str, s
             keys = dict.fromkeys(
                 quoted(str(each.ref(samples[0], kind, extensions[kind]))) for each in layouts
             )
-            raise Flaw(
+            raise ParseError(
                 f"its first files are in none of the usual places, such as {', '.join(keys)}. "
                 "Choose one with --manifest-layout, or show the live bucket with --manifest off."
             )
@@ -226,7 +231,7 @@ def _with_dot_as_stored(
 
 
 def _holds(layout: Layout, samples: Sequence[Sample], extensions: dict[str, str], context: Context) -> bool:
-    return bool(context.shelf.existing(_probes(layout, samples, extensions)))
+    return bool(context.locator.existing(_probes(layout, samples, extensions)))
 
 
 def _probes(layout: Layout, samples: Sequence[Sample], extensions: dict[str, str]) -> list[ObjectRef]:

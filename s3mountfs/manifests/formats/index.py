@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import IO, NamedTuple
 
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.documents.json_stream import parse_line
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.paths import parse_uri
 from s3mountfs.manifests.rows.context import Context, Rows
@@ -31,7 +32,7 @@ class Index(NamedTuple):
     source: Source
     has_ids: bool
     objects: Objects
-    """A stream that ends in a Flaw if any are missing."""
+    """A stream that ends in a ParseError if any are missing."""
 
 
 def recognise(document: Document, options: ManifestOptions) -> bool:
@@ -79,15 +80,15 @@ def parse(document: Document) -> Index:
     values = map(parse_line, filter(None, map(str.strip, document.lines())))
     header = next(values, None)
     if not isinstance(header, dict) or header.get("format") != _FORMAT:
-        raise Flaw("this is not an index that `s3mountfs index` wrote.")
+        raise ParseError("this is not an index that `s3mountfs index` wrote.")
     if (version := header.get("version")) not in (_PLAIN, _WITH_IDS):
-        raise Flaw(
+        raise ParseError(
             f"the index has version {quoted(version)}, and this s3mountfs reads {_PLAIN} and {_WITH_IDS}. "
             "Upgrade s3mountfs."
         )
     uri = str(header.get("source"))
     if not (root := parse_uri(uri)):
-        raise Flaw(f"the header names no source. {_AGAIN}")
+        raise ParseError(f"the header names no source. {_AGAIN}")
     source = Source(uri.partition(":")[0], root.bucket, f"{root.key.rstrip('/')}/" if root.key else "")
     return Index(source, version == _WITH_IDS, _objects(values, source.prefix, version == _WITH_IDS))
 
@@ -97,16 +98,16 @@ def _objects(values: Iterator[object], prefix: str, has_ids: bool) -> Objects:
     for count, value in enumerate(values):
         if type(value) is dict:
             if value.get("objects") != count or next(values, None) is not None:
-                raise Flaw(f"the rows do not add up to the count at the end. {_AGAIN}")
+                raise ParseError(f"the rows do not add up to the count at the end. {_AGAIN}")
             return
         if type(value) is not list or tuple(map(type, value)) != columns:
             expected = f"[key, size, ETag, time, cold{', version id' * has_ids}]"
-            raise Flaw(f"expected {expected}, and found {quoted(value)}.")
+            raise ParseError(f"expected {expected}, and found {quoted(value)}.")
         version_id = value.pop() if has_ids else ""
         key, size, etag, mtime, cold = value
         if not (0 <= size < 1 << 63 and abs(mtime) < 1 << 40 and etag and etag.isprintable()):
-            raise Flaw(f"the size, ETag or time of {quoted(key)} is not valid. {_AGAIN}")
+            raise ParseError(f"the size, ETag or time of {quoted(key)} is not valid. {_AGAIN}")
         if has_ids and not (0 < len(version_id) <= 1024 and version_id.isprintable()):
-            raise Flaw(f"the version id of {quoted(key)} is not valid. {_AGAIN}")
+            raise ParseError(f"the version id of {quoted(key)} is not valid. {_AGAIN}")
         yield prefix + key, pinned(Version(size, etag, mtime, bool(cold)), version_id)
-    raise Flaw(f"the index is cut short. {_AGAIN}")
+    raise ParseError(f"the index is cut short. {_AGAIN}")

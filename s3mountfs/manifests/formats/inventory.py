@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from urllib.parse import unquote_plus
 
 from s3mountfs.manifests.documents.cells import parse_cells
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.documents.json_stream import load_object
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.formats import parquet
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.paths import checked_bucket
@@ -31,18 +32,18 @@ def read(document: Document, context: Context) -> Rows:
         kind, keys = report["fileFormat"].upper(), [str(part["key"]) for part in report["files"]]
         schema = [_plain(column) for column in report["fileSchema"].split(",")] if kind == "CSV" else []
     except KeyError as missing:
-        raise Flaw(f"an inventory's manifest.json needs the field {missing}.") from None
+        raise ParseError(f"an inventory's manifest.json needs the field {missing}.") from None
     except (AttributeError, TypeError):
-        raise Flaw("a field has the wrong type for an inventory's manifest.json.") from None
+        raise ParseError("a field has the wrong type for an inventory's manifest.json.") from None
     if kind not in ("CSV", "PARQUET"):
-        raise Flaw(f"the report is in the format {quoted(kind)}. Have S3 write it as CSV or Parquet.")
+        raise ParseError(f"the report is in the format {quoted(kind)}. Have S3 write it as CSV or Parquet.")
     for key in keys:
-        uri = f"{context.places.source.scheme}://{destination}/{key}"
-        part = _local_part(document, context, key) or context.shelf.get(uri)
-        with part.blamed():
+        uri = f"{context.mapper.source.scheme}://{destination}/{key}"
+        part = _local_part(document, context, key) or context.locator.get(uri)
+        with part.locating_errors():
             for record in _csv_records(part, schema) if kind == "CSV" else _parquet_records(part):
                 if not isinstance(record.get("key"), str):
-                    raise Flaw("the row has no key.")
+                    raise ParseError("the row has no key.")
                 if _says(record, "islatest", "false") or _says(record, "isdeletemarker", "true"):
                     context.tally("Old versions and delete markers left out", part)
                 else:
@@ -53,7 +54,7 @@ def _local_part(report: Document, context: Context, key: str) -> Document | None
     """A report that was downloaded, or that shows in a mount, may have its parts with it."""
     if report.stored is None:
         for folder in _PART_FOLDERS:
-            if part := context.shelf.find(report.beside(folder + key.rpartition("/")[2])):
+            if part := context.locator.find(report.beside(folder + key.rpartition("/")[2])):
                 context.consulted.append(part)
                 return part
     return None
@@ -62,7 +63,9 @@ def _local_part(report: Document, context: Context, key: str) -> Document | None
 def _csv_records(part: Document, schema: list[str]) -> Iterator[Record]:
     for cells in filter(None, parse_cells(part.lines())):
         if len(cells) != len(schema):
-            raise Flaw(f"the row has {len(cells)} cells, and the report's fileSchema has {len(schema)}.")
+            raise ParseError(
+                f"the row has {len(cells)} cells, and the report's fileSchema has {len(schema)}."
+            )
         record = dict(zip(schema, cells, strict=True))
         if "key" in record:
             record["key"] = unquote_plus(record["key"], errors="surrogateescape")

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import TypeVar
 
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.documents.json_stream import array_items
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.rows.context import Context, Rows
 from s3mountfs.manifests.rows.fields import Record, given_keys, read_records
-from s3mountfs.manifests.rows.names import Home, Names
+from s3mountfs.manifests.rows.names import NameResolver, NameRule
 
 T = TypeVar("T")
 
@@ -26,12 +27,12 @@ def read(document: Document, context: Context) -> Rows:
         yield from read_records(document, context, lambda: _records(document, type(first)))
         return
     if context.options.label:
-        raise Flaw("the array has only names. Leave out --manifest-label.")
-    names = Names(document, context, filter(None, _items(document, str, "a name")), Home())
+        raise ParseError("the array has only names. Leave out --manifest-label.")
+    names = NameResolver(document, context, filter(None, _items(document, str, "a name")), NameRule())
     for name in _items(document, str, "a name"):
         if not name:
             context.tally("Rows that name no file", document)
-        named = names.place(name) if name else None
+        named = names.resolve(name) if name else None
         yield (named,) if named else ()
     names.finish("1")
 
@@ -51,5 +52,5 @@ def _records(document: Document, kind: type) -> Iterator[Record]:
 def _items(document: Document, kind: type[T], description: str) -> Iterator[T]:
     for item in array_items(document):
         if not isinstance(item, kind):
-            raise Flaw(f"expected {description}, and found {quoted(item)}.")
+            raise ParseError(f"expected {description}, and found {quoted(item)}.")
         yield item

@@ -6,8 +6,9 @@ from functools import partial
 from itertools import islice
 
 from s3mountfs.manifests import limits
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.documents.json_stream import CLOSERS, OPENERS, Event, build, events, parse_line
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.rows.context import Context, Rows
 from s3mountfs.manifests.rows.fields import (
@@ -34,7 +35,7 @@ def recognise(document: Document, options: ManifestOptions) -> bool:
         return True
     try:
         parse_line(line.strip())
-    except Flaw:
+    except ParseError:
         return True
     return False
 

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.documents.json_stream import parse_line
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.rows.context import Context, Rows
 from s3mountfs.manifests.rows.fields import Record, read_records
@@ -24,8 +25,10 @@ def _records(document: Document) -> Iterator[Record]:
         # A byte order mark turns up in the middle where files were concatenated.
         if text := line.strip(" \t\r\n\ufeff"):
             if text == "{":
-                raise Flaw("the object goes on past its line. JSON Lines has one whole object on each line.")
+                raise ParseError(
+                    "the object goes on past its line. JSON Lines has one whole object on each line."
+                )
             record = parse_line(text)
             if not isinstance(record, dict):
-                raise Flaw(f"expected a JSON object, and found {quoted(record)}.")
+                raise ParseError(f"expected a JSON object, and found {quoted(record)}.")
             yield record

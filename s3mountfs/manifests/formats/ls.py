@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.rows.context import Context, Rows
-from s3mountfs.manifests.rows.names import Home, Names
+from s3mountfs.manifests.rows.names import NameResolver, NameRule
 from s3mountfs.model import HADOOP_MARKER
 
 _DAY, _TIME = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d:\d\d"
@@ -33,9 +34,9 @@ def recognise(document: Document, options: ManifestOptions) -> bool:
 
 
 def read(document: Document, context: Context) -> Rows:
-    names = Names(document, context, _names(document), Home())
+    names = NameResolver(document, context, _names(document), NameRule())
     for name in _names(document):
-        if named := names.place(name):
+        if named := names.resolve(name):
             yield (named,)
     names.finish("N")
 
@@ -51,6 +52,6 @@ def _names(document: Document) -> Iterator[str]:
             if row["size"] != "0" or not row["name"].endswith(HADOOP_MARKER):
                 yield row["name"]
         elif _ONE_FOLDER.fullmatch(line):
-            raise Flaw("this lists only one folder. List again recursively.")
+            raise ParseError("this lists only one folder. List again recursively.")
         elif not _NO_FILE.fullmatch(line):
-            raise Flaw(f"expected a line of {', '.join(_BEFORE_THE_NAME)}, and found {quoted(line)}.")
+            raise ParseError(f"expected a line of {', '.join(_BEFORE_THE_NAME)}, and found {quoted(line)}.")

@@ -5,7 +5,8 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.rows.context import Context, Rows
 from s3mountfs.manifests.rows.fields import Record, may_name_files, plain, read_records
@@ -35,7 +36,7 @@ def records(document: Document, choose: Callable[[list[str]], list[str] | None])
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise Flaw("reading Parquet needs pyarrow. Run: pip install 's3mountfs[parquet]'") from None
+        raise ParseError("reading Parquet needs pyarrow. Run: pip install 's3mountfs[parquet]'") from None
     document.unit = "row"
     with ExitStack() as stack:
         binary = stack.enter_context(document.open())
@@ -51,4 +52,4 @@ def records(document: Document, choose: Callable[[list[str]], list[str] | None])
                     document.line += 1
                     yield record
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-            raise Flaw(f"this is not a whole, valid Parquet file: {quoted(str(error))}") from None
+            raise ParseError(f"this is not a whole, valid Parquet file: {quoted(str(error))}") from None

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from s3mountfs.manifests.documents.cells import SPACE, cut, has_separator, unquoted
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.formats.columns import holds_more_than_a_name
 from s3mountfs.manifests.options import SEPARATORS, ManifestOptions
 from s3mountfs.manifests.rows.context import Context, Rows
-from s3mountfs.manifests.rows.names import PROBED_NAMES, Home, Names, extension, found
+from s3mountfs.manifests.rows.names import PROBED_NAMES, NameResolver, NameRule, extension, found
 
 _MOST_QUESTIONS = 50
 _MOST_COLUMNS = 12
@@ -16,13 +17,13 @@ _MOST_COLUMNS = 12
 
 def recognise(document: Document, options: ManifestOptions) -> bool:
     if "\0" in document.head or document.head[:14].lower().startswith(("<?xml", "<!doctype", "<html")):
-        raise Flaw("this is not a manifest in any known format.")
+        raise ParseError("this is not a manifest in any known format.")
     return True
 
 
 def read(document: Document, context: Context) -> Rows:
-    names = Names(document, context, _names(document), Home(), typed=True)
-    place, guard = names.place, _ColumnGuard(document, context, names)
+    names = NameResolver(document, context, _names(document), NameRule(), hand_written=True)
+    place, guard = names.resolve, _ColumnGuard(document, context, names)
     for name in _names(document):
         if has_separator(name) and not name.endswith(guard.trusted):
             guard.check(name)
@@ -47,7 +48,7 @@ def _names(document: Document) -> Iterator[str]:
 class _ColumnGuard:
     """Refuses lines that hold more than a name. The store is asked about the first few of each kind."""
 
-    def __init__(self, document: Document, context: Context, names: Names) -> None:
+    def __init__(self, document: Document, context: Context, names: NameResolver) -> None:
         self.trusted: tuple[str, ...] = ()
         """Extensions of lines that had a separator, and were names all the same."""
         self.has_doubts = False
@@ -77,10 +78,10 @@ class _ColumnGuard:
         else:
             return
         otherwise = "" if self._names.lead_nowhere else ", or --manifest-format list if each line is one name"
-        raise Flaw(f"{quoted(line)} {problem}{otherwise}.")
+        raise ParseError(f"{quoted(line)} {problem}{otherwise}.")
 
     def _found(self, names: list[str]) -> list[str]:
-        return found(names, self._document, self._context, Home())
+        return found(names, self._document, self._context, NameRule())
 
 
 def _columns(line: str) -> dict[str, int]:

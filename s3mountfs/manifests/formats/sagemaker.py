@@ -2,8 +2,9 @@
 
 import re
 
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.documents.json_stream import array_items
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.paths import parse_uri
 from s3mountfs.manifests.rows.context import Context, Rows
@@ -19,14 +20,14 @@ def read(document: Document, context: Context) -> Rows:
         if isinstance(item, dict) and [name.lower() for name in item] == ["prefix"]:
             (text,) = item.values()
             if not isinstance(text, str) or not (prefix := parse_uri(text)):
-                raise Flaw(f"the prefix {quoted(text)} is not an s3:// URI.")
+                raise ParseError(f"the prefix {quoted(text)} is not an s3:// URI.")
         elif prefix is None:
-            raise Flaw('the array must begin with {"prefix": "s3://BUCKET/PREFIX"}.')
+            raise ParseError('the array must begin with {"prefix": "s3://BUCKET/PREFIX"}.')
         elif isinstance(item, str):
             # SageMaker adds no slash, so the prefix may end in the middle of a name.
             folder, slash, stem = prefix.key.rpartition("/")
             name = stem + item
-            named = context.places.of_name(name, prefix._replace(key=folder + slash))
+            named = context.mapper.of_name(name, prefix._replace(key=folder + slash))
             yield (named,) if named else ()
         else:
-            raise Flaw(f"expected a name, and found {quoted(item)}.")
+            raise ParseError(f"expected a name, and found {quoted(item)}.")

@@ -12,7 +12,7 @@ from datetime import datetime
 from functools import partial
 
 from s3mountfs.errors import ConfigError, NotFound, printable
-from s3mountfs.manifests.listing.parallel import Batch, survey
+from s3mountfs.manifests.listing.parallel import Batch, list_all
 from s3mountfs.model import DEMAND, ObjectRef, RequestContext, Source
 from s3mountfs.store.failures import EXPIRY_CURE
 from s3mountfs.store.listing import Page
@@ -42,13 +42,13 @@ class History:
         self._has_met_later_key = False
         self._first_bare_deletion: str | None = None
 
-    def survey(self, warn: Callable[[str], None], start_over: Callable[[], None]) -> Iterator[Batch]:
+    def list_all(self, warn: Callable[[str], None], start_over: Callable[[], None]) -> Iterator[Batch]:
         """Every object once, with its version id, in no particular order."""
         status = versioning_status(self._store, self._source.bucket)
         if status == "":
             raise self._unversioned("has no versioning")
         is_empty = True
-        for batch in survey(
+        for batch in list_all(
             self._store, self._source, start_over, partial(_pages, self._store, self._choose)
         ):
             is_empty = is_empty and not batch
@@ -118,7 +118,7 @@ def every_version(store: Store, source: Source, start_over: Callable[[], None]) 
     def written(events: list[Event]) -> Batch:
         return [(event.key, event.version) for event in events if event.version]
 
-    return survey(store, source, start_over, partial(_pages, store, written))
+    return list_all(store, source, start_over, partial(_pages, store, written))
 
 
 def _pages(

@@ -29,24 +29,24 @@ class _OutOfOrder(Exception):
     pass
 
 
-def survey(
+def list_all(
     store: Store, source: Source, start_over: Callable[[], None], pages: Pages | None = None
 ) -> Iterator[Batch]:
     """Every object once, in no particular order, or an error. `start_over` voids the batches so far."""
     try:
-        yield from _Survey(store, source, pages).run()
+        yield from _ParallelListing(store, source, pages).run()
     except _OutOfOrder:
         store.order(source.bucket).refute()
         start_over()
-        yield from _Survey(store, source, pages).run()
+        yield from _ParallelListing(store, source, pages).run()
 
 
-class _Survey:
+class _ParallelListing:
     def __init__(self, store: Store, source: Source, pages: Pages | None = None) -> None:
         self._store, self._pages = store, pages or store.pages
         self._source = source
         self._order = store.order(source.bucket)
-        self._seams: dict[str, str | None] = {}
+        self._first_keys: dict[str, str | None] = {}
         """The first key past each cut, as the first of the two chains that meet there has found it."""
         self._context = RequestContext(Priority.DEMAND)
         self._lock = threading.Lock()
@@ -111,7 +111,7 @@ class _Survey:
 
     def _join(self, cut: str, page: Page) -> None:
         first = next((key for key, _ in page.objects if key > cut), None)
-        if self._seams.setdefault(cut, first) != first:
+        if self._first_keys.setdefault(cut, first) != first:
             raise _OutOfOrder
 
     def _folder_cuts(self) -> list[str]:

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from s3mountfs.manifests.documents.document import Document, Flaw
-from s3mountfs.manifests.documents.locator import Shelf
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.documents.locator import FileLocator
+from s3mountfs.manifests.errors import ParseError
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.paths import Named, Places, is_inside
+from s3mountfs.manifests.paths import Named, PathMapper, is_inside
 from s3mountfs.model import ObjectRef, Version, is_hadoop_marker
 
 Rows = Iterator[Sequence[Named]]
@@ -16,8 +17,8 @@ Rows = Iterator[Sequence[Named]]
 @dataclass
 class Context:
     options: ManifestOptions
-    places: Places
-    shelf: Shelf
+    mapper: PathMapper
+    locator: FileLocator
     mountpoint: str = ""
     write_copy: Callable[[str, Document, bytes], None] = lambda path, document, line: None
     """Appends a line to the rewritten copy of a manifest, which shows at `path`."""
@@ -46,7 +47,7 @@ class Context:
     def folder_of(self, document: Document) -> ObjectRef:
         """The folder that a manifest lies in. A local file counts as lying at the source's root."""
         if document.stored is None:
-            return self.places.root
+            return self.mapper.root
         bucket, key = document.stored.ref
         return ObjectRef(bucket, key[: key.rfind("/") + 1])
 
@@ -59,18 +60,18 @@ class Context:
         size: int | None = None,
     ) -> Sequence[Named]:
         """The row for a key from a listing of a bucket, which is treated as a live listing would be."""
-        source = self.places.source
+        source = self.mapper.source
         if bucket == source.bucket and not key.startswith(source.prefix):
             self.tally("Keys left out because they lie outside the source", document)
             return ()
         if is_hadoop_marker(key, version.size if version else size or 0):
             return ()
         try:
-            named = self.places.of_key(bucket, key, version)
-        except Flaw:
+            named = self.mapper.of_key(bucket, key, version)
+        except ParseError:
             self.tally("Keys left out because Linux cannot show them as paths", document)
             return ()
         return (named,) if named else ()
 
     def shows(self, document: Document) -> bool:
-        return document.stored is not None and is_inside(self.places.source, document.stored.ref)
+        return document.stored is not None and is_inside(self.mapper.source, document.stored.ref)

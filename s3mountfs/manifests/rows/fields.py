@@ -7,12 +7,13 @@ from functools import lru_cache
 from itertools import islice, takewhile
 from typing import Any
 
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.paths import Named, is_url, object_path
 from s3mountfs.manifests.rows import labels
 from s3mountfs.manifests.rows.context import Context, Rows
-from s3mountfs.manifests.rows.names import SAMPLED_ROWS, Names, homes_of
+from s3mountfs.manifests.rows.names import SAMPLED_ROWS, NameResolver, rules_for
 from s3mountfs.model import join, split
 
 Record = dict[str, Any]
@@ -23,7 +24,7 @@ _WELL_KNOWN = ""
 """Stands for the key of fields that need none."""
 
 
-class NoFileField(Flaw):
+class NoFileField(ParseError):
     """The rows are sound, but nothing says which of their fields name files."""
 
 
@@ -68,12 +69,13 @@ def read_records(
     context: Context,
     records: Callable[[], Iterable[Record]],
     *,
-    typed: bool = False,
+    hand_written: bool = False,
     scattered: bool = False,
 ) -> Rows:
-    """`records` is called for a look at the first rows, and then for all. `typed` is as in `Names`.
+    """`records` is called for a look at the first rows, and then for all.
 
-    Where the keys are `scattered`, each may first turn up anywhere in the file.
+    `hand_written` is as in `NameResolver`. Where the keys are `scattered`, each may first turn up anywhere
+    in the file.
     """
     options = context.options
     sample = list(islice(records(), SAMPLED_ROWS))
@@ -87,10 +89,10 @@ def read_records(
     # With several manifests, keys that are meant for one must not hide the well-known fields of another.
     if not any(_given_slots(record, keys) for record in sample):
         if not any(map(_well_known_slots, sample)):
-            hint = " If those are not the names of columns, give a column's number." if typed else ""
+            hint = " If those are not the names of columns, give a column's number." if hand_written else ""
             raise NoFileField(_no_field_message(keys, sample[0]) + hint)
         keys = []
-    reader = _Reader(document, context, keys, sample, typed)
+    reader = _Reader(document, context, keys, sample, hand_written)
     yield from map(reader.row, records())
     reader.finish()
 
@@ -99,27 +101,31 @@ class _Reader:
     """Without keys, it takes the well-known fields."""
 
     def __init__(
-        self, document: Document, context: Context, keys: list[str], sample: list[Record], typed: bool
+        self, document: Document, context: Context, keys: list[str], sample: list[Record], hand_written: bool
     ) -> None:
         self._document, self._context, self._keys = document, context, keys
         self._url_keys = set(context.options.url_keys).intersection(keys)
         self._copy_path = _copy_path(document, context)
-        homes = {key: homes_of(key, document, context) for key in keys or [_WELL_KNOWN]}
-        self._takes_numbers = {key for key in homes if all(home.template for home in homes[key])}
+        rules = {key: rules_for(key, document, context) for key in keys or [_WELL_KNOWN]}
+        self._takes_numbers = {key for key in rules if all(rule.template for rule in rules[key])}
         slots = [slot for record in sample for slot in self._slots(record)]
         self._names = {
             key: [
-                Names(document, context, self._first_names(key, slots), home, typed=typed)
-                for home in homes[key]
+                NameResolver(
+                    document, context, self._first_names(key, slots), rule, hand_written=hand_written
+                )
+                for rule in rules[key]
             ]
-            for key in homes
+            for key in rules
         }
 
     def row(self, record: Record) -> list[Named]:
         context, slots = self._context, self._slots(record)
         if not slots and not _has_empty_field(record, context.options):
             fields = " or ".join(map(quoted, self._keys)) or "that names a file"
-            raise Flaw(f"the row has no field {fields}. If it is meant to name no file, give that as null.")
+            raise ParseError(
+                f"the row has no field {fields}. If it is meant to name no file, give that as null."
+            )
         if context.options.label:
             row = self._labelled_files(record, slots, context.options.label)
         else:
@@ -135,8 +141,8 @@ class _Reader:
         return row
 
     def finish(self) -> None:
-        for key, homes in self._names.items():
-            for names in homes:
+        for key, resolvers in self._names.items():
+            for names in resolvers:
                 names.finish(key or "FIELD")
 
     def _slots(self, record: Record) -> list[Slot]:
@@ -144,7 +150,7 @@ class _Reader:
 
     def _first_names(self, key: str, slots: list[Slot]) -> Iterator[str]:
         for _, holder, name in (slot for slot in slots if slot[0] == key):
-            with suppress(Flaw):  # It is reported, with its line, once the rows are read.
+            with suppress(ParseError):  # It is reported, with its line, once the rows are read.
                 yield from _texts(name, holder[name], key in self._takes_numbers)
 
     def _files(self, slot: Slot, folders: list[str] | None = None) -> list[Named]:
@@ -158,13 +164,13 @@ class _Reader:
         for text in _texts(name, holder[name], key in self._takes_numbers):
             first = len(files)
             if is_url_key and is_url(text.lstrip()):
-                files.append(context.places.of_url(text.strip()))
+                files.append(context.mapper.of_url(text.strip()))
             else:
                 for names in self._names[key]:
-                    if named := names.place(text):
+                    if named := names.resolve(text):
                         files.append(named)
             if folders is not None:
-                files[first:] = labels.labelled(files[first:], folders, context.places)
+                files[first:] = labels.labelled(files[first:], folders, context.mapper)
             if is_url_key:
                 paths.append(f"{context.mountpoint}/{files[first].path}" if len(files) > first else None)
         if is_url_key:
@@ -187,10 +193,10 @@ def _label_folders(record: Record, slots: list[Slot], label: str) -> list[str]:
     values = [holder[name] for _, holder, name in _given_slots(record, [label])]
     if not values:
         fields = ", ".join(map(quoted, islice(slots[0][1], 20)))
-        raise Flaw(f"there is no field {quoted(label)} for --manifest-label beside these: {fields}.")
+        raise ParseError(f"there is no field {quoted(label)} for --manifest-label beside these: {fields}.")
     folders = labels.folders_of(values)
     if len(folders) > 1 and len(_texts(slots[0][2], [holder[name] for _, holder, name in slots], True)) > 1:
-        raise Flaw(
+        raise ParseError(
             "the row has several files and several labels, and does not say which go together. "
             "Give --manifest-label a field that stands beside each file's name."
         )
@@ -256,7 +262,7 @@ def _texts(field: str, value: object, takes_numbers: bool) -> list[str]:
         return []
     if takes_numbers and type(value) is int:
         return [str(value)]
-    raise Flaw(f"the field {quoted(field)} holds {quoted(value)}, which is not a file's name.")
+    raise ParseError(f"the field {quoted(field)} holds {quoted(value)}, which is not a file's name.")
 
 
 def _replaced(value: object, paths: Iterator[str | None]) -> object:
@@ -269,7 +275,7 @@ def _copy_path(document: Document, context: Context) -> str:
     name = f"{document.name.rpartition('.')[0] or document.name}.local.jsonl"
     if document.stored is None or not context.shows(document) or context.options.label:
         return name
-    return join(split(object_path(context.places.source, document.stored.ref))[0], name)
+    return join(split(object_path(context.mapper.source, document.stored.ref))[0], name)
 
 
 def _as_json(value: object) -> str:

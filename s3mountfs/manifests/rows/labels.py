@@ -9,8 +9,8 @@ from functools import lru_cache
 from xxhash import xxh3_64_hexdigest
 
 from s3mountfs.manifests.catalog.builder import check_count, scratch_database
-from s3mountfs.manifests.documents.document import Flaw, quoted
-from s3mountfs.manifests.paths import Named, Places, why_unshowable
+from s3mountfs.manifests.errors import ParseError, quoted
+from s3mountfs.manifests.paths import Named, PathMapper, why_unshowable
 from s3mountfs.manifests.rows.names import extension
 from s3mountfs.model import ObjectRef, split
 
@@ -29,7 +29,7 @@ def folders_of(value: object) -> list[str]:
     if isinstance(value, list):
         return [folder for item in value for folder in folders_of(item)]
     if isinstance(value, dict | bytes):
-        raise Flaw(f"the label {quoted(value)} is not text or a number. Check --manifest-label.")
+        raise ParseError(f"the label {quoted(value)} is not text or a number. Check --manifest-label.")
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return []
     if isinstance(value, float) and value.is_integer():  # pandas makes these of a column with a gap.
@@ -42,13 +42,13 @@ def _folder_of(label: str) -> str:
     text = label.strip()
     folder = _ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", text)
     if folder and why_unshowable(folder):
-        raise Flaw(f"the label {quoted(text)} is over 255 bytes, or not UTF-8. Check --manifest-label.")
+        raise ParseError(f"the label {quoted(text)} is over 255 bytes, or not UTF-8. Check --manifest-label.")
     return folder
 
 
-def labelled(files: list[Named], folders: list[str], places: Places) -> list[Named]:
+def labelled(files: list[Named], folders: list[str], mapper: PathMapper) -> list[Named]:
     return [
-        Named(f"{folder}/{name}", places.ref_of(named))
+        Named(f"{folder}/{name}", mapper.ref_of(named))
         for named in files
         if (name := named.path.rpartition("/")[2])
         for folder in folders
@@ -58,8 +58,8 @@ def labelled(files: list[Named], folders: list[str], places: Places) -> list[Nam
 class DistinctNames:
     """Holds labelled files on disk until all are known, and then tells apart those that share a path."""
 
-    def __init__(self, places: Places) -> None:
-        self._places = places
+    def __init__(self, mapper: PathMapper) -> None:
+        self._mapper = mapper
         self._database = scratch_database()
         self._database.execute("CREATE TABLE files (path TEXT, bucket TEXT, key TEXT)")
         self._batch: list[str] = []
@@ -67,7 +67,7 @@ class DistinctNames:
 
     def add_row(self, row: Sequence[Named]) -> None:
         for named in row:
-            self._batch += (named.path, *self._places.ref_of(named))
+            self._batch += (named.path, *self._mapper.ref_of(named))
             if len(self._batch) >= _BATCH:
                 self._flush()
 

@@ -1,4 +1,10 @@
-"""Names as people write them, where only the store can tell what they mean."""
+"""Names as people write them, where only the store can tell what they mean.
+
+A relative name may start from the manifest's folder, from the source, or from the bucket's root. Unless the
+user has given the folder, a few names from the first rows are tried under each, and the first under which one
+exists holds for all rows. The objects that were found missing are recorded with the catalog, which is parsed
+again if one of them appears.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,7 +13,8 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from s3mountfs.manifests.documents.document import Document, Flaw, quoted
+from s3mountfs.manifests.documents.document import Document
+from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.paths import Named, is_url
 from s3mountfs.manifests.rows.context import Context
 from s3mountfs.model import ObjectRef
@@ -20,7 +27,7 @@ _MOST_PROBED_WORDS = 20
 _EXTENSION = re.compile(r"\d{0,7}[A-Za-z][A-Za-z0-9]{0,10}")
 
 
-class Home(NamedTuple):
+class NameRule(NamedTuple):
     """What follows the = in FIELD=FOLDER, or in FIELD=FOLDER/{}.jpg."""
 
     folder: ObjectRef | None = None
@@ -31,60 +38,67 @@ class Home(NamedTuple):
         return self.template.replace("{}", name) if self.template else name
 
 
-def homes_of(key: str, document: Document, context: Context) -> list[Home]:
+def rules_for(key: str, document: Document, context: Context) -> list[NameRule]:
     """A field that is given with several folders names a file in each."""
-    homes = []
+    rules = []
     for field, equals, text in (each.partition("=") for each in dict.fromkeys(context.options.keys)):
         if field == key:
             cut = text.rfind("/", 0, text.index("{}")) + 1 if "{}" in text else len(text)
-            folder = context.places.of_folder(text[:cut], context.folder_of(document))
-            homes.append(Home(folder if equals and (cut or not text) else None, text[cut:]))
-    return homes or [Home()]
+            folder = context.mapper.of_folder(text[:cut], context.folder_of(document))
+            rules.append(NameRule(folder if equals and (cut or not text) else None, text[cut:]))
+    return rules or [NameRule()]
 
 
-def found(names: Sequence[str], document: Document, context: Context, home: Home) -> list[str]:
+def found(names: Sequence[str], document: Document, context: Context, rule: NameRule) -> list[str]:
     """Those of the names that lead to an object, from any folder that they could start from."""
-    bases = _likely_bases(list(map(home.fill, names)), document, context, home)
+    bases = _likely_bases(list(map(rule.fill, names)), document, context, rule)
     refs = {
-        name: [ref for base in bases for ref in _refs([home.fill(name)], base, context)] for name in names
+        name: [ref for base in bases for ref in _refs([rule.fill(name)], base, context)] for name in names
     }
-    existing = set(context.shelf.existing(list({ref for each in refs.values() for ref in each})))
+    existing = set(context.locator.existing(list({ref for each in refs.values() for ref in each})))
     return [name for name in refs if existing.intersection(refs[name])]
 
 
-class Names:
-    """Those of one list or one field. Relative ones start from their home, or else from where they are found.
+class NameResolver:
+    """Turns the names of one list or one field into files.
 
-    In a file that is `typed`, as lists and spreadsheets may be, a header or a total can stand among them.
-    If the first names lead nowhere, ever sparser later ones are tried, and `finish` refuses if none exists.
+    In a file that may be `hand_written`, like a list or a spreadsheet, a header or a total can stand among
+    the names. If the first ones lead nowhere, ever sparser later ones are tried, and `finish` refuses the
+    manifest if none exists.
     """
 
     def __init__(
-        self, document: Document, context: Context, first: Iterable[str], home: Home, *, typed: bool = False
+        self,
+        document: Document,
+        context: Context,
+        first: Iterable[str],
+        rule: NameRule,
+        *,
+        hand_written: bool = False,
     ) -> None:
-        self._document, self._context, self._home = document, context, home
-        sample = [home.fill(name) for name in islice(first, SAMPLED_ROWS) if not name.endswith("/")]
+        self._document, self._context, self._rule = document, context, rule
+        sample = [rule.fill(name) for name in islice(first, SAMPLED_ROWS) if not name.endswith("/")]
         paths = [name for name in sample if not _is_word(name)]
-        self._doubts_words = typed and 2 * len(paths) >= len(sample)
+        self._doubts_words = hand_written and 2 * len(paths) >= len(sample)
         self._sample = [
             name for name in (paths if self._doubts_words else sample) if not is_url(name.lstrip())
         ]
         self._is_stray: dict[str, bool] = {}
-        self._bases = _likely_bases(self._sample, document, context, home)
+        self._bases = _likely_bases(self._sample, document, context, rule)
         self.lead_nowhere = False
         self._base = self._find_base()
         self._tried = self._next_try = self._first_line = 0
         self._first = self._last = ""
 
-    def place(self, name: str) -> Named | None:
-        if self._home.template:
-            name = self._home.fill(name)
+    def resolve(self, name: str) -> Named | None:
+        if self._rule.template:
+            name = self._rule.fill(name)
         if self._doubts_words and _is_word(name) and self._names_nothing(name):
             self._context.tally(
                 "Words left out that name no object, like a header or a total", self._document
             )
             return None
-        named = self._context.places.of_name(name, self._base)
+        named = self._context.mapper.of_name(name, self._base)
         if self.lead_nowhere:
             self._try_again(name)
         return named
@@ -93,9 +107,9 @@ class Names:
         """`field` is what --manifest-key calls these names."""
         context = self._context
         is_asked_for = context.options.explicit or context.options.keys
-        if self.lead_nowhere and context.shelf.has_store and is_asked_for and not self._exist([self._last]):
+        if self.lead_nowhere and context.locator.has_store and is_asked_for and not self._exist([self._last]):
             self._document.line = self._first_line
-            raise Flaw(
+            raise ParseError(
                 f"{quoted(self._first)} was not found{self._where(self._first)}, nor any other name tried. "
                 f"Give their folder with --manifest-key {field}=FOLDER, or {field}=FOLDER/{{}}.jpg if they "
                 "lack an extension. If they are members of archives, add --archives."
@@ -116,7 +130,7 @@ class Names:
         missing = []
         for base in self._bases:
             refs = _refs(probed, base, self._context)
-            if self._context.shelf.existing(refs):
+            if self._context.locator.existing(refs):
                 return base
             missing += refs
         if missing:
@@ -145,7 +159,7 @@ class Names:
         return self._exist(spread(self._sample, PROBED_NAMES))
 
     def _exist(self, names: Iterable[str]) -> bool:
-        return bool(self._context.shelf.existing(_refs(names, self._base, self._context)))
+        return bool(self._context.locator.existing(_refs(names, self._base, self._context)))
 
 
 def spread(items: Sequence[T], count: int) -> Sequence[T]:
@@ -159,10 +173,12 @@ def extension(name: str) -> str:
     return dot + ending if dot and _EXTENSION.fullmatch(ending) else ""
 
 
-def _likely_bases(names: Iterable[str], document: Document, context: Context, home: Home) -> list[ObjectRef]:
-    if home.folder:
-        return [home.folder]
-    root = context.places.root
+def _likely_bases(
+    names: Iterable[str], document: Document, context: Context, rule: NameRule
+) -> list[ObjectRef]:
+    if rule.folder:
+        return [rule.folder]
+    root = context.mapper.root
     bases = [context.folder_of(document), root]
     if any(name.replace("\\", "/").removeprefix("./").startswith(root.key) for name in names):
         bases.append(ObjectRef(root.bucket, ""))
@@ -170,11 +186,11 @@ def _likely_bases(names: Iterable[str], document: Document, context: Context, ho
 
 
 def _refs(names: Iterable[str], base: ObjectRef, context: Context) -> list[ObjectRef]:
-    places, refs = context.places, []
+    mapper, refs = context.mapper, []
     for name in names:
-        with suppress(Flaw):  # It is reported, with its line, once the rows are read.
-            if named := places.of_name(name, base):
-                refs.append(places.ref_of(named))
+        with suppress(ParseError):  # It is reported, with its line, once the rows are read.
+            if named := mapper.of_name(name, base):
+                refs.append(mapper.ref_of(named))
     return refs
 
 

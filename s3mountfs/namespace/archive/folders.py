@@ -1,4 +1,8 @@
-"""Which folders are archives. Nothing here reads an archive."""
+"""Which folders stand for archives. Nothing here reads an archive.
+
+An archive folder, such as `shard` beside `shard.tar`, does not exist in the inner view. It is found in its
+parent's listing if that is at hand, and otherwise by looking up each name that its archive could have.
+"""
 
 import logging
 import threading
@@ -13,11 +17,11 @@ from s3mountfs.namespace.base import Namespace
 
 log = logging.getLogger(__name__)
 
-MAX_DOORS = 100_000
+MAX_FOLDERS = 100_000
 MAX_LISTED_NAMES = 500_000
 
 
-class Place(NamedTuple):
+class ArchivePath(NamedTuple):
     """A path at or below an archive's folder."""
 
     archive: str
@@ -31,11 +35,10 @@ class _Extended(NamedTuple):
     shown: Listing
 
 
-class Doors:
-    """A door is the folder that appears beside an archive.
+class ArchiveFolders:
+    """Remembers those in use, so that paths below them need no questions to the inner view.
 
-    Those in use are remembered, so that paths below them need no questions to the inner view. The
-    kernel looks a door up again from time to time, and each of those lookups decides anew.
+    The kernel looks each of them up again from time to time, and each of those lookups decides anew.
     """
 
     def __init__(self, inner: Namespace, through_names: bool = False) -> None:
@@ -47,29 +50,29 @@ class Doors:
             MAX_LISTED_NAMES, getsizeof=lambda entry: min(len(entry.shown.names) + 10, MAX_LISTED_NAMES // 2)
         )
 
-    def recall(self, path: str) -> Place | None:
-        """Where `path` leads, if it passes a remembered door."""
+    def recall(self, path: str) -> ArchivePath | None:
+        """Where `path` leads, if it passes a remembered archive folder."""
         end = len(path)
         while end > 0:
             if archive := self._archives.get(path[:end]):
-                return Place(archive, path[end + 1 :])
+                return ArchivePath(archive, path[end + 1 :])
             end = path.rfind("/", 0, end)
         return None
 
-    def listed(self, path: str) -> Place | None:
-        """Where `path` leads, if it is a door in a folder whose listing is at hand."""
+    def listed(self, path: str) -> ArchivePath | None:
+        """Where `path` leads, if it is an archive folder whose parent's listing is at hand."""
         folder, name = split(path)
         listing = self._inner.peek_list(folder) if name else None
         archive = listing and archive_for(name, *_tests(listing))
         return self._remember(path, archive, path) if archive else None
 
-    def search(self, path: str, context: RequestContext) -> Place | None:
-        """Look for a door on the way to `path`, which the inner view does not have."""
+    def search(self, path: str, context: RequestContext) -> ArchivePath | None:
+        """Look for an archive folder on the way to `path`, which the inner view does not have."""
         reached = ""
         for name in path.split("/") if path else ():
             folder, reached = reached, join(reached, name)
-            if place := self.listed(reached):
-                return Place(place.archive, path[len(reached) + 1 :])
+            if target := self.listed(reached):
+                return ArchivePath(target.archive, path[len(reached) + 1 :])
             real = self._real(reached, context) if reached != path else None
             if real is FOLDER:
                 continue
@@ -79,8 +82,8 @@ class Doors:
                 return self._remember(reached, archive, path)
         return None
 
-    def review(self, path: str, context: RequestContext) -> None:
-        """If `path` is a door, decide anew: a real name may have come, or the archive may have gone."""
+    def revalidate(self, path: str, context: RequestContext) -> None:
+        """Decide anew on an archive folder: a real name may have come, or the archive may have gone."""
         if path not in self._archives or self.listed(path):
             return
         if archive := self._probe(*split(path), context):
@@ -90,35 +93,37 @@ class Doors:
 
     def drop_below(self, path: str) -> None:
         with self._lock:
-            self._archives = {door: file for door, file in self._archives.items() if not is_below(door, path)}
+            self._archives = {
+                folder: file for folder, file in self._archives.items() if not is_below(folder, path)
+            }
 
     def extend(self, path: str, real: Listing) -> Listing:
-        """The folder's listing with a door beside each archive."""
+        """The folder's listing with a folder beside each archive."""
         with self._lock:
             known = self._extended.get(path)
         if known and known.real is real:
             return known.shown
         exists, is_file = _tests(real)
-        doors = set()
+        added = set()
         for name in filter(is_archive_name, real.names):
             if name in real.folders:
                 continue
-            if door := folder_for(name, exists, is_file):
-                doors.add(door)
+            if folder := folder_for(name, exists, is_file):
+                added.add(folder)
             else:
                 log.warning("%s is not shown as a folder: no name is free", printable(join(path, name)))
-        shown = Listing(sorted([*real.names, *doors]), doors.union(real.folders)) if doors else real
+        shown = Listing(sorted([*real.names, *added]), added.union(real.folders)) if added else real
         with self._lock:
             self._extended[path] = _Extended(real, shown)
         return shown
 
-    def _remember(self, door: str, archive_name: str, path: str) -> Place:
-        archive = join(split(door)[0], archive_name)
+    def _remember(self, folder: str, archive_name: str, path: str) -> ArchivePath:
+        archive = join(split(folder)[0], archive_name)
         with self._lock:
-            self._archives[door] = archive
-            if len(self._archives) > MAX_DOORS:
+            self._archives[folder] = archive
+            if len(self._archives) > MAX_FOLDERS:
                 del self._archives[next(iter(self._archives))]
-        return Place(archive, path[len(door) + 1 :])
+        return ArchivePath(archive, path[len(folder) + 1 :])
 
     def _probe(
         self, folder: str, name: str, context: RequestContext, missing: str | None = None

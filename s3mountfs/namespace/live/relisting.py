@@ -22,7 +22,7 @@ _FEWEST_NAMES = 3
 """Of a folder that is known only in part."""
 
 
-class Upkeep:
+class Relister:
     def __init__(
         self,
         store: Store,

@@ -35,7 +35,7 @@ from s3mountfs.namespace.base import Namespace
 from s3mountfs.namespace.known import Fact, KnownNames, Stem, is_folder, record_of
 from s3mountfs.namespace.live.flat import FlatListings
 from s3mountfs.namespace.live.folder_builder import FolderBuilder
-from s3mountfs.namespace.live.relisting import Upkeep
+from s3mountfs.namespace.live.relisting import Relister
 from s3mountfs.namespace.renewal import Renewals
 from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.listing import Page
@@ -81,8 +81,8 @@ class LiveNamespace(Namespace):
         self._lists_ahead = lists_ahead and ttl >= _SHORTEST_TTL_FOR_PAGING
         self._lists_flat = self._lists_ahead and not is_directory_bucket(bucket)
         self._flat = FlatListings(store, bucket, self._prefix_of, self._known, ttl)
-        self._upkeep = Upkeep(store, self._known, ttl, self._list_again)
-        self._upkeep_age = ttl / 2 if self._lists_ahead else ttl
+        self._relister = Relister(store, self._known, ttl, self._list_again)
+        self._relisting_age = ttl / 2 if self._lists_ahead else ttl
         self._probe_pages: LRUCache[str, tuple[dict[str, bytes], float]] = LRUCache(64)
         """The names that came with the proof that a folder exists, and since when."""
         self._probe_pages_lock = BriefLock()
@@ -93,7 +93,7 @@ class LiveNamespace(Namespace):
         known = self._known.fact(path)
         if known is None:
             fact = self._ask(path, context)
-        elif time.monotonic() - known[1] < self._upkeep_age or self._note_late_use(path, known[1]):
+        elif time.monotonic() - known[1] < self._relisting_age or self._note_late_use(path, known[1]):
             fact = known[0]
         elif context.priority is Priority.DEMAND:
             fact = self._renewals.renew(partial(self._ask, path, context), known[0])
@@ -108,7 +108,7 @@ class LiveNamespace(Namespace):
         known = self._known.fact(path)
         if known is None or isinstance(fact := known[0], Folder):
             return None
-        if time.monotonic() - known[1] < self._upkeep_age or self._note_late_use(path, known[1]):
+        if time.monotonic() - known[1] < self._relisting_age or self._note_late_use(path, known[1]):
             return File(self._ref(path), fact)
         return None
 
@@ -151,7 +151,7 @@ class LiveNamespace(Namespace):
         """Whether what was learned at `since` is still fresh."""
         if time.monotonic() - since >= self._ttl:
             return False
-        self._upkeep.note_lookup(path, since)
+        self._relister.note_lookup(path, since)
         return True
 
     def _list_again(self, unit: str | Stem, context: RequestContext) -> None:

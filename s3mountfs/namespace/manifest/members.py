@@ -6,12 +6,12 @@ from s3mountfs.namespace.archive.view import ArchiveNamespace
 from s3mountfs.store.failures import BadCredentials
 
 
-class Members:
+class ArchiveMembers:
     def __init__(self, source: Source, archives: ArchiveNamespace) -> None:
         """`archives` is a view of the live bucket."""
         self._source, self._archives = source, archives
 
-    def is_behind_a_door(self, ref: ObjectRef) -> bool:
+    def leads_into_archive(self, ref: ObjectRef) -> bool:
         """Whether the key leads through an archive that is in use. Takes no request."""
         return self._archives.is_inside(self._path(ref))
 

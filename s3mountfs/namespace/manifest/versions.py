@@ -35,7 +35,7 @@ class _OpenPredictor:
         return self._score >= self._CONVINCING
 
 
-class Versions:
+class ManifestVersions:
     """Sizes in other people's manifests are never used: a program may read just as much as stat told it."""
 
     def __init__(

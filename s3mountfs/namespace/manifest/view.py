@@ -7,12 +7,12 @@ from pathlib import Path
 from s3mountfs.archives import is_archive_name
 from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.errors import AccessDenied, NotFound, printable
-from s3mountfs.manifests.catalog.reader import Catalog, Item
-from s3mountfs.manifests.documents.locator import StoreShelf
+from s3mountfs.manifests.catalog.reader import Catalog, CatalogItem
+from s3mountfs.manifests.documents.locator import StoreLocator
 from s3mountfs.manifests.finding import find_manifests
 from s3mountfs.manifests.loading import load_catalog, reopen_catalog
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.parsing import Job, NotAManifest, Summary, location_of
+from s3mountfs.manifests.parsing import NotAManifest, ParseJob, Summary, location_of
 from s3mountfs.manifests.paths import OTHER_BUCKETS, is_inside, object_path, why_unshowable
 from s3mountfs.model import (
     DEMAND,
@@ -31,10 +31,10 @@ from s3mountfs.model import (
 from s3mountfs.namespace.archive.view import ArchiveNamespace
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.namespace.live.view import LiveNamespace
-from s3mountfs.namespace.manifest.members import Members
+from s3mountfs.namespace.manifest.members import ArchiveMembers
 from s3mountfs.namespace.manifest.pinned import PinnedNamespace
 from s3mountfs.namespace.manifest.stat_ahead import StatAhead
-from s3mountfs.namespace.manifest.versions import Versions
+from s3mountfs.namespace.manifest.versions import ManifestVersions
 from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.store import Store
 
@@ -63,21 +63,21 @@ def open_manifest_view(
     With `archives`, which is a view of `live`, manifests may name the members of archives.
     `catalog_file` is that of an earlier server of the same mount.
     """
-    members = Members(source, archives) if archives else None
+    members = ArchiveMembers(source, archives) if archives else None
 
     def view_of(catalog: Catalog) -> ManifestNamespace | PinnedNamespace:
         if catalog.is_pinned:
             return PinnedNamespace(catalog)
-        versions = Versions(source, live, store, cache, ttl)
+        versions = ManifestVersions(source, live, store, cache, ttl)
         return ManifestNamespace(
             catalog, live, versions, store, source, members, is_labelled=bool(options.label)
         )
 
     if catalog_file is not None and (kept := reopen_catalog(catalog_file, source)):
         return view_of(kept)
-    shelf = StoreShelf(store, cache, members.has if members else None)
-    job = Job(
-        find_manifests(options, source, shelf, can_list=can_list), options, source, shelf, str(mountpoint)
+    locator = StoreLocator(store, cache, members.has if members else None)
+    job = ParseJob(
+        find_manifests(options, source, locator, can_list=can_list), options, source, locator, str(mountpoint)
     )
     if not job.manifests:
         return live
@@ -108,10 +108,10 @@ class ManifestNamespace(Namespace):
         self,
         catalog: Catalog,
         live: LiveNamespace,
-        versions: Versions,
+        versions: ManifestVersions,
         store: Store,
         source: Source,
-        members: Members | None,
+        members: ArchiveMembers | None,
         *,
         is_labelled: bool,
     ) -> None:
@@ -152,12 +152,12 @@ class ManifestNamespace(Namespace):
             self._compare_with_live(split(path)[0])
         return file
 
-    def _peek(self, path: str, item: Item | None) -> File | None:
+    def _peek(self, path: str, item: CatalogItem | None) -> File | None:
         if item is None:
             return self._live.peek(path)
         if item.ref is None:
             return None
-        if members := self._members_behind(item):
+        if members := self._members_for(item):
             return members.peek(item.ref)
         version = item.version or self._versions.peek(path, item.ref)
         return self._catalog.copy(path) or (version and File(item.ref, version))
@@ -192,7 +192,7 @@ class ManifestNamespace(Namespace):
             or not self._versions.is_undiscovered(path, item.ref)
         ):
             return None
-        self._ahead.stand_by()
+        self._ahead.pause()
         return item.ref
 
     def discovered(self, path: str, version: Version, since: float) -> None:
@@ -231,10 +231,10 @@ class ManifestNamespace(Namespace):
     def _entry(self, path: str, context: RequestContext, *, to_read: bool) -> Entry:
         item = self._catalog.find(path)
         if item is None:
-            return self._neighbour(path, context)
+            return self._unlisted(path, context)
         if item.ref is None:
             return FOLDER
-        ref, members = item.ref, self._members_behind(item)
+        ref, members = item.ref, self._members_for(item)
         if file := self._catalog.copy(path) or (members and members.find(ref, context, to_read=to_read)):
             return file
         ask = self._before_reading if to_read else self._stat
@@ -250,27 +250,29 @@ class ManifestNamespace(Namespace):
                 )
             raise
 
-    def _members_behind(self, item: Item) -> Members | None:
+    def _members_for(self, item: CatalogItem) -> ArchiveMembers | None:
         members = self._members
         return (
             members
-            if members and item.ref and not item.version and members.is_behind_a_door(item.ref)
+            if members and item.ref and not item.version and members.leads_into_archive(item.ref)
             else None
         )
 
-    def _stat(self, path: str, ref: ObjectRef, item: Item, context: RequestContext) -> Version:
+    def _stat(self, path: str, ref: ObjectRef, item: CatalogItem, context: RequestContext) -> Version:
         if context is DEMAND and self._versions.takes_a_request_each(ref):
             self._ahead.note(item)
         version = self._versions.stat(path, ref, context)
         self._compare_with_live(split(path)[0])
         return version
 
-    def _before_reading(self, path: str, ref: ObjectRef, item: Item, context: RequestContext) -> Version:
+    def _before_reading(
+        self, path: str, ref: ObjectRef, item: CatalogItem, context: RequestContext
+    ) -> Version:
         if context is not DEMAND:
-            self._ahead.stand_by()
+            self._ahead.pause()
         return self._versions.before_reading(path, ref, context)
 
-    def _neighbour(self, path: str, context: RequestContext) -> Entry:
+    def _unlisted(self, path: str, context: RequestContext) -> Entry:
         try:
             return self._live.lookup(path, context)
         except AccessDenied as denial:
@@ -306,7 +308,7 @@ def _first_paths(store: Store, source: Source, live: LiveNamespace) -> list[str]
     return [path for path in paths if not why_unshowable(path)]
 
 
-def _description(job: Job, catalog: Catalog, summary: Summary) -> list[str]:
+def _description(job: ParseJob, catalog: Catalog, summary: Summary) -> list[str]:
     pairs = zip(job.manifests, summary.formats, strict=True)
     names = [f"{location_of(manifest)} ({kind})" for manifest, kind in pairs]
     if len(names) > _MOST_NAMED_IN_A_NOTE + 1:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Threads(Executor):
+class ExitSafeExecutor(Executor):
     """ThreadPoolExecutor refuses new work once the main thread has ended, in the middle of an upload."""
 
     def __init__(self, max_workers: int) -> None:
