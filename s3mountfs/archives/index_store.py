@@ -5,15 +5,12 @@ file, one of another format and one for an older version of the archive all fail
 """
 
 import logging
-import os
 import sys
-import uuid
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import xxhash
 
+from s3mountfs.files import PRIVATE, mark_used, replacing
 from s3mountfs.model import File
 
 log = logging.getLogger(__name__)
@@ -31,25 +28,21 @@ class IndexStore:
         self._warned = False
 
     def load(self, archive: File) -> bytes | None:
+        path = self._path(archive)
         try:
-            with self._path(archive).open("rb") as file:
-                os.utime(file.fileno())  # the disk cache prunes the oldest files first
+            with path.open("rb") as file:
                 preamble, packed = file.read(PREAMBLE_SIZE), file.read()
         except OSError:
             return None
+        mark_used(path)
         return packed if preamble == self._preamble(archive, packed) else None
 
     def save(self, archive: File, packed: bytes) -> None:
-        path = self._path(archive)
-        draft = path.with_suffix(f".{uuid.uuid4().hex}")
         try:
             self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
+            with replacing(self._path(archive), PRIVATE) as draft, draft.open("wb") as file:
                 file.writelines((self._preamble(archive, packed), packed))
-            draft.replace(path)
         except OSError as error:
-            with suppress(OSError):
-                draft.unlink()
             if not self._warned:
                 log.warning("archive indexes cannot be kept for the next mount: %s", error)
             self._warned = True

@@ -1,5 +1,6 @@
 """Writes the index of a prefix, to a file or to a bucket."""
 
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,11 +13,12 @@ from s3mountfs.checkpoints.upload.files import LocalFile
 from s3mountfs.checkpoints.upload.transfer import upload_file
 from s3mountfs.config import parse_object_uri
 from s3mountfs.errors import ConfigError, NotFound
+from s3mountfs.files import replacing
 from s3mountfs.indexing.listing import Progress, list_into
 from s3mountfs.manifests.formats import index
 from s3mountfs.manifests.listing.history import History
 from s3mountfs.manifests.listing.parallel import Batch, list_all
-from s3mountfs.manifests.listing.snapshot import replacing, scratch_snapshot
+from s3mountfs.manifests.listing.snapshot import scratch_snapshot
 from s3mountfs.model import ObjectRef, Source
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.store import Store
@@ -45,11 +47,14 @@ def write_index(
     lister = pinned_objects if with_ids else list_all
     with scratch_snapshot() as snapshot, _destination(output, connection) as (path, ref, name):
         try:
-            with replacing(path) as file:  # Opened first, so that a bad path does not cost a whole listing.
+            # Opened first, so that a bad path does not cost a whole listing.
+            with replacing(path) as draft, draft.open("wb") as file:
                 count, size = list_into(snapshot, source, connection, lister, progress, leaving_out=ref)
                 if not count:
                     raise NotFound(f"There are no objects below {source}. Check the prefix.")
                 index.write(file, source, snapshot.objects(), with_ids=with_ids, as_of=as_of)
+                file.flush()
+                os.fsync(file.fileno())
         except OSError as error:
             raise ConfigError(f"Cannot write {name}: {error.strerror}.") from None
     return Written(name, count, size)

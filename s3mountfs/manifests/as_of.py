@@ -5,14 +5,14 @@ short of listing them can tell.
 """
 
 import sqlite3
-import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from s3mountfs.errors import ManifestError, printable
-from s3mountfs.manifests.catalog.blocks import BlockReader, BlockWriter, Damaged
+from s3mountfs.manifests.catalog.blocks import BlockReader, BlockWriter, Damaged, write_blocks
 from s3mountfs.manifests.catalog.builder import Builder
 from s3mountfs.manifests.catalog.reader import Catalog
 from s3mountfs.manifests.errors import ParseError, quoted
@@ -43,7 +43,7 @@ def catalog_as_of(
             key = source.prefix + (only or "")
             for batch in [history.of_key(key)] if only else history.list_all(notify, snapshot.clear):
                 snapshot.add(batch)
-            blocks = _write(_showable(snapshot.objects(), source, notify))
+            blocks = write_blocks(partial(_write, _showable(snapshot.objects(), source, notify)))
     except ParseError as error:
         raise ManifestError(f"{source}: {error}") from None
     except (OSError, sqlite3.Error, Damaged) as error:
@@ -73,14 +73,11 @@ def _showable(objects: Objects, source: Source, notify: Notify) -> Iterable[Name
         )
 
 
-def _write(files: Iterable[Named]) -> BlockReader:
-    """The file lasts as long as it is open."""
-    with tempfile.NamedTemporaryFile(prefix="s3mountfs-") as file:
-        with closing(BlockWriter(Path(file.name))) as blocks, closing(Builder(blocks)) as builder:
-            for named in files:
-                builder.add_row((named,))
-            blocks.finish({"contents": vars(builder.finish()), "is_pinned": True})
-        return BlockReader(Path(file.name))
+def _write(files: Iterable[Named], path: Path) -> None:
+    with closing(BlockWriter(path)) as blocks, closing(Builder(blocks)) as builder:
+        for named in files:
+            builder.add_row((named,))
+        blocks.finish({"contents": vars(builder.finish()), "is_pinned": True})
 
 
 def _refuse_to_rebuild() -> BlockReader:

@@ -1,4 +1,9 @@
-"""Keeps catalogs in the cache directory, so that a manifest is parsed once."""
+"""Keeps catalogs in the cache directory, so that a manifest is parsed once.
+
+A catalog's file is named by a hash of all that is known before parsing: the manifests' identities, the
+options and the source. What only parsing shows, such as further files that it read and objects that it found
+missing, is in the catalog's summary, and is checked again before the catalog is used.
+"""
 
 import hashlib
 import json
@@ -6,13 +11,13 @@ import logging
 import os
 import shutil
 import sqlite3
-import tempfile
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from s3mountfs.errors import ManifestError
-from s3mountfs.manifests.catalog.blocks import VERSION, BlockReader, Damaged
+from s3mountfs.files import mark_used
+from s3mountfs.manifests.catalog.blocks import VERSION, BlockReader, Damaged, write_blocks
 from s3mountfs.manifests.catalog.reader import Catalog
 from s3mountfs.manifests.documents.cells import has_separator
 from s3mountfs.manifests.documents.locator import FileLocator
@@ -43,9 +48,8 @@ def reopen_catalog(descriptor: int, source: Source) -> Catalog | None:
     with suppress(Damaged, OSError):
         if os.fstat(descriptor).st_nlink:
             return Catalog(BlockReader(link.readlink()), source, rebuild)
-        with tempfile.NamedTemporaryFile(prefix="s3mountfs-") as copy:  # SQLite opens only what has a name.
-            shutil.copyfile(link, copy.name)
-            return Catalog(BlockReader(Path(copy.name)), source, rebuild)
+        # SQLite opens only what has a name.
+        return Catalog(write_blocks(partial(shutil.copyfile, link)), source, rebuild)
     return None
 
 
@@ -77,8 +81,7 @@ def _kept(job: ParseJob, path: Path) -> BlockReader | None:
     if needs_archives or _may_be_misread(blocks, job) or not _still_holds(_summary(blocks), job.locator):
         blocks.close()
         return None
-    with suppress(OSError):
-        os.utime(path)  # The cache prunes the files that were used longest ago.
+    mark_used(path)
     return blocks
 
 
@@ -108,26 +111,12 @@ def _build(job: ParseJob, state_dir: Path | None, name: str) -> BlockReader:
     if state_dir is not None:
         try:
             state_dir.mkdir(mode=0o700, exist_ok=True)
-            return _build_in(job, state_dir, name)
+            return write_blocks(job.write_catalog, state_dir / name)
         except (OSError, sqlite3.Error, Damaged) as error:
             log.warning("the parsed manifest cannot be kept in %s: %s", state_dir, error)
     try:
-        return _build_in(job, None, name)
+        return write_blocks(job.write_catalog)
     except (OSError, sqlite3.Error, Damaged) as error:
         raise ManifestError(
             f"Cannot write the parsed manifest: {error}. Point TMPDIR at a disk with room."
         ) from None
-
-
-def _build_in(job: ParseJob, folder: Path | None, name: str) -> BlockReader:
-    """Without a folder, the file is a temporary one that lasts as long as it is open."""
-    descriptor, temporary = tempfile.mkstemp(prefix=f".{name}.", dir=folder)
-    os.close(descriptor)
-    try:
-        job.write_catalog(Path(temporary))
-        blocks = BlockReader(Path(temporary))
-        if folder is not None:
-            os.replace(temporary, folder / name)
-        return blocks
-    finally:
-        Path(temporary).unlink(missing_ok=True)

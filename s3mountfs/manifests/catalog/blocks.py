@@ -5,12 +5,16 @@ SQLite itself would answer from a damaged page, so it is trusted with nothing bu
 
 import json
 import sqlite3
+import tempfile
 import threading
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
+
+from s3mountfs.files import PRIVATE, replacing
 
 VERSION = 2
 """Of the file and all that is in it. Raising it has every manifest parsed again."""
@@ -102,3 +106,17 @@ class BlockReader:
         except (sqlite3.Error, UnicodeDecodeError, MemoryError) as error:
             raise Damaged(error) from None
         return row and row[0]
+
+
+def write_blocks(write: Callable[[Path], object], path: Path | None = None) -> BlockReader:
+    """Have `write` fill a new file, and verify that before it takes the place of `path`.
+
+    Without a path, the file is a temporary one that lasts as long as it is open.
+    """
+    if path is None:
+        with tempfile.NamedTemporaryFile(prefix="s3mountfs-") as file:
+            write(Path(file.name))
+            return BlockReader(Path(file.name))
+    with replacing(path, PRIVATE) as draft:
+        write(draft)
+        return BlockReader(draft)

@@ -1,11 +1,9 @@
 """A bucket's objects at one time, sorted on disk, to write an index from or to compare one with."""
 
-import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
-from typing import IO, Literal
+from typing import Literal
 
 from s3mountfs.errors import ManifestError
 from s3mountfs.manifests.catalog.builder import scratch_database
@@ -70,20 +68,6 @@ def scratch_snapshot() -> Iterator[Snapshot]:
             yield snapshot
     except sqlite3.Error as error:
         raise ManifestError(f"Cannot sort the keys: {error}. Point TMPDIR at a disk with room.") from None
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is complete."""
-    temporary = path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
-    try:
-        with temporary.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _text(key: bytes) -> str:

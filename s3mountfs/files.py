@@ -1,0 +1,33 @@
+"""Saving files that other processes may be reading."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+PRIVATE = 0o600
+_LONGEST_DRAFT_STEM = 50
+"""Characters. Whatever they are, that leaves room for the rest of a draft's name."""
+
+
+@contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
+    """An empty draft, which takes the place of `path` if the block ends well, and is deleted if not.
+
+    The draft's name starts like that of `path`, so the disk cache prunes those that a crash leaves behind.
+    """
+    draft = path.with_name(f".{path.name[:_LONGEST_DRAFT_STEM]}.{secrets.token_hex(8)}.tmp")
+    draft.touch(mode, exist_ok=False)
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def mark_used(path: Path) -> None:
+    """The disk cache prunes the files that were used longest ago."""
+    with suppress(OSError):
+        os.utime(path)
