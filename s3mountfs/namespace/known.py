@@ -1,5 +1,11 @@
-"""What the store has said about names, and when. Bounded in size; does no I/O."""
+"""What the store has said about names, and for how long that holds. Bounded in size; does no I/O.
 
+Every answer is dated by the time at which its request began, as it may be that old. So a slow reply cannot
+overwrite a later listing, nor bring back what `forget` has dropped since. An answer that has expired is kept,
+as it can stand in while the store is down. Absence expires sooner, since jobs wait for files to appear.
+"""
+
+import math
 import struct
 import time
 from collections import OrderedDict
@@ -14,6 +20,7 @@ from s3mountfs.locks import BriefLock
 from s3mountfs.model import FOLDER, Folder, Listing, Version, is_below, split
 
 Fact = Version | Folder
+ABSENCE_TTL = 4.0
 NAME_LIMIT = 1_500_000
 _ROOM_BESIDE_A_HUGE_FOLDER = 150_000
 """A listing has to be in memory whole, so one that is past the limit raises it while it is kept."""
@@ -54,9 +61,10 @@ class KnownFolder:
 
 
 class KnownNames:
-    """Every `since` is the time at which the request began, as the answer may be that old."""
+    """Every `since` is the time at which a request began."""
 
-    def __init__(self) -> None:
+    def __init__(self, ttl: float = math.inf) -> None:
+        self._ttl = ttl
         self._lock = BriefLock()
         self._folders: OrderedDict[str, KnownFolder] = OrderedDict()
         self._weight = 0
@@ -75,6 +83,14 @@ class KnownNames:
             return None
         since, size, mtime, cold = _RECORD.unpack_from(record)
         return (FOLDER if size < 0 else Version(size, record[_RECORD.size :].decode(), mtime, cold)), since
+
+    def fresh_fact(self, path: str) -> Fact | None:
+        known = self.fact(path)
+        return known[0] if known and time.monotonic() - known[1] < self._ttl else None
+
+    def is_absent(self, path: str) -> bool:
+        """Whether the path was seen to be missing, and so recently that asking again is needless."""
+        return time.monotonic() - self.absent_since(path) < min(self._ttl, ABSENCE_TTL)
 
     def absent_since(self, path: str) -> float:
         """When the path was last seen to be missing, unless it is known to exist."""
@@ -125,6 +141,10 @@ class KnownNames:
             folder.records.update(records)
             self._weight += len(folder.records)
             self._trim()
+
+    def learn_one(self, path: str, fact: Fact, since: float) -> None:
+        parent, name = split(path)
+        self.learn_some(parent, {name: record_of(fact, since)}, since)
 
     def learn_absence(self, path: str, since: float) -> None:
         with self._lock:

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from s3mountfs.errors import Unavailable
-from s3mountfs.model import DEMAND
+from s3mountfs.model import DEMAND, Priority, RequestContext
 from s3mountfs.store.store import Store
 
 T = TypeVar("T")
@@ -19,7 +19,9 @@ class Renewals:
         self._overdue: tuple[Future[Any], float] | None = None
         """A renewal that goes on in the background, and when we stopped waiting for it."""
 
-    def renew(self, ask: Callable[[], T], old: T) -> T:
+    def renew(self, ask: Callable[[], T], old: T, context: RequestContext = DEMAND) -> T:
+        if context.priority is not Priority.DEMAND:  # Nobody waits, so there is no call for an old answer.
+            return ask()
         if self._overdue and not self._overdue[0].done() and self._store.answered_at < self._overdue[1]:
             return old
         renewal = self._store.tasks.submit(ask, DEMAND)

@@ -33,8 +33,9 @@ from s3mountfs.model import MIB, ObjectRef, Source
 from s3mountfs.namespace.archive.view import ArchiveNamespace
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.namespace.live.view import LiveNamespace
+from s3mountfs.namespace.manifest.opening import open_manifest_view
 from s3mountfs.namespace.manifest.pinned import PinnedNamespace
-from s3mountfs.namespace.manifest.view import ManifestNamespace, open_manifest_view
+from s3mountfs.namespace.manifest.view import ManifestNamespace
 from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)

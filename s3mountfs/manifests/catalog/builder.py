@@ -1,4 +1,8 @@
-"""Turns a stream of rows into a catalog, in memory that does not grow with their number."""
+"""Turns a stream of rows into a catalog, in memory that does not grow with their number.
+
+Paths go into the blocks of the rows' order as they come. They are also staged, with their folders, in a
+scratch database. `finish` reads that back sorted, merges what was named twice, and cuts it into blocks.
+"""
 
 import sqlite3
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,9 @@
-"""Finds the files in rows with named fields, whether those came from JSON, CSV or Parquet."""
+"""Finds the files in rows with named fields, whether those came from JSON, CSV or Parquet.
+
+The fields are those that --manifest-key selects or, without it, the well-known ones: Hugging Face's
+`file_name` and SageMaker's `*-ref`. The rows are read twice. A sample settles which fields those are, and
+where their names start from, and then all rows are streamed.
+"""
 
 import json
 from collections.abc import Callable, Iterable, Iterator

@@ -1,4 +1,8 @@
-"""A view that shows each tar and zip of another view as a folder too."""
+"""A view that shows each tar and zip of another view as a folder too.
+
+A path goes to the inner view unless it is known to lead into an archive. Only if the inner view lacks it is
+an archive searched for along the way, so real names always win, and cost no more than without this view.
+"""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,8 @@
 """Learns many tiny folders from one flat listing, which has no delimiter and so shows all levels at once.
 
-A flat listing covers a stem: every name in a folder that starts with some text, and all below those. It is
-followed to its end or thrown away, so nothing here depends on the order in which the store lists.
+A flat listing covers a stem: every name in a folder that starts with some text, and all below those. The stem
+`clip-00` of `train` covers `train/clip-001/` and `train/clip-002/`. A listing is followed to its end or
+thrown away, so nothing here depends on the order in which the store lists.
 """
 
 import time

@@ -32,7 +32,7 @@ from s3mountfs.model import (
     split,
 )
 from s3mountfs.namespace.base import Namespace
-from s3mountfs.namespace.known import Fact, KnownNames, Stem, is_folder, record_of
+from s3mountfs.namespace.known import Fact, KnownNames, Stem, is_folder
 from s3mountfs.namespace.live.flat import FlatListings
 from s3mountfs.namespace.live.folder_builder import FolderBuilder
 from s3mountfs.namespace.live.relisting import Relister
@@ -44,7 +44,6 @@ from s3mountfs.store.shared_calls import SharedCalls
 from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)
-ABSENCE_TTL = 4.0
 _PROBES_BEFORE_PAGING = 2
 _SHORTEST_TTL_FOR_PAGING = 0.5
 _PAGES_LISTED_AGAIN = 3
@@ -74,7 +73,7 @@ class LiveNamespace(Namespace):
         self._has_listed = has_listed
         self._store, self._bucket, self._prefix, self._ttl = store, bucket, prefix, ttl
         self._order = store.order(bucket)
-        self._known = KnownNames()
+        self._known = KnownNames(ttl)
         self._listings: SharedCalls[Listing] = SharedCalls(store.tasks)
         self._pages: SharedCalls[None] = SharedCalls(store.tasks)
         self._renewals = Renewals(store)
@@ -95,10 +94,8 @@ class LiveNamespace(Namespace):
             fact = self._ask(path, context)
         elif time.monotonic() - known[1] < self._relisting_age or self._note_late_use(path, known[1]):
             fact = known[0]
-        elif context.priority is Priority.DEMAND:
-            fact = self._renewals.renew(partial(self._ask, path, context), known[0])
         else:
-            fact = self._ask(path, context)
+            fact = self._renewals.renew(partial(self._ask, path, context), known[0], context)
         return fact if isinstance(fact, Folder) else File(self._ref(path), fact)
 
     def list(self, path: str, context: RequestContext = DEMAND) -> Listing:
@@ -175,16 +172,11 @@ class LiveNamespace(Namespace):
     def _prefix_of(self, folder: str) -> str:
         return f"{self._prefix}{folder}/" if folder else self._prefix
 
-    def _fresh_fact(self, path: str) -> Fact | None:
-        known = self._known.fact(path)
-        return known[0] if known and time.monotonic() - known[1] < self._ttl else None
-
     def _recall(self, path: str) -> Fact | None:
         """Answer from what is known and fresh, absence included."""
-        absent_for = time.monotonic() - self._known.absent_since(path)
-        if absent_for < min(self._ttl, ABSENCE_TTL):
+        if self._known.is_absent(path):
             raise self._not_found(path)
-        return self._fresh_fact(path)
+        return self._known.fresh_fact(path)
 
     def _not_found(self, path: str) -> NotFound:
         return NotFound(f"{self._ref(path)} does not exist")
@@ -223,7 +215,7 @@ class LiveNamespace(Namespace):
         if name not in records or time.monotonic() - since >= min(self._ttl, PROBE_PAGE_SECONDS):
             return None
         self._known.learn_some(parent, {name: records[name]}, since)
-        return self._fresh_fact(path)
+        return self._known.fresh_fact(path)
 
     def _page_from(self, path: str, context: RequestContext) -> Fact | None:
         parent, name = split(path)
@@ -278,8 +270,7 @@ class LiveNamespace(Namespace):
                 raise denial from None
             self._known.learn_absence(path, since)
             raise
-        parent, name = split(path)
-        self._known.learn_some(parent, {name: record_of(fact, since)}, since)
+        self._known.learn_one(path, fact, since)
         return fact
 
     def _is_absent(self, path: str, failure: BaseException | None, context: RequestContext) -> bool:

@@ -1,4 +1,9 @@
-"""Learns the versions of the objects that a manifest names, in the cheapest way that is allowed."""
+"""Learns the versions of the objects that a manifest names, in the cheapest way that is allowed.
+
+Where LIST is allowed, a live view of the object's bucket answers, and one page serves many files. Otherwise
+each file takes a request: a HEAD, or its first GET if it is likely to be read, as that tells the version too.
+Those answers are kept by path, and expire and are renewed as a live view's are.
+"""
 
 import time
 from collections.abc import Callable
@@ -7,9 +12,9 @@ from functools import partial
 from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.errors import NotFound
 from s3mountfs.manifests.paths import why_unshowable
-from s3mountfs.model import DEMAND, File, ObjectRef, Priority, RequestContext, Source, Version, split
-from s3mountfs.namespace.known import KnownNames, record_of
-from s3mountfs.namespace.live.view import ABSENCE_TTL, LiveNamespace
+from s3mountfs.model import DEMAND, File, ObjectRef, Priority, RequestContext, Source, Version
+from s3mountfs.namespace.known import KnownNames
+from s3mountfs.namespace.live.view import LiveNamespace
 from s3mountfs.namespace.renewal import Renewals
 from s3mountfs.store.shared_calls import SharedCalls
 from s3mountfs.store.store import Store
@@ -43,7 +48,7 @@ class ManifestVersions:
     ) -> None:
         self._source, self._live, self._store, self._cache, self._ttl = source, live, store, cache, ttl
         self._elsewhere: dict[str, LiveNamespace] = {}
-        self._known = KnownNames()
+        self._known = KnownNames(ttl)
         self._requests: SharedCalls[Version] = SharedCalls(store.tasks)
         self._has_met_cold = False
         self._predictor = _OpenPredictor()
@@ -84,8 +89,7 @@ class ManifestVersions:
 
     def learn(self, path: str, version: Version, since: float) -> None:
         self._has_met_cold |= version.cold
-        folder, name = split(path)
-        self._known.learn_some(folder, {name: record_of(version, since)}, since)
+        self._known.learn_one(path, version, since)
 
     def note_read(self) -> None:
         self._predictor.note_open()
@@ -125,16 +129,14 @@ class ManifestVersions:
         self, request: Request, path: str, ref: ObjectRef, old: Version | None, context: RequestContext
     ) -> Version:
         ask = partial(self._requests.call, path, partial(self._learn, request, path, ref), context)
-        if old is None or context.priority is not Priority.DEMAND:
-            return ask()
-        return self._renewals.renew(ask, old)
+        return ask() if old is None else self._renewals.renew(ask, old, context)
 
     def _learn(self, request: Request, path: str, ref: ObjectRef, context: RequestContext) -> Version:
         since = time.monotonic()
         known, is_fresh = self._recall(path)
         if known and is_fresh:
             return known
-        if known is None and since - self._known.absent_since(path) < min(self._ttl, ABSENCE_TTL):
+        if known is None and self._known.is_absent(path):
             raise NotFound(f"{ref} does not exist")
         try:
             version = request(ref, context)

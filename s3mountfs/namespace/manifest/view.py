@@ -1,19 +1,17 @@
-"""A dataset as its manifests describe it. Names come from the catalog, and versions from the store."""
+"""A dataset as its manifests describe it. Names come from the catalog, and versions from the store.
+
+A file's bytes are found in the first of these that applies: a rewritten manifest in the catalog itself, a
+member of an archive in use, the version that an index pins, or the object as the store has it now. A key that
+turns out to be no object may still lead into an archive.
+"""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
 from s3mountfs.archives import is_archive_name
-from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.errors import AccessDenied, NotFound, printable
 from s3mountfs.manifests.catalog.reader import Catalog, CatalogItem
-from s3mountfs.manifests.documents.locator import StoreLocator
-from s3mountfs.manifests.finding import find_manifests
-from s3mountfs.manifests.loading import load_catalog, reopen_catalog
-from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.parsing import NotAManifest, ParseJob, Summary, location_of
-from s3mountfs.manifests.paths import OTHER_BUCKETS, is_inside, object_path, why_unshowable
+from s3mountfs.manifests.paths import is_inside, object_path
 from s3mountfs.model import (
     DEMAND,
     FOLDER,
@@ -24,81 +22,19 @@ from s3mountfs.model import (
     RequestContext,
     Source,
     Version,
-    is_hadoop_marker,
     join,
     split,
 )
-from s3mountfs.namespace.archive.view import ArchiveNamespace
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.namespace.live.view import LiveNamespace
 from s3mountfs.namespace.manifest.members import ArchiveMembers
-from s3mountfs.namespace.manifest.pinned import PinnedNamespace
 from s3mountfs.namespace.manifest.stat_ahead import StatAhead
 from s3mountfs.namespace.manifest.versions import ManifestVersions
 from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)
-_MOST_NAMED_IN_A_NOTE = 3
 _MOST_COMPARED_FOLDERS = 10_000
-
-
-def open_manifest_view(
-    options: ManifestOptions,
-    source: Source,
-    live: LiveNamespace,
-    store: Store,
-    cache: BlockingCache,
-    *,
-    can_list: bool,
-    ttl: float,
-    state_dir: Path | None,
-    mountpoint: Path,
-    notify: Callable[[str], None],
-    archives: ArchiveNamespace | None = None,
-    catalog_file: int | None = None,
-) -> Namespace:
-    """Gives `live` where no manifest applies. Raises ManifestError for one that is broken.
-
-    With `archives`, which is a view of `live`, manifests may name the members of archives.
-    `catalog_file` is that of an earlier server of the same mount.
-    """
-    members = ArchiveMembers(source, archives) if archives else None
-
-    def view_of(catalog: Catalog) -> ManifestNamespace | PinnedNamespace:
-        if catalog.is_pinned:
-            return PinnedNamespace(catalog)
-        versions = ManifestVersions(source, live, store, cache, ttl)
-        return ManifestNamespace(
-            catalog, live, versions, store, source, members, is_labelled=bool(options.label)
-        )
-
-    if catalog_file is not None and (kept := reopen_catalog(catalog_file, source)):
-        return view_of(kept)
-    locator = StoreLocator(store, cache, members.has if members else None)
-    job = ParseJob(
-        find_manifests(options, source, locator, can_list=can_list), options, source, locator, str(mountpoint)
-    )
-    if not job.manifests:
-        return live
-    try:
-        catalog, summary = load_catalog(job, store.endpoint, state_dir)
-    except NotAManifest:
-        notify(printable(f"{job.names()} has no field file_name. To use it, give --manifest-key FIELD."))
-        return live
-
-    # An index is a snapshot on purpose, and promises a mount that sends no LIST.
-    is_snapshot = set(summary.formats) == {"index"}
-    listed = _first_paths(store, source, live) if live.can_list and not is_snapshot else []
-    if summary.prefers_live and live.can_list:
-        notify(printable(" ".join([f"Found {job.names()}.", *summary.remarks])))
-        return live
-    for line in _description(job, catalog, summary):
-        notify(printable(line))
-    view = view_of(catalog)
-    if isinstance(view, ManifestNamespace) and (warning := view.omission_among(listed)):
-        notify(warning)
-    return view
 
 
 class ManifestNamespace(Namespace):
@@ -289,36 +225,3 @@ class ManifestNamespace(Namespace):
         self._compared.add(folder)
         if warning := self.omission_among(join(folder, name) for name in listing.names):
             log.warning("%s", warning)
-
-
-def _first_paths(store: Store, source: Source, live: LiveNamespace) -> list[str]:
-    """One page of what is really there. This also finds out whether LIST is allowed."""
-    try:
-        page = next(store.pages(source.bucket, source.prefix, recursive=True))
-    except BadCredentials:
-        raise
-    except AccessDenied:
-        live.can_list = False
-        return []
-    paths = (
-        key[len(source.prefix) :]
-        for key, version in page.objects
-        if not key.endswith("/") and not is_hadoop_marker(key, version.size)
-    )
-    return [path for path in paths if not why_unshowable(path)]
-
-
-def _description(job: ParseJob, catalog: Catalog, summary: Summary) -> list[str]:
-    pairs = zip(job.manifests, summary.formats, strict=True)
-    names = [f"{location_of(manifest)} ({kind})" for manifest, kind in pairs]
-    if len(names) > _MOST_NAMED_IN_A_NOTE + 1:
-        names[_MOST_NAMED_IN_A_NOTE:] = [f"and {len(names) - _MOST_NAMED_IN_A_NOTE} more"]
-    files, outside = catalog.contents.files, catalog.contents.outside
-    lines = [
-        f"Using the manifest{'s' * (len(names) > 1)} {', '.join(names)}: {files:,} file{'s' * (files != 1)}. "
-        "--manifest off shows the live bucket.",
-        *summary.remarks,
-    ]
-    if outside:
-        lines.append(f"Files outside the source, which show as {OTHER_BUCKETS}/BUCKET/KEY: {outside:,}.")
-    return lines
