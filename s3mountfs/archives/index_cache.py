@@ -1,4 +1,8 @@
-"""Get an archive's index: from memory, from disk, or by reading the archive once."""
+"""Gets an archive's index: from memory, from disk, or by reading the archive once.
+
+A tar has no directory, so indexing one may download all of it. Look-ahead therefore indexes only a few
+archives at a time, gives up once the reader has stopped, and leaves alone those with a retrieval fee.
+"""
 
 import logging
 import threading
@@ -39,6 +43,7 @@ class IndexCache:
         self, cache: BlockingCache, store: Store, directory: Path | None, encoding: str | None = None
     ) -> None:
         self._cache = cache
+        self._storage_classes = store.storage_classes
         self._encoding = encoding
         self._index_store = IndexStore(directory, store.endpoint, encoding) if directory else None
         self._calls: SharedCalls[Index | str] = SharedCalls(store.tasks)
@@ -90,6 +95,9 @@ class IndexCache:
         return None if index and is_zip and index.may_have_cut_a_character() else index
 
     def _build(self, archive: File, is_zip: bool, asked_at: float, context: RequestContext) -> bytes:
+        if context.priority is not Priority.DEMAND:
+            archive = self._storage_classes.sample(archive, context)
+
         def while_wanted(items: Iterable[tuple[str, Item]]) -> Iterator[tuple[str, Item]]:
             self._check_wanted(archive, asked_at, context)
             for item in items:
@@ -104,7 +112,6 @@ class IndexCache:
         return packed
 
     def _check_wanted(self, archive: File, asked_at: float, context: RequestContext) -> None:
-        """Indexing a tar may download all of it, so a guess ends once the reader has stopped."""
         now = time.monotonic()
         if context.priority is Priority.DEMAND:
             self._reader_seen_at = now

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from s3mountfs import eventloop
 from s3mountfs.archives import is_archive_name
+from s3mountfs.archives.index_cache import IndexCache
 from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.cache.disk import DiskCache, directory
@@ -170,13 +171,8 @@ class Assembly:
             has_listed=has_listed,
             lists_ahead=settings.prefetch != "off",
         )
-        with_archives = partial(
-            ArchiveNamespace,
-            cache=reader,
-            store=store,
-            state_dir=state_dir and state_dir / "archives",
-            encoding=settings.archive_encoding,
-        )
+        indexes = IndexCache(reader, store, state_dir and state_dir / "archives", settings.archive_encoding)
+        with_archives = partial(ArchiveNamespace, cache=reader, store=store, indexes=indexes)
         namespace: Namespace = live
         if settings.as_of:
             namespace = PinnedNamespace(

@@ -7,7 +7,6 @@ an archive searched for along the way, so real names always win, and cost no mor
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import TypeVar
 
 from cachetools import LRUCache
@@ -48,10 +47,9 @@ class ArchiveNamespace(Namespace):
         inner: Namespace,
         cache: BlockingCache,
         store: Store,
-        state_dir: Path | None,
+        indexes: IndexCache,
         *,
         root: str | None = None,
-        encoding: str | None = None,
         through_names: bool = False,
     ) -> None:
         self._inner = inner
@@ -59,7 +57,7 @@ class ArchiveNamespace(Namespace):
         self._tasks = store.tasks
         self._root = root
         self._folders = ArchiveFolders(inner, through_names)
-        self._indexes = IndexCache(cache, store, state_dir, encoding)
+        self._indexes = indexes
         self._lock = threading.Lock()
         self._listings: LRUCache[tuple[File, str], Listing] = LRUCache(
             MAX_LISTED_NAMES, getsizeof=lambda listing: min(len(listing.names) + 10, MAX_LISTED_NAMES // 2)
