@@ -1,8 +1,9 @@
 """Mount S3 buckets read-only for machine learning."""
 
 from s3mountfs._version import __version__
-from s3mountfs.api.hints.announcer import PrefetchSampler, prefetch
+from s3mountfs.api.hints.announcer import prefetch
 from s3mountfs.api.hints.loader import prefetching
+from s3mountfs.api.hints.sampler import PrefetchSampler
 from s3mountfs.api.mount import mount
 from s3mountfs.api.upload import upload, upload_async
 from s3mountfs.checkpoints.latest import latest_checkpoint

@@ -1,5 +1,5 @@
-"""Samplers that version 0.1.0 pickled, as into a checkpoint, look for their classes here."""
+"""A sampler that version 0.1.0 pickled, as into a checkpoint, looks for its class here."""
 
-from s3mountfs.api.hints.announcer import Announcer, PrefetchSampler
+from s3mountfs.api.hints.sampler import PrefetchSampler
 
-__all__ = ["Announcer", "PrefetchSampler"]
+__all__ = ["PrefetchSampler"]

@@ -1,23 +1,23 @@
-"""Tells a mount which files are about to be read. Off our mounts this does nothing."""
+"""Sends a mount the list of files that this process is about to read.
 
-import contextlib
+A mount keeps one list for each owner, and fetches a window of it ahead of the readers. An epoch may be too
+long to send at once, so it goes in blocks, each sent while half of the one before is still to be read.
+"""
+
 import logging
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextvars import ContextVar
-from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from s3mountfs import control
-from s3mountfs.api.hints.sample_paths import AnyPath, Finder, given_finder, paths_in
+from s3mountfs.api.hints.sample_paths import AnyPath, Finder, paths_in
 from s3mountfs.errors import S3MountError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 _BLOCK = 65_536
 """Indices that are drawn and announced at a time, so that an endless sampler works too."""
-_silenced = ContextVar("silenced", default=False)
 
 
 def prefetch(paths: Iterable[AnyPath]) -> None:
@@ -31,45 +31,6 @@ def prefetch(paths: Iterable[AnyPath]) -> None:
         for mount, inside in control.paths_by_mount(paths).items():
             if mount is not None:
                 _hint(mount, str(os.getpid()), inside)
-
-
-class PrefetchSampler(Generic[T]):
-    """Wraps a PyTorch sampler or batch sampler, and announces its order to the mount.
-
-    `paths` gives the file of a sample: a sequence, a function of the index, or a dataset with `samples`,
-    such as ImageFolder, also inside Subset and ConcatDataset. Of a tuple or list, every path counts.
-    `set_epoch` and the sampler's other attributes pass through.
-    """
-
-    def __init__(self, sampler: Iterable[T], paths: Sequence[Any] | Callable[[Any], Any] | Any) -> None:
-        given_finder(paths)  # A mistake shows here, and on every machine.
-        self.sampler = sampler
-        self._paths = paths
-        self._announcer = Announcer()
-
-    def __iter__(self) -> Iterator[T]:
-        items = iter(self.sampler)
-        if _silenced.get() or not control.our_mounts():
-            return items
-        return self._announcer.ahead(lambda count: list(islice(items, count)), given_finder(self._paths))
-
-    def __len__(self) -> int:
-        return len(self.sampler)  # type: ignore[arg-type]
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "sampler" or name.startswith("__"):  # Unpickling asks before `sampler` exists.
-            raise AttributeError(name)
-        return getattr(self.sampler, name)
-
-
-@contextlib.contextmanager
-def samplers_silenced() -> Iterator[None]:
-    """For a loader that announces its own share: a PrefetchSampler inside it may see that of all ranks."""
-    token = _silenced.set(True)
-    try:
-        yield
-    finally:
-        _silenced.reset(token)
 
 
 class Announcer:

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from s3mountfs import control
-from s3mountfs.api.hints.announcer import Announcer, indices_of, samplers_silenced
+from s3mountfs.api.hints.announcer import Announcer, indices_of
 from s3mountfs.api.hints.forecast import Forecast
 from s3mountfs.api.hints.sample_paths import Finder, dataset_finder, given_finder
+from s3mountfs.api.hints.sampler import samplers_silenced
 
 log = logging.getLogger(__name__)
 Loader = TypeVar("Loader")
