@@ -102,7 +102,7 @@ class _Checked(NamedTuple):
 _checked_members: LRUCache[ZipMember, _Checked] = LRUCache(
     4 * MAX_CHECKPOINTS, getsizeof=lambda checked: len(checked.checkpoints)
 )
-"""A memo by value, as `lru_cache` would keep. A member cannot carry it, since inodes store members pickled."""
+"""A memo by value, like `lru_cache`. A member cannot carry it, since inodes store members pickled."""
 _checked_members_lock = threading.Lock()
 
 
