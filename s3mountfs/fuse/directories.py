@@ -3,13 +3,19 @@
 A handle keeps its listing until it is rewound, so an offset always means the same name. The names are also
 kept in shared memory, so that a new server goes on exactly where the old one was. A manifest's large folders
 are the exception: they never change, and are simply listed again.
+
+The kernel takes about as long to make a reply's inodes as we take to make the reply. So the next one is
+prepared meanwhile.
 """
 
 import itertools
 import marshal
 import secrets
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from stat import S_IFDIR, S_IFREG
+from typing import NamedTuple
 
 from s3mountfs.errors import MountError
 from s3mountfs.fs.attributes import BLOCK_SIZE, Ownership
@@ -25,6 +31,17 @@ _DOTS = 2
 _SMALLEST_ENTRY = wire.DIRENT.size + 8
 _MOST_INODES = 1_500_000
 """Past this a listing gives names only. A mere scan should not fill our memory, nor the kernel's."""
+_PREPARED_SECONDS = 0.05
+"""An entry's lifetime starts when the kernel gets it, so it must not wait long before that."""
+
+
+class Reply(NamedTuple):
+    entries: bytes
+    offset: int
+    next_offset: int
+    nodes: list[int]
+    """A lookup has been counted for each."""
+    made_at: float
 
 
 class Directories:
@@ -46,6 +63,8 @@ class Directories:
         self._saved = RecordHeap(saved)
         self._records: dict[int, int] = {}
         self._listings: dict[int, Listing] = {}
+        self._prepared: dict[int, Reply] = {}
+        self._expired_at = 0.0
         self._replayable: set[int] = set()
         """The requests that earlier servers have made these listings for."""
         kept = {record: marshal.loads(self._saved[record]) for record in self._saved}
@@ -60,6 +79,7 @@ class Directories:
         return next(self._handles)
 
     def close(self, handle: int) -> None:
+        self._discard(self._prepared.pop(handle, None))
         self._listings.pop(handle, None)
         if (record := self._records.pop(handle, None)) is not None:
             self._saved.remove(record)
@@ -82,7 +102,29 @@ class Directories:
         self.close(handle)
         self._records[handle], self._listings[handle] = record, listing
 
-    def read(self, handle: int, path: str, offset: int, room: int, plus: bool) -> bytes:
+    def read(self, handle: int, path: str, offset: int, room: int, plus: bool) -> Reply:
+        if reply := self._prepared.pop(handle, None):
+            is_fresh = reply.made_at > max(self._expired_at, time.monotonic() - _PREPARED_SECONDS)
+            if plus and is_fresh and reply.offset == offset and len(reply.entries) <= room:
+                return reply
+            self._discard(reply)
+        return self._make_reply(handle, path, offset, room, plus)
+
+    def prepare(self, handle: int, path: str, sent: Reply, room: int) -> None:
+        if sent.nodes and sent.next_offset < len(self._listings[handle].names) + _DOTS:
+            with suppress(Exception):  # The request itself will meet that again.
+                self._prepared[handle] = self._make_reply(handle, path, sent.next_offset, room, plus=True)
+
+    def expire_prepared(self) -> None:
+        """From any thread."""
+        self._expired_at = time.monotonic()
+
+    def _discard(self, reply: Reply | None) -> None:
+        for node in reply.nodes if reply else ():
+            self._operations.forget(node, 1)
+
+    def _make_reply(self, handle: int, path: str, offset: int, room: int, plus: bool) -> Reply:
+        made_at, nodes = time.monotonic(), []
         names, folders = listing = self._listings[handle]
         raw_path, prefix = encode(path), wire.NAME_ONLY if plus else b""
         dots = (b".", raw_path), (b"..", encode(split(path)[0]))
@@ -104,10 +146,12 @@ class Directories:
         base, raw_base = (f"{path}/", raw_path + b"/") if path else ("", b"")
         fixed_size = len(prefix) + wire.DIRENT.size
         upcoming = names[first : first + room // (len(prefix) + _SMALLEST_ENTRY)]
+        next_offset = first + _DOTS + len(upcoming)
         for position, name in enumerate(upcoming, first + _DOTS + 1):
             raw_name = name.encode("utf-8", "surrogateescape")
             room -= fixed_size + (len(raw_name) + 7 & ~7)
             if room < 0:
+                next_offset = position - 1
                 break
             if name in folders:
                 mode, entry = S_IFDIR, FOLDER if is_current else None
@@ -122,13 +166,14 @@ class Directories:
                         file_mode, 1, uid, gid, BLOCK_SIZE, number, position, length, S_IFREG >> 12,
                     )  # fmt: skip
                     entries += fixed, raw_name, wire.PADDING[length & 7]
+                    nodes.append(node)
                     continue
-            head = (
-                prefix
-                if entry is None
-                else self._pack_entry(*acquire(base + name, raw_base + raw_name, entry))
-            )
+            head = prefix
+            if entry is not None:
+                node, stat = acquire(base + name, raw_base + raw_name, entry)
+                head = self._pack_entry(node, stat)
+                nodes.append(node)
             entries += head, wire.dirent(inode_number(raw_base + raw_name), position, mode, raw_name)
         if not entries and first < len(names):  # An empty reply would end the listing.
             raise MountError("the kernel left no room for a name")
-        return b"".join(entries)
+        return Reply(b"".join(entries), offset, next_offset, nodes, made_at)

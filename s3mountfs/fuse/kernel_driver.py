@@ -148,6 +148,7 @@ class KernelDriver:
     def _expire(self, node: int, path: str) -> None:
         """Make the kernel ask about a path again. This waits for the lookups under way in its folder."""
         folder, name = split(path)
+        self._directories.expire_prepared()
         if self._inodes.is_folder(node):  # Dropping its entry would cut off those who work in it.
             self._send(wire.expire_attributes(node if path else wire.ROOT_ID))
         elif (parent := self._inodes.current(folder) if folder else wire.ROOT_ID) is not None:
@@ -204,19 +205,21 @@ class KernelDriver:
         handle, offset, room = wire.READ_IN.unpack_from(self._inbox, _BODY)
         path, directories = self._inodes.path(self._node(node)), self._directories
 
-        def answer(listing: Listing | None) -> bytes:
-            if listing is not None:
-                directories.keep(handle, listing, request)
-            return wire.reply(request, directories.read(handle, path, offset, room, plus))
+        def answer(listing: Listing) -> bytes:
+            directories.keep(handle, listing, request)
+            return wire.reply(request, directories.read(handle, path, offset, room, plus).entries)
 
         if directories.has_listing(handle, offset, request):
             try:
-                self._send(answer(None))
-                return
+                reply = directories.read(handle, path, offset, room, plus)
             except WouldBlock:
                 pass
             except Exception as error:
                 self._send(wire.error(request, self._errno_for(error, "listing", path)))
+                return
+            else:
+                self._send(wire.reply(request, reply.entries))
+                directories.prepare(handle, path, reply, room)
                 return
         self._on_thread(
             request, length, "listing", path, partial(directories.list, handle, path, offset), answer

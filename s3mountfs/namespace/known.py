@@ -17,7 +17,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from s3mountfs.locks import BriefLock
-from s3mountfs.model import FOLDER, Folder, Listing, Version, is_below, split
+from s3mountfs.model import FOLDER, Folder, Listing, Version, is_below, new_tuple, split
 
 Fact = Version | Folder
 ABSENCE_TTL = 4.0
@@ -82,7 +82,9 @@ class KnownNames:
         if not record:
             return None
         since, size, mtime, cold = _RECORD.unpack_from(record)
-        return (FOLDER if size < 0 else Version(size, record[_RECORD.size :].decode(), mtime, cold)), since
+        if size < 0:
+            return FOLDER, since
+        return new_tuple(Version, (size, record[_RECORD.size :].decode(), mtime, cold)), since
 
     def fresh_fact(self, path: str) -> Fact | None:
         known = self.fact(path)
@@ -201,7 +203,8 @@ class KnownNames:
 def record_of(fact: Fact, since: float) -> bytes:
     if isinstance(fact, Folder):
         return _RECORD.pack(since, -1, 0, False)
-    return _RECORD.pack(since, fact.size, fact.mtime, fact.cold) + fact.etag.encode()
+    size, etag, mtime, is_cold = fact
+    return _RECORD.pack(since, size, mtime, is_cold) + etag.encode()
 
 
 def is_folder(record: bytes) -> bool:

@@ -29,6 +29,7 @@ from s3mountfs.model import (
     is_hadoop_marker,
     is_valid_name,
     join,
+    new_tuple,
     split,
 )
 from s3mountfs.namespace.base import Namespace
@@ -106,7 +107,8 @@ class LiveNamespace(Namespace):
         if known is None or isinstance(fact := known[0], Folder):
             return None
         if time.monotonic() - known[1] < self._relisting_age or self._note_late_use(path, known[1]):
-            return File(self._ref(path), fact)
+            ref = new_tuple(ObjectRef, (self._bucket, self._prefix + path))
+            return new_tuple(File, (ref, fact, None))
         return None
 
     def peek_list(self, path: str) -> Listing | None:
