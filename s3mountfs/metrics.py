@@ -18,6 +18,9 @@ COUNTERS = (
     "lookahead_fetched", "lookahead_used", "retries", "throttled", "hedges", "errors",
 )  # fmt: skip
 GAUGES = ("memory_used", "disk_used", "disk_limit", "open_files")
+SHARED_COUNTERS = (
+    "hits", "misses", "waits", "writes", "damaged", "failures", "gets", "puts", "bytes_read", "bytes_written",
+)  # fmt: skip
 _LATENCIES_KEPT = 1024
 _ERRORS_KEPT = 20
 _TEXT_BYTES = 4096
@@ -37,11 +40,27 @@ class _StoredFailure(ctypes.Structure):
     ]
 
 
+class SharedCacheMetrics(ctypes.Structure):
+    _fields_: ClassVar = [
+        *((name, ctypes.c_int64) for name in SHARED_COUNTERS),
+        ("_state", ctypes.c_char * _TEXT_BYTES),
+    ]
+
+    @property
+    def state(self) -> str:
+        """Whether it is used, and why not."""
+        return str(self._state.decode(errors="replace"))
+
+    def set_state(self, line: str) -> None:
+        self._state = line.encode(errors="backslashreplace")[:_TEXT_BYTES]
+
+
 class Metrics(ctypes.Structure):
     """docs/monitoring.md says what each of `COUNTERS` and `GAUGES` means."""
 
     _fields_: ClassVar = [
         *((name, ctypes.c_int64) for name in COUNTERS + GAUGES),
+        ("shared", SharedCacheMetrics),
         ("_sent", ctypes.c_int64 * len(REQUEST_KINDS)),
         ("_answered", ctypes.c_int64 * len(REQUEST_KINDS)),
         ("_latencies", ctypes.c_double * (_LATENCIES_KEPT * len(REQUEST_KINDS))),

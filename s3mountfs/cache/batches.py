@@ -84,6 +84,7 @@ class Batches:
     def start(self, members: list[Member], size: int, owner: Owner) -> None:
         """The files are of one bucket, come to `size` bytes, and have memory. None is in the table."""
         batch = Batch(self, members, owner, self._cache.take_numbers(len(members)), next(self._workers))
+        batch.is_shared = self._cache.shared is not None
         self._batches[batch.number] = batch
         self.places.update({member[0]: (batch, number) for number, member in batch.members.items()})
         self._cache.expect(size + len(members) * OVERHEAD, batch.is_bulk)
@@ -129,10 +130,11 @@ class Batches:
         self, batch: int, requests: int, received: int, seconds: list[float], failure: bytes | None
     ) -> None:
         """The connections are free again. `seconds` is what each successful request took."""
-        self._metrics.note_request("get", requests)
-        self._metrics.bytes_fetched += received
-        if seconds:
-            self._metrics.note_latency("get", seconds[-1])
+        if not self._batches[batch].is_shared:
+            self._metrics.note_request("get", requests)
+            self._metrics.bytes_fetched += received
+            if seconds:
+                self._metrics.note_latency("get", seconds[-1])
         self._scheduler.lease_ended(self._batches[batch], seconds, pickle.loads(failure) if failure else None)
 
     def finished(self, number: int, outcomes: list[tuple[int, int, bool]], retry: bool = True) -> None:

@@ -17,6 +17,7 @@ from s3mountfs.cache.disk import DiskCache
 from s3mountfs.cache.fetch import Fetch, Fetcher
 from s3mountfs.cache.memory import OVERHEAD, Chunk, MemoryBudget
 from s3mountfs.cache.reads import Reads
+from s3mountfs.cache.shared.tier import SharedTier
 from s3mountfs.errors import ObjectChanged
 from s3mountfs.eventloop import Done
 from s3mountfs.ipc.jobs import REFUSED, RUNNING
@@ -42,10 +43,11 @@ class ChunkCache:
         chunk_size: int,
         memory_limit: int,
         disk: DiskCache | None,
+        shared: SharedTier | None,
         workers: int,
         handoff: int,
     ) -> None:
-        self.chunk_size, self.disk = chunk_size, disk
+        self.chunk_size, self.disk, self.shared = chunk_size, disk, shared
         self.memory = MemoryBudget(memory_limit, disk is not None, self._drop)
         self.bulk_in_flight = 0
         self.on_change: Callable[[ObjectRef, Version], None] = lambda ref, version: None
@@ -64,7 +66,7 @@ class ChunkCache:
         handlers: dict[str, Callable[..., None]] = {}
         self.links = [Link(store.loop, handlers, partial(self._lose, worker)) for worker in range(workers)]
         self.fetcher = fetcher = Fetcher(
-            store.scheduler, self.links, metrics, self._on_version, self._on_finish
+            store.scheduler, self.links, metrics, self._on_version, self._on_finish, shared is not None
         )
         self.batches = batches = Batches(self, store.scheduler, metrics)
         self.reads = Reads(self, store.loop, self.links, handoff, metrics)
@@ -72,6 +74,9 @@ class ChunkCache:
         handlers |= {"arrived": self._arrived, "written": self._written, "delivered": self.reads.delivered}
         handlers |= {"left": batches.left, "downloaded": batches.downloaded, "finished": batches.finished}
         handlers["room"] = self._note_room
+        if shared:
+            handlers |= shared.handlers
+            shared.start(self.links)
 
     # For readers
 
@@ -87,13 +92,17 @@ class ChunkCache:
         if version.size > self.chunk_size:
             start, stop = (0, version.size) if version.size <= REQUEST_SIZE else (key.start, read_stop)
             missing = self.missing(key.ref, version, start, min(stop, start + REQUEST_SIZE))
-            keys = next((run for run in _runs(missing, REQUEST_SIZE) if key in run), keys)
+            runs = list(self._runs(missing, REQUEST_SIZE))
+            keys = next((run for run in runs if key in run), keys)
+            if self._is_sharing():  # The neighbours have requests of their own.
+                others = [run for run in runs if run is not keys]
+                self._awaiting_memory += [self._plan(run, version, DEMAND, force_admit) for run in others]
         self._awaiting_memory.append(self._plan(keys, version, DEMAND, force_admit))
         return self._chunks[key]
 
     def demand_blocks(self, blocks: list[ChunkKey], version: Version) -> None:
         """Like `demand`, for those of these blocks that are missing."""
-        for keys in _runs(self._absent(blocks), REQUEST_SIZE):
+        for keys in self._runs(self._absent(blocks), REQUEST_SIZE):
             self._awaiting_memory.append(self._plan(keys, version, DEMAND, False))
 
     def start_demanded(self) -> None:
@@ -127,6 +136,7 @@ class ChunkCache:
             if context.priority is Priority.DEMAND:
                 self._scheduler.promote(fetch)
             return
+        with_chunk = with_chunk and not (ref.bucket and self._is_sharing())  # An entry's name needs the ETag.
         with_chunk = with_chunk and self.memory.make_room(self.chunk_size + OVERHEAD, context.priority)
         fetch = Fetch(self.fetcher, ref, None, context, self._worker_for(ref, 0))
         fetch.on_version, self._discovering[ref] = [done], fetch
@@ -166,7 +176,7 @@ class ChunkCache:
     ) -> int:
         """Start fetching chunks that `missing` has named. Returns how many there was memory for."""
         started = 0
-        for keys in _runs(missing, request_size):
+        for keys in self._runs(missing, request_size):
             if not self.memory.make_room(
                 keys[-1].stop - keys[0].start + len(keys) * OVERHEAD, context.priority
             ):
@@ -387,19 +397,28 @@ class ChunkCache:
         for chunk in [chunk for chunk in self._by_number.values() if chunk.worker == worker]:
             if chunk.fetch is None and chunk.pool is not None:
                 self._drop(chunk)
+        if self.shared:
+            self.shared.lose(worker)
         self.fetcher.lose(worker)
         self.batches.lose(worker)
         self.reads.lose(worker)
         self.start_demanded()
 
-
-def _runs(keys: Iterable[ChunkKey], request_size: int) -> Iterator[list[ChunkKey]]:
-    """Groups of adjacent chunks, each for one request."""
-    run: list[ChunkKey] = []
-    for key in keys:
-        if run and (key.start != run[-1].stop or key.stop - run[0].start > request_size):
+    def _runs(self, keys: Iterable[ChunkKey], request_size: int) -> Iterator[list[ChunkKey]]:
+        """Groups of adjacent keys, each for one request. The shared cache has an entry for each chunk."""
+        run: list[ChunkKey] = []
+        by_chunk = self._is_sharing()
+        for key in keys:
+            if run and (
+                key.start != run[-1].stop
+                or key.stop - run[0].start > request_size
+                or (by_chunk and key.start % self.chunk_size == 0)
+            ):
+                yield run
+                run = []
+            run.append(key)
+        if run:
             yield run
-            run = []
-        run.append(key)
-    if run:
-        yield run
+
+    def _is_sharing(self) -> bool:
+        return self.shared is not None and self.shared.is_used

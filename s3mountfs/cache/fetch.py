@@ -11,7 +11,7 @@ from s3mountfs.cache.memory import Chunk
 from s3mountfs.errors import StoreError
 from s3mountfs.eventloop import Done
 from s3mountfs.ipc.jobs import MOST_DEATHS
-from s3mountfs.ipc.link import Link
+from s3mountfs.ipc.link import Link, Message
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, PinnedVersion, Priority, RequestContext, Version
 from s3mountfs.store.failures import Cancelled
@@ -44,11 +44,17 @@ class Fetch(Request):
         self.version, self.worker = version, worker
         self.chunks: list[Chunk] = []
         self.began_as = context.priority
+        self.is_shared = fetcher.has_shared_cache and bool(ref.bucket)
         self._fetcher = fetcher
 
     @property
     def is_cancelled(self) -> bool:
         return self.is_withdrawn or super().is_cancelled
+
+    def job(self, *request: object) -> Message:
+        """What the worker is sent for an attempt."""
+        chunks = [(chunk.number, chunk.key.start, chunk.key.stop) for chunk in self.chunks if chunk.fetch]
+        return "fetch", *request, chunks, int(self.priority), self.force_admit
 
     def attempt(self) -> None:
         self._fetcher.start_attempt(self)
@@ -68,8 +74,9 @@ class Fetcher:
         metrics: Metrics,
         on_version: Callable[[Fetch, Version], None],
         on_finish: Callable[[Fetch, Exception | None], None],
+        has_shared_cache: bool,
     ) -> None:
-        self.links = links
+        self.links, self.has_shared_cache = links, has_shared_cache
         self._scheduler, self._metrics = scheduler, metrics
         self._on_version, self._on_finish = on_version, on_finish
         self._numbers = itertools.count(1)
@@ -92,13 +99,10 @@ class Fetcher:
         link = self.link_with_route(fetch.worker, fetch.route)
         number = fetch.attempt_number = next(self._numbers)
         self._attempts[number] = fetch
-        chunks = [(chunk.number, chunk.key.start, chunk.key.stop) for chunk in fetch.chunks if chunk.fetch]
         version, terms = fetch.version and tuple(fetch.version), tuple(fetch.terms)
         if type(fetch.version) is PinnedVersion:
             version = (*fetch.version, fetch.version.id)
-        link.send(
-            ("fetch", number, *fetch.ref, version, terms, chunks, int(fetch.priority), fetch.force_admit)
-        )
+        link.send(fetch.job(number, *fetch.ref, version, terms))
 
     def finish(self, fetch: Fetch, failure: Exception | None) -> None:
         other, fetch.hedge = fetch.hedge, None
@@ -139,5 +143,6 @@ class Fetcher:
             self._scheduler.submit(hedge)
 
     def ended(self, attempt: int, received: int, failure: bytes | None) -> None:
-        self._metrics.bytes_fetched += received
-        self._scheduler.attempt_ended(self._attempts.pop(attempt), failure and pickle.loads(failure))
+        fetch = self._attempts.pop(attempt)
+        self._metrics.bytes_fetched += 0 if fetch.is_shared else received
+        self._scheduler.attempt_ended(fetch, failure and pickle.loads(failure))

@@ -34,15 +34,17 @@ def _summary(report: Message) -> Table:
     )
     workers = sum(process["role"] == "worker" for process in report.get("processes", ()))
     restarts = sum(report.get("restarts", {}).values())
+    shared = report.get("shared_cache")
     rows = {
         "Read": f"{size('bytes_read')}, now {size('read_rate')}/s",
-        "Fetched": f"{size('bytes_fetched')}, now {size('fetch_rate')}/s",
+        "From origin" if shared else "Fetched": f"{size('bytes_fetched')}, now {size('fetch_rate')}/s",
         "Files": f"{report['opens']:,} opened, {report['open_files']:,} open now",
         "Served from": shares if chunk_reads else "nothing read yet",
         "Look-ahead": f"{size('lookahead_used')} used, {size('lookahead_wasted')} wasted so far",
         "Ahead now": report.get("lookahead_state", "unknown"),
         "Memory": f"{size('memory_used')} of {size('memory_limit')}, {size('resident_memory')} in all",
         "Disk cache": f"{size('disk_used')} of {size('disk_limit')}" if report["disk_limit"] else "off",
+        **(_shared_cache(shared) if shared else {}),
         "Retries": f"{report['retries']:,} ({report['throttled']:,} throttled), {report['hedges']:,} hedged",
         "Errors": f"{report['errors']:,}",
         "Daemon": f"pid {report['pid']}, up {format_duration(report['uptime'])}",
@@ -58,8 +60,20 @@ def _summary(report: Message) -> Table:
     return summary
 
 
+def _shared_cache(shared: Message) -> dict[str, str]:
+    read, written = format_size(shared["bytes_read"]), format_size(shared["bytes_written"])
+    return {
+        "Shared cache": f"{shared['location']}, {shared['state']}",
+        "  Read": f"{read}: {shared['hits']:,} hits, {shared['misses']:,} misses",
+        "  Written": f"{written}: {shared['writes']:,} entries, {shared['waits']:,} left to other nodes",
+        "  Requests": f"{shared['gets']:,} GET, {shared['puts']:,} PUT",
+        "  Trouble": f"{shared['failures']:,} failed requests, {shared['damaged']:,} damaged entries",
+    }
+
+
 def _requests(report: Message) -> Table:
-    requests = table("Requests", "Count", "Cost (est.)", *report["latency"]["get"])
+    title = "To origin" if report.get("shared_cache") else "Requests"
+    requests = table(title, "Count", "Cost (est.)", *report["latency"]["get"])
     for column in requests.columns[1:]:
         column.justify = "right"
     for kind, count in report["requests"].items():

@@ -12,9 +12,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from s3mountfs.cache.shared.location import Location
 from s3mountfs.config import machine, values
 from s3mountfs.config.option import Option, suggestion
-from s3mountfs.config.source import parse_source
+from s3mountfs.config.source import parse_source, shared_cache
 from s3mountfs.errors import ConfigError
 from s3mountfs.ipc.state import MOST_WORKERS
 from s3mountfs.manifests.options import FORMATS, LAYOUTS, SEPARATORS, ManifestOptions
@@ -24,11 +25,13 @@ from s3mountfs.store.connection import Connection
 CONNECTION = "Connection"
 CONTENTS = "What the mount shows"
 CACHING = "Cache and speed"
+SHARED_CACHE = "Shared cache"
 ACCESS = "Access"
 MONITORING = "Logs and metrics"
 
 SSE_C_KEY_BYTES = 32
 MIN_CHUNKS_IN_MEMORY = 4
+_SHARED_CACHE_DEADLINE = 1.0
 
 
 def option(group: str, parser: Callable[[object], object], metavar: str, default: object, help: str) -> Any:
@@ -126,6 +129,15 @@ class Settings:
     driver: str = option(CACHING, values.Choice("kernel", "fusepy"), "kernel|fusepy", "kernel",
         "Speak the kernel's protocol, or go through mfusepy and libfuse, which is slower. Default: kernel.")
 
+    shared_cache: Source | None = option(SHARED_CACHE, shared_cache, "s3://BUCKET/PREFIX", None,
+        "A bucket near the nodes that keeps what any of them has fetched.")
+    shared_cache_endpoint_url: str | None = option(SHARED_CACHE, values.endpoint, "URL", None,
+        "Address of its store. Default: boto3's, never --endpoint-url.")
+    shared_cache_profile: str | None = option(SHARED_CACHE, values.text, "NAME", None,
+        "Profile to sign in there with. Default: boto3's chain, never --profile.")
+    shared_cache_region: str | None = option(SHARED_CACHE, values.region, "NAME", None,
+        "Its region. Default: found by itself.")
+
     allow_other: bool = switch(ACCESS,
         "Let other users read the mount.")
     uid: int = option(ACCESS, values.user, "USER", os.getuid,
@@ -161,6 +173,8 @@ class Settings:
                 f"A memory limit of {values.format_size(self.memory_limit)} holds fewer than "
                 f"{MIN_CHUNKS_IN_MEMORY} chunks. Raise --memory-limit or lower --chunk-size."
             )
+        if location := self.shared_location():
+            location.refuse_overlap(self.source)
 
     @classmethod
     def resolve(
@@ -200,6 +214,9 @@ class Settings:
             retry_deadline=self.retry_deadline,
         )
 
+    def shared_location(self) -> Location | None:
+        return _shared_location({name: getattr(self, name) for name in SHARED_CACHE_OPTIONS})
+
     def manifest_options(self) -> ManifestOptions:
         return ManifestOptions(
             locations=self.manifest,
@@ -218,6 +235,7 @@ OPTIONS = {
     if field.metadata
 }
 CONNECTION_OPTIONS = {name: option for name, option in OPTIONS.items() if option.group == CONNECTION}
+SHARED_CACHE_OPTIONS = {name: option for name, option in OPTIONS.items() if option.group == SHARED_CACHE}
 
 
 def from_environment(names: Iterable[str]) -> dict[str, Any]:
@@ -243,6 +261,25 @@ def resolve_connection(given: Mapping[str, Any]) -> Connection:
     chosen = {**from_environment(CONNECTION_OPTIONS.keys() - given.keys()), **given}
     unused = Path("/")
     return Settings(source=Source("s3", "", ""), mountpoint=unused, cache_dir=unused, **chosen).connection()
+
+
+def resolve_shared_location(given: Mapping[str, Any]) -> Location | None:
+    """Like `resolve_connection`."""
+    return _shared_location({**from_environment(SHARED_CACHE_OPTIONS.keys() - given.keys()), **given})
+
+
+def _shared_location(chosen: Mapping[str, Any]) -> Location | None:
+    if chosen.get("shared_cache") is None:
+        for name in filter(chosen.get, chosen):
+            raise ConfigError(f"{OPTIONS[name].flag} needs --shared-cache s3://BUCKET/PREFIX.")
+        return None
+    connection = Connection(
+        endpoint_url=chosen.get("shared_cache_endpoint_url"),
+        profile=chosen.get("shared_cache_profile"),
+        region=chosen.get("shared_cache_region"),
+        retry_deadline=_SHARED_CACHE_DEADLINE,
+    )
+    return Location(chosen["shared_cache"], connection)
 
 
 def _read_sse_c_key(name: str) -> bytes:

@@ -2,6 +2,7 @@
 
 import re
 
+from s3mountfs.cache.shared.location import reworded
 from s3mountfs.errors import ConfigError
 from s3mountfs.model import ObjectRef, Source
 
@@ -21,6 +22,18 @@ def parse_source(text: str) -> Source:
     if folder.endswith("*"):
         raise ConfigError(f"{text!r} ends in a wildcard. Name the folder itself.")
     return Source(scheme, bucket, f"{folder}/" if folder else "")
+
+
+def shared_cache(value: object) -> Source:
+    """The parser of --shared-cache."""
+    if not isinstance(value, str) or not value.lower().startswith("s3://"):
+        raise ValueError(
+            "expected s3://BUCKET/PREFIX, with its store's address in --shared-cache-endpoint-url"
+        )
+    try:
+        return parse_source(value)
+    except ConfigError as error:
+        raise ValueError(reworded(error).removesuffix(".")) from None
 
 
 def parse_object_uri(text: str) -> tuple[str, ObjectRef]:

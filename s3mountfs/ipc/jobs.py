@@ -43,3 +43,5 @@ class WorkerSettings(NamedTuple):
     """0 without a disk cache."""
     ca_bundle: str | None
     scheme: str
+    shared_write_limit: int
+    """Memory for entries on their way to the shared cache. 0 without one."""

@@ -216,7 +216,7 @@ class PrefetchQueue:
             self._resolved.append((path, None, estimate))
             return
         self._namespace.discovered(path, outcome, since)
-        if outcome.size > self._cache.chunk_size or outcome.cold:
+        if outcome.size > self._cache.chunk_size or outcome.cold or self._cache.shared:
             self._resolved.append((path, File(ref, outcome), estimate))
         else:  # All of it is on its way.
             self._resolving -= 1

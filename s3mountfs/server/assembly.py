@@ -16,6 +16,7 @@ from s3mountfs.archives.index_cache import IndexCache
 from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.cache.disk import DiskCache, directory
+from s3mountfs.cache.shared.tier import SharedTier
 from s3mountfs.config import Settings, machine
 from s3mountfs.errors import AccessDenied, ConfigError, NotFound
 from s3mountfs.eventloop import Loop
@@ -48,6 +49,7 @@ _LONGEST_KERNEL_TTL = 86_400.0
 _BUFFERS = 256 * MIB
 """The part of the memory limit, up to a quarter, that is left to connections and to spare buffers."""
 _PUSHED_SHARE_OF_MEMORY = 4
+_SHARED_WRITES_SHARE_OF_MEMORY = 8
 
 
 class _Root(NamedTuple):
@@ -78,6 +80,7 @@ class Parts:
             )
             return (
                 not is_busy
+                and (self.cache.shared is None or self.cache.shared.is_idle)
                 and self.store.scheduler.is_idle
                 and self.store.tasks.busy <= self.store.scheduler.held
                 and self.lookahead.is_idle
@@ -133,12 +136,17 @@ class Assembly:
                 state_dir, earlier.cache_limit if earlier else settings.cache_size, store.endpoint
             )
         cache_limit = disk.limit if disk else 0
+        shared = self._shared_tier(store, is_first=not earlier)
+        shared_write_limit = settings.memory_limit // _SHARED_WRITES_SHARE_OF_MEMORY if shared else 0
         cache = ChunkCache(
             store,
             metrics,
             chunk_size=settings.chunk_size,
-            memory_limit=settings.memory_limit - min(settings.memory_limit // 4, _BUFFERS),
+            memory_limit=settings.memory_limit
+            - min(settings.memory_limit // 4, _BUFFERS)
+            - shared_write_limit,
             disk=disk,
+            shared=shared,
             workers=settings.workers,
             handoff=handoff,
         )
@@ -154,11 +162,14 @@ class Assembly:
                 cache_limit,
                 settings.ca_bundle,
                 connection.scheme,
+                shared_write_limit,
             ),
         )
         if earlier:
             store.scheduler.answered_at = earlier.answered_at
         root = _Root(*earlier.root) if earlier else _examine_source(settings, store, self._notify)
+        if shared and (problem := shared.first_problem()):
+            self._notify(f"Warning: mounting without the shared cache {shared.location} for now: {problem}")
         reader = BlockingCache(cache, store)
         has_listed = root.can_list and not settings.manifest_options().explicit
         source = root.folder
@@ -231,6 +242,15 @@ class Assembly:
         )
         gc.freeze()  # Spares the collector boto3's large and permanent models.
         return Parts(store, cache, reader, namespace, lookahead, operations, findings, catalog_file)
+
+    def _shared_tier(self, origin: Store, is_first: bool) -> SharedTier | None:
+        location = self._settings.shared_location()
+        if location and self._settings.sse_c_key_file:
+            reason = "it would hold SSE-C objects unencrypted"
+            self._notify(f"Warning: mounting without the shared cache {location}: {reason}.")
+            self._metrics.shared.set_state(f"left out: {reason}")
+            return None
+        return location and SharedTier(location, origin, self._metrics, is_first)
 
 
 def _examine_source(settings: Settings, store: Store, notify: Notify) -> _Root:

@@ -70,6 +70,8 @@ class Request(ABC):
     """How many it has been given."""
     is_metered = True
     """Whether an attempt counts as one request."""
+    is_shared = False
+    """The shared cache may answer it, so its outcome tells nothing about the store."""
     attempts = 0
     pauses = 0
     attempted_at = 0.0
@@ -209,9 +211,10 @@ class Scheduler:
             self._note_failure(outcome, now)
             self._after_failure(request, outcome)
         else:
-            self.answered_at = now
+            if not request.is_shared:
+                self.answered_at = now
+                self._metrics.note_latency(request.kind, now - request.attempted_at)
             self.limiter.note_replies(1)
-            self._metrics.note_latency(request.kind, now - request.attempted_at)
             if (observer := self.observer) is not None:
                 observer.note_replies(1, request.size, now - request.attempted_at, self.limiter.active + 1)
                 if request.size and request.context.priority is _DEMAND:
@@ -228,7 +231,7 @@ class Scheduler:
         self._leave(request, now)
         self.limiter.note_replies(len(seconds))
         if seconds:
-            self.answered_at = now
+            self.answered_at = self.answered_at if request.is_shared else now
             if self.observer is not None:
                 self.observer.note_replies(len(seconds), 0, seconds[-1], self.limiter.active)
         if failure:
@@ -296,7 +299,7 @@ class Scheduler:
                 return self._routes.prepare(bucket, partial(self._resume, request))
         queue = self._running[request] = request.queue
         self.limiter.enter(request.places, queue)
-        self._metrics.note_request(request.kind, request.is_metered)
+        self._metrics.note_request(request.kind, request.is_metered and not request.is_shared)
         request.attempts += 1
         request.attempted_at = now
         try:

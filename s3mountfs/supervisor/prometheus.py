@@ -29,6 +29,18 @@ _PLAIN = {
     "disk_limit": ("disk_limit_bytes", "gauge", "Limit of the disk cache."),
     "open_files": ("open_files", "gauge", "Files that are open now."),
 }
+_SHARED_CACHE = {
+    "hits": ("hits", "Fetches that the shared cache answered."),
+    "misses": ("misses", "Fetches that went on from the shared cache to the origin."),
+    "waits": ("waits", "Fetches that were left to another node."),
+    "writes": ("writes", "Entries written to the shared cache."),
+    "damaged": ("damaged", "Entries that did not verify."),
+    "failures": ("failures", "Requests to the shared cache that failed."),
+    "gets": ("gets", "GETs sent to the shared cache."),
+    "puts": ("puts", "PUTs sent to the shared cache."),
+    "bytes_read": ("read_bytes", "Bytes read from the shared cache."),
+    "bytes_written": ("written_bytes", "Bytes written to the shared cache."),
+}
 _BY_KIND = {
     "requests": ("requests", "counter", "Requests sent to the store."),
     "estimated_cost": ("estimated_cost_dollars", "counter", "Cost of the requests at S3 Standard's prices."),
@@ -50,6 +62,9 @@ class _ReportCollector(Collector):
         mount = {"source": report["source"], "mountpoint": report["mountpoint"]}
         for key, family in _PLAIN.items():
             yield _metric(*family, [(mount, report[key])])
+        if shared := report["shared_cache"]:
+            for key, (name, help) in _SHARED_CACHE.items():
+                yield _metric(f"shared_cache_{name}", "counter", help, [(mount, shared[key])])
         for key, family in _BY_KIND.items():
             yield _metric(*family, [({**mount, "kind": kind}, value) for kind, value in report[key].items()])
         restarts = [({**mount, "role": role}, count) for role, count in report["restarts"].items()]

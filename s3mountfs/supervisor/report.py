@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from s3mountfs._version import __version__
 from s3mountfs.config import Settings, machine
 from s3mountfs.control import Message
-from s3mountfs.metrics import COUNTERS, GAUGES, REQUEST_KINDS, Metrics
+from s3mountfs.metrics import COUNTERS, GAUGES, REQUEST_KINDS, SHARED_COUNTERS, Metrics
 from s3mountfs.supervisor.children import process_fields
 from s3mountfs.supervisor.supervisor import Supervisor
 
@@ -54,6 +54,7 @@ class Reporter:
             "requests": requests,
             "estimated_cost": {kind: n * DOLLARS_PER_THOUSAND[kind] / 1000 for kind, n in requests.items()},
             "latency": {kind: percentiles(metrics.latencies(kind)) for kind in REQUEST_KINDS},
+            "shared_cache": self._shared_cache(),
             "memory_limit": settings.memory_limit,
             "resident_memory": sum(process["resident_memory"] for process in processes),
             "usable_cores": machine.usable_cores(os.sched_getaffinity(os.getpid())),
@@ -61,6 +62,13 @@ class Reporter:
             "restarts": dict(self._supervisor.restarts),
             "latest_errors": [failure._asdict() for failure in metrics.latest_errors()],
         }
+
+    def _shared_cache(self) -> Message | None:
+        if self._settings.shared_cache is None:
+            return None
+        shared = self._metrics.shared
+        counters = {name: getattr(shared, name) for name in SHARED_COUNTERS}
+        return {"location": str(self._settings.shared_cache), "state": shared.state, **counters}
 
     def _sample(self) -> tuple[float, int, int]:
         return time.monotonic(), self._metrics.bytes_read, self._metrics.bytes_fetched

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from s3mountfs.cache.chunk import ChunkKey
 from s3mountfs.cache.disk import DiskCache
+from s3mountfs.cache.shared.client import SharedCacheClient
+from s3mountfs.cache.shared.origin import CachedOrigin
+from s3mountfs.cache.shared.read import SharedRead
 from s3mountfs.errors import StoreError
 from s3mountfs.eventloop import Done, Loop
 from s3mountfs.ipc.jobs import ANSWER, DELIVERED, PUSH, WorkerSettings
@@ -57,6 +60,7 @@ class Worker:
         jobs = (
             "route",
             "fetch",
+            "share",
             "abort",
             "batch",
             "take_out",
@@ -66,10 +70,17 @@ class Worker:
             "skip_write",
             "drop",
         )
-        self.link = Link(loop, {name: getattr(self, name) for name in jobs}, loop.stop)
+        handlers = {name: getattr(self, name) for name in jobs}
+        self.link = Link(loop, handlers, loop.stop)
+        self._shared = None
+        if settings.shared_write_limit:
+            self._shared = SharedCacheClient(loop, self._transport, settings, self.link.send)
+            handlers["shared_cache"] = self._shared.configure
         self.link.connect(server)
 
     def close(self) -> None:
+        if self._shared:
+            self._shared.flush()
         if self.disk and self.writes:
             self.writes.close(_FLUSH_SECONDS)
             self.disk.close()
@@ -78,7 +89,9 @@ class Worker:
 
     def route(self, pickled: bytes) -> None:
         route = pickle.loads(pickled)
-        self._buckets[route.bucket] = Bucket(self._transport, route)
+        self._buckets[route.bucket] = (
+            CachedOrigin(self._shared, route) if self._shared else Bucket(self._transport, route)
+        )
 
     def fetch(
         self,
@@ -92,9 +105,7 @@ class Worker:
         force_admit: bool,
     ) -> None:
         """One GET for adjacent chunks, from the first byte that is missing. Without any, it is a probe."""
-        ref, version = ObjectRef(bucket, key), None
-        if known:
-            version = Version(*known) if len(known) == 4 else pinned(Version(*known[:4]), known[4])
+        ref, version = ObjectRef(bucket, key), _version_from(known) if known else None
         buffers = []
         for number, start, stop in chunks:
             buffer = self.buffer(number)
@@ -120,8 +131,18 @@ class Worker:
         download = self._buckets[bucket].get(ref, version, start, stop, sink, Terms(*terms), ended)
         return self.adopt_attempt(attempt, download)
 
+    def share(
+        self, attempt: int, bucket: str, key: str, known: tuple[Any, ...], terms: tuple[Any, ...], start: int
+    ) -> None:
+        """See to it that the shared cache has the chunk at `start`."""
+        origin, ended = self._buckets[bucket], partial(self.report_end, attempt)
+        assert isinstance(origin, CachedOrigin)
+        origin.fill(ObjectRef(bucket, key), _version_from(known), start, Terms(*terms), ended)
+
     def abort(self, attempt: int) -> None:
-        if download := self._attempts.get(attempt):
+        if isinstance(download := self._attempts.get(attempt), SharedRead):
+            download.cancel()
+        elif download:
             self._transport.cancel(download)
 
     def read(self, number: int, destination: int, target: int, places: list[tuple[Any, int, int]]) -> None:
@@ -235,7 +256,7 @@ class Worker:
     def _report_stall(self, attempt: int, seconds: float) -> None:
         self.link.send(("stalled", attempt, seconds))
 
-    def report_end(self, attempt: int, outcome: Version | Exception | None, received: int = 0) -> None:
+    def report_end(self, attempt: int, outcome: object, received: int = 0) -> None:
         if exchange := self._attempts.pop(attempt, None):
             received = received or exchange.received
         if isinstance(outcome, Exception) and not isinstance(outcome, StoreError):
@@ -295,6 +316,10 @@ class Worker:
         if isinstance(sink, BytesSink):
             self._found(attempt, version)
         return self.report_end(attempt, version, min(stop, version.size) - start)
+
+
+def _version_from(known: tuple[Any, ...]) -> Version:
+    return Version(*known) if len(known) == 4 else pinned(Version(*known[:4]), known[4])
 
 
 def _key_at(place: tuple[Any, ...]) -> ChunkKey:

@@ -63,7 +63,7 @@ class Bucket:
         sink: Sink,
         terms: Terms,
         done: Done[Version],
-    ) -> Download:
+    ) -> Exchange:
         """Without `version`, the reply sets it."""
         path = self._path(ref.key)
         if type(version) is PinnedVersion:
@@ -119,14 +119,18 @@ class Bucket:
         return f"{path}?{query}", self._object_signer.headers("GET", path, query)
 
     def _path(self, key: str) -> str:
-        return f"{self.route.path}/{key if _PLAIN_KEY.fullmatch(key) else _quote(key, '/')}"
+        return f"{self.route.path}/{key if _PLAIN_KEY.fullmatch(key) else quote_key(key)}"
+
+
+def quote_key(key: str) -> str:
+    return _quote(key, "/")
 
 
 def _quote(text: str, safe: str) -> str:
     return quote(text, safe, errors="surrogateescape")
 
 
-def _refusal(reply: Exchange, route: Route, what: str) -> StoreError:
+def refusal_in(reply: Exchange, route: Route, what: str) -> StoreError:
     code, named = _ERROR_CODE.search(reply.body), _REGION.search(reply.body)
     region = named[1].decode() if named else reply.headers.get("x-amz-bucket-region", "")
     if reply.status in (301, 302, 307, 400) and region not in ("", route.region):
@@ -171,7 +175,7 @@ class _Get(Download):
         what = str(self._ref)
         if self.status == 412 and self._conditional:
             return IfMatchRefused("the store refused If-Match")
-        failure = _refusal(self, self._route, what)
+        failure = refusal_in(self, self._route, what)
         version_id = id_of(self._expected)
         if isinstance(failure, NotFound):
             if b"<Error" not in self.body and not any(name.startswith("x-amz-") for name in self.headers):
@@ -235,7 +239,7 @@ class _GetWhole(Exchange):
             if headers.get("etag", "").removeprefix("W/").strip('"') == etag and not is_encoded:
                 return data
         self.body += data[:_LONGEST_ERROR]
-        if self.status >= 300 and isinstance(failure := _refusal(self, route, str(ref)), Transient):
+        if self.status >= 300 and isinstance(failure := refusal_in(self, route, str(ref)), Transient):
             raise failure
         raise Interrupted("the reply is not the plain one that was expected")
 
@@ -250,7 +254,7 @@ class _Head(_Question):
     def conclude(self, breakage: Transient | None) -> Version:
         super().conclude(breakage)
         if self.status >= 300:
-            failure = _refusal(self, self._route, str(self._ref))
+            failure = refusal_in(self, self._route, str(self._ref))
             # Expired keys look like any other denial.
             if self.status in (400, 403) and not isinstance(failure, failures.WrongRegion):
                 raise HeadUnclear(f"the store refused HEAD ({self.status})")
@@ -273,5 +277,5 @@ class _List(_Question):
         if self.status == 404:
             raise failures.no_such_bucket(str(self._ref))
         if self.status >= 300:
-            raise _refusal(self, self._route, f"the listing of {self._ref}")
+            raise refusal_in(self, self._route, f"the listing of {self._ref}")
         return bytes(self.body)

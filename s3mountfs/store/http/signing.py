@@ -1,4 +1,4 @@
-"""Signs requests without a body, in version 4 or 2.
+"""Signs requests in version 4 or 2. A body is left out of the signature.
 
 libcurl can sign in version 4 only, and no key with a dot segment. botocore can sign anything, at ten times
 the CPU and with an import that workers avoid. Only the host and the x-amz- headers are signed: Google
@@ -22,8 +22,9 @@ _SUBRESOURCES = frozenset(("lifecycle", "versionId", "versioning", "versions"))
 class Signer:
     """For one route. What requests have in common is worked out once a second."""
 
-    def __init__(self, route: Route, with_object_headers: bool) -> None:
+    def __init__(self, route: Route, with_object_headers: bool, *, has_body: bool = False) -> None:
         self._route = route
+        self._payload = "UNSIGNED-PAYLOAD" if has_body else _EMPTY_BODY
         self._headers = dict(route.headers + (route.object_headers if with_object_headers else ()))
         if route.keys and route.keys.token:
             is_express = route.service == "s3express"
@@ -55,7 +56,7 @@ class Signer:
         self._second = second
         if keys and route.signature == "v4":
             moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(second))
-            headers |= {"host": _host(route), "x-amz-content-sha256": _EMPTY_BODY, "x-amz-date": moment}
+            headers |= {"host": _host(route), "x-amz-content-sha256": self._payload, "x-amz-date": moment}
             names, scope = (
                 ";".join(sorted(headers)),
                 (moment[:8], route.region, route.service, "aws4_request"),
@@ -63,7 +64,7 @@ class Signer:
             self._key = f"AWS4{keys.secret_key}".encode()
             for part in scope:
                 self._key = hmac.digest(self._key, part.encode(), "sha256")
-            self._canonical = f"{_canonical(headers)}\n{names}\n{_EMPTY_BODY}"
+            self._canonical = f"{_canonical(headers)}\n{names}\n{self._payload}"
             # The two halves of an HMAC. OpenSSL's own takes longer to set up than the request does to sign.
             self._inner, self._outer = (
                 sha256(bytes(b ^ pad for b in self._key.ljust(64, b"\0"))) for pad in b"\x36\x5c"

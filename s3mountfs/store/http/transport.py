@@ -90,7 +90,7 @@ class Exchange:
 class _Handle(pycurl.Curl):
     # No defaults here: pycurl would let them hide an instance's values.
     network: Network | None
-    is_head: bool
+    method: str
     is_small: bool
 
 
@@ -113,14 +113,29 @@ class Transport:
         loop.add_reader(self._epoll.fileno(), self._on_sockets)
 
     def start(
-        self, exchange: Exchange, network: Network, url: str, headers: list[str], *, head: bool = False
+        self,
+        exchange: Exchange,
+        network: Network,
+        url: str,
+        headers: list[str],
+        *,
+        head: bool = False,
+        body: bytes | None = None,
     ) -> None:
+        """With a body, it is a PUT."""
         handle = self._spare.pop() if self._spare else _new_handle()
         if handle.network is not network:
             _configure(handle, network)
-        if handle.is_head != head:
-            handle.is_head = head
-            handle.setopt(pycurl.NOBODY if head else pycurl.HTTPGET, True)
+        if body is not None:
+            handle.method, headers = "PUT", [*headers, "Content-Type:", "Expect:"]
+            handle.setopt(pycurl.NOBODY, False)
+            handle.setopt(pycurl.POSTFIELDS, body)
+            handle.setopt(pycurl.CUSTOMREQUEST, "PUT")
+        elif handle.method != (method := "HEAD" if head else "GET"):
+            handle.method = method
+            handle.setopt(pycurl.CUSTOMREQUEST, None)
+            handle.setopt(pycurl.HTTPGET, True)
+            handle.setopt(pycurl.NOBODY, head)
         if len(addresses := network.addresses) > 1:
             self._started += 1
             first = self._started % len(addresses)
@@ -161,6 +176,8 @@ class Transport:
             return
         self._multi.remove_handle(handle)
         handle.setopt(pycurl.WRITEFUNCTION, len)  # A spare handle must not keep the buffers alive.
+        if handle.method == "PUT":
+            handle.setopt(pycurl.POSTFIELDS, b"")
         self._spare.append(handle)
         try:
             outcome = exchange.conclude(breakage)
@@ -223,7 +240,7 @@ class Transport:
 
 def _new_handle() -> _Handle:
     handle = _Handle()
-    handle.network, handle.is_head, handle.is_small = None, False, False
+    handle.network, handle.method, handle.is_small = None, "GET", False
     handle.setopt(pycurl.PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS)
     # HTTP/2 would squeeze all requests through one connection, and a store limits the speed of each.
     handle.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)

@@ -1,0 +1,39 @@
+"""Where a shared cache is, and how to word its failures."""
+
+import re
+from typing import NamedTuple
+
+from s3mountfs.errors import ConfigError
+from s3mountfs.model import ObjectRef, Source
+from s3mountfs.store.connection import Connection
+
+_OWN_FLAGS = re.compile(r"--(endpoint-url|profile|region)\b")
+_NOT_FOR_THE_CACHE = re.compile(
+    r",? (or pass --no-sign-request for a public bucket|and whether [\w ]+ --(requester-pays|sse-c-key-file))"
+)
+
+
+class Location(NamedTuple):
+    folder: Source
+    connection: Connection
+
+    def __str__(self) -> str:
+        return str(self.folder)
+
+    def ref(self, name: str) -> ObjectRef:
+        return ObjectRef(self.folder.bucket, self.folder.prefix + name)
+
+    def refuse_overlap(self, source: Source) -> None:
+        """Whatever the endpoints are, since two addresses can lead to one store."""
+        ours, theirs = self.folder.prefix, source.prefix
+        if self.folder.bucket == source.bucket and (ours.startswith(theirs) or theirs.startswith(ours)):
+            raise ConfigError(
+                f"The shared cache {self} overlaps the source {source}, which is never written to. "
+                "Give it a bucket of another name, or a prefix outside the source."
+            )
+
+
+def reworded(failure: object) -> str:
+    """The store's messages name the origin's flags as cures."""
+    text = _NOT_FOR_THE_CACHE.sub("", str(failure)).replace("with --ca-bundle", "in AWS_CA_BUNDLE")
+    return _OWN_FLAGS.sub(r"--shared-cache-\1", text)

@@ -1,0 +1,216 @@
+"""The server's side of the shared cache: it signs in, judges how the cache does, and instructs the workers.
+
+A cache that is left out for its reads is probed from here, so that no reader waits to find out whether it is
+back. The probe goes through a store of its own, which follows a bucket to its region and renews keys.
+"""
+
+import asyncio
+import logging
+import pickle
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from s3mountfs.cache.shared.entries import PROBE
+from s3mountfs.cache.shared.health import Health, allowed_seconds
+from s3mountfs.cache.shared.location import Location, reworded
+from s3mountfs.errors import ConfigError, NotFound, ObjectChanged, StoreError, Unavailable
+from s3mountfs.eventloop import Loop
+from s3mountfs.ipc.link import Link, Message
+from s3mountfs.metrics import Metrics
+from s3mountfs.model import DEMAND
+from s3mountfs.store.http.route import Route
+from s3mountfs.store.store import Store
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.25
+_ROUTE_SECONDS = 10.0
+_STARTUP_SECONDS = 3.0
+_MOST_MISSES = 200
+_UNTRIED = "it has not answered yet"
+
+
+class SharedTier:
+    _links: Sequence[Link] = ()
+
+    def __init__(self, location: Location, origin: Store, metrics: Metrics, is_first: bool) -> None:
+        """Call this on a thread. Only the first server of a mount fails on a wrong profile or endpoint."""
+        self.location = location
+        self._origin, self._metrics = origin.scheduler, metrics
+        self._store = _open_store(location, origin.loop, is_first)
+        self._reads, self._writes = Health(), Health()
+        self._reads.problem = _UNTRIED
+        self._is_tried = threading.Event()
+        self._route: Route | None = None
+        self._misses_in_a_row = 0
+        self._origin_seconds = 0.0
+        self._writing: set[int] = set()
+        self._instructions: tuple[Route | None, bool, bool] = None, True, False
+        self.handlers: dict[str, Callable[..., None]] = {
+            "shared_request": self._note_request,
+            "shared_count": self._count,
+            "shared_writing": self._note_writing,
+            "shared_backlog": self._note_backlog,
+            "origin_get": self._note_origin_get,
+        }
+
+    @property
+    def is_used(self) -> bool:
+        return not self._reads.problem
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._writing
+
+    @property
+    def problem(self) -> str:
+        return self._reads.problem or self._writes.problem
+
+    def start(self, links: Sequence[Link]) -> None:
+        """Any thread may call this."""
+        self._links = links
+        self._watcher = asyncio.run_coroutine_threadsafe(self._watch(), self._store.loop)
+
+    def first_problem(self) -> str:
+        """From a thread: wait briefly for the first probe."""
+        self._is_tried.wait(_STARTUP_SECONDS)
+        return self._reads.problem
+
+    def lose(self, worker: int) -> None:
+        self._writing.discard(worker)
+        self._links[worker].send(self._message(worker))
+
+    def describe(self) -> str:
+        if self._reads.problem:
+            return f"left out: {self._reads.problem}"
+        state = "in use" if self._misses_in_a_row < _MOST_MISSES else "no hits lately, so it is seldom asked"
+        return f"{state}; not written to: {self._writes.problem}" if self._writes.problem else state
+
+    # What workers report
+
+    def _note_request(self, purpose: str, size: int, seconds: float, problem: str) -> None:
+        counters, health = self._metrics.shared, self._reads if purpose == "get" else self._writes
+        if purpose == "get":
+            counters.gets += 1
+            counters.bytes_read += size
+        else:
+            counters.puts += 1
+            counters.writes += purpose == "write" and not problem
+            counters.bytes_written += size
+        in_flight = max(1, self._origin.limiter.active)
+        waited = 0 if purpose == "write" else seconds
+        if problem:
+            counters.failures += 1
+            health.note_trouble(time.monotonic(), reworded(problem), waited / in_flight, has_failed=True)
+        elif waited > allowed_seconds(size, in_flight, self._origin_seconds):
+            health.note_trouble(time.monotonic(), _late(seconds), waited / in_flight, has_failed=False)
+        else:
+            return health.note_success()
+        return self._instruct()
+
+    def _count(self, counter: str) -> None:
+        counters = self._metrics.shared
+        setattr(counters, counter, getattr(counters, counter) + 1)
+        self._misses_in_a_row = self._misses_in_a_row + 1 if counter == "misses" else 0
+        self._instruct()
+
+    def _note_writing(self, worker: int, is_busy: bool) -> None:
+        (self._writing.add if is_busy else self._writing.discard)(worker)
+
+    def _note_backlog(self) -> None:
+        self._writes.note_trouble(time.monotonic(), "writes do not keep up with reads", 0, has_failed=True)
+        self._instruct()
+
+    def _note_origin_get(self, size: int, seconds: float | None) -> None:
+        self._metrics.note_request("get")
+        self._metrics.bytes_fetched += size
+        if seconds is not None:
+            self._metrics.note_latency("get", seconds)
+            self._origin.answered_at = time.monotonic()
+            self._origin_seconds += (seconds - self._origin_seconds) / 8
+
+    # Instructions
+
+    def _instruct(self) -> None:
+        route, writes = self._route if self.is_used else None, not self.problem
+        instructions = route, self._misses_in_a_row < _MOST_MISSES, writes
+        if instructions == self._instructions:
+            return
+        old, self._instructions = self._instructions, instructions
+        for worker, link in enumerate(self._links):
+            link.send(self._message(worker))
+        self._metrics.shared.set_state(self.describe())
+        if old[2] != writes or (old[0] is None) != (route is None):
+            level = logging.WARNING if self.problem else logging.INFO
+            log.log(level, "the shared cache %s: %s", self.location, self.describe())
+
+    def _message(self, worker: int) -> Message:
+        route, asks, writes = self._instructions
+        return (
+            "shared_cache",
+            worker,
+            route and pickle.dumps(route),
+            self.location.folder.prefix,
+            asks,
+            writes,
+        )
+
+    async def _watch(self) -> None:
+        renewed_at = time.monotonic()
+        while True:
+            now = time.monotonic()
+            if self._writes.is_due(now):
+                self._writes.resume(now)
+            if self._reads.is_due(now) or (self.is_used and now - renewed_at > _ROUTE_SECONDS):
+                await self._renew(with_probe=not self.is_used)
+                renewed_at = time.monotonic()
+            self._instruct()
+            self._metrics.shared.set_state(self.describe())
+            self._is_tried.set()
+            await asyncio.sleep(_TICK_SECONDS)
+
+    async def _renew(self, with_probe: bool) -> None:
+        def on_thread() -> Route:
+            if with_probe:
+                self._probe()
+            return self._store.router.route(self.location.folder.bucket)
+
+        try:
+            self._route = await asyncio.wrap_future(self._store.tasks.submit(on_thread, DEMAND))
+        except Exception as error:
+            self._reads.pause(time.monotonic(), reworded(error))
+        else:
+            if with_probe:
+                self._reads.resume(time.monotonic())
+
+    def _probe(self) -> None:
+        """The first request also signs in and connects, so it gets further chances."""
+        get = partial(self._store.get, self.location.ref(PROBE), 0, 1)
+        self._store.router.refuse_prompts()
+        for _ in range(3):
+            began = time.monotonic()
+            with suppress(NotFound, ObjectChanged):
+                get()
+            seconds = time.monotonic() - began
+            if seconds <= allowed_seconds(0, self._origin.limiter.active + 1, self._origin_seconds):
+                return
+        raise Unavailable(_late(seconds))
+
+
+def _open_store(location: Location, loop: Loop, signs_in: bool) -> Store:
+    store = partial(Store, location.connection, Metrics(), location.folder.bucket, loop)
+    try:
+        if signs_in:
+            return store()
+    except ConfigError as error:
+        raise ConfigError(f"The shared cache {location}: {reworded(error)}") from None
+    except StoreError:  # The probes will try again, and tell.
+        pass
+    return store(location.connection.endpoint_url or "the default endpoint")
+
+
+def _late(seconds: float) -> str:
+    return f"it takes {seconds:.1f} s to answer"
