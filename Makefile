@@ -62,7 +62,7 @@ soak: fuse $(VENV)/has-dev ## Mix reads, faults and damage for MINUTES=15
 	$(VENV)/bin/python -m tests.soak --minutes $(MINUTES) $(ARGS)
 
 bench: fuse $(LARGE_VENV)/has-bench ## Measure beside rclone, s3fs-fuse and ratarmount (ARGS=--help)
-	@scripts/conda-programs $(PROGRAMS) rclone:rclone s3fs:s3fs-fuse
+	@scripts/conda-programs $(PROGRAMS) rclone:rclone s3fs:s3fs-fuse minio:minio-server
 	$(LARGE_VENV)/bin/python -m benchmarks $(ARGS)
 
 clean: ## Remove what the other targets installed in this folder

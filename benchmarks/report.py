@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from benchmarks import misses, no_harm, store
+from benchmarks import misses, no_harm, shared_cache, store
 from benchmarks.contenders import COPY, LOCAL, OURS, PREFETCH_OFF, RATARMOUNT, RELEASE, S3FS, VERSIONS, family
 from benchmarks.installs import RELEASE_COMMIT
 from benchmarks.results import Results, Summary
@@ -81,6 +81,8 @@ def markdown(results: Results) -> str:
         _table(
             ["Wrapper", "Workers", "Batch", "files/s", "Missed", "GETs beyond one a file"], _misses(results)
         ),
+        _table(["Shared cache", "Origin sent / data", "Seconds", "Requests an entry"], _shared(results)),
+        _table(["First epoch, origin at 100 ms", "files/s"], _new_node(results)),
         _table(["Every contender", "Median", "Range", "Runs", "CPU"], _contenders(results)),
         "\n".join(f"- {note}" for note in _notes(results)),
     ]
@@ -175,6 +177,20 @@ def _misses(results: Results) -> list[list[str]]:
         if rate:
             rows.append([*map(str, setup), _median(rate), _median(missed, "%"), _median(gets)])
     return rows
+
+
+def _shared(results: Results) -> list[list[str]]:
+    return [
+        [title, *(_median(results.summary(name + part, OURS)) for part in ("", ".seconds", ".requests"))]
+        for name, (title, _, _) in shared_cache.ROWS.items()
+        if results.summary(name, OURS)
+    ]
+
+
+def _new_node(results: Results) -> list[list[str]]:
+    titles = {".without": "No shared cache", ".filling": "An empty one", "": "A full one"}
+    rates = {title: results.summary(shared_cache.NEW_NODE + part, OURS) for part, title in titles.items()}
+    return [[title, _median(rate)] for title, rate in rates.items() if rate]
 
 
 def _first_rows() -> list[Comparison]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import installs, misses, no_harm, readers
+from benchmarks import installs, misses, no_harm, readers, shared_cache
 from benchmarks.contenders import (
     COPY,
     LOCAL,
@@ -262,5 +262,16 @@ WORKLOADS = {
         for name, (_, bucket, run) in no_harm.ROWS.items()
     },
     **{name: Workload(partial(misses.measure, name), "announced", versions=(OURS,)) for name in misses.ROWS},
+    **{
+        name: Workload(partial(run, name), bucket, versions=(OURS,))
+        for name, (_, bucket, run) in shared_cache.ROWS.items()
+    },
+    shared_cache.NEW_NODE: Workload(
+        partial(shared_cache.new_node, shared_cache.NEW_NODE), "files", versions=(OURS,)
+    ),
 }
-GROUPS = {"no-harm": list(no_harm.ROWS), "misses": list(misses.ROWS)}
+GROUPS = {
+    "no-harm": list(no_harm.ROWS),
+    "misses": list(misses.ROWS),
+    "shared": [*shared_cache.ROWS, shared_cache.NEW_NODE],
+}

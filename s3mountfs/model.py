@@ -196,6 +196,13 @@ def is_below(path: str, folder: str) -> bool:
     return not folder or path == folder or path.startswith(folder + "/")
 
 
+def shard_of(whole: range, index: int, count: int) -> range:
+    """One of `count` contiguous shares, cut as numpy.array_split would."""
+    size, longer = divmod(len(whole), count)
+    start = index * size + min(index, longer)
+    return whole[start : start + size + (index < longer)]
+
+
 HADOOP_MARKER = "_$folder$"
 
 

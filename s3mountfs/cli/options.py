@@ -11,7 +11,12 @@ from s3mountfs import control
 from s3mountfs.cli.base import Command
 from s3mountfs.config import OPTIONS, machine, values
 from s3mountfs.config.option import Option
-from s3mountfs.config.settings import CONNECTION_OPTIONS, from_environment, resolve_connection
+from s3mountfs.config.settings import (
+    CONNECTION_OPTIONS,
+    SHARED_CACHE_OPTIONS,
+    from_environment,
+    resolve_connection,
+)
 
 Callback = Callable[..., Any]
 
@@ -70,6 +75,11 @@ def mount_options(callback: Callback) -> Callback:
 def connection_options(callback: Callback) -> Callback:
     """Give a command the connection flags, as `connection`. Its scheme is s3 until replaced."""
     return _with_flags(callback, CONNECTION_OPTIONS, "connection", resolve_connection)
+
+
+def shared_cache_options(callback: Callback) -> Callback:
+    """Give a command the shared cache's flags. Those that were used arrive parsed, in the dict `shared`."""
+    return _with_flags(callback, SHARED_CACHE_OPTIONS, "shared", lambda given: given)
 
 
 def cache_dir_option(callback: Callback) -> Callback:

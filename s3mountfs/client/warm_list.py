@@ -9,6 +9,7 @@ from s3mountfs import control
 from s3mountfs.config import parse_source
 from s3mountfs.errors import ConfigError, MountError
 from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.model import shard_of
 
 
 def group_by_mount(paths: Iterable[str]) -> dict[control.MountInfo, list[str]]:
@@ -22,20 +23,20 @@ def group_by_mount(paths: Iterable[str]) -> dict[control.MountInfo, list[str]]:
 
 
 def chosen_rows(count: int, rows: str | None, shard: str | None) -> range:
-    """`shard` cuts what `rows` leaves, as numpy.array_split would."""
+    """`shard` cuts what `rows` leaves."""
     chosen = range(count)
     if rows is not None:
         if not (match := re.fullmatch(r"\s*(-?\d{1,18})?\s*:\s*(-?\d{1,18})?\s*", rows)):
             raise ConfigError(f"--rows {rows!r} is not START:STOP. Write it like 0:50000 or 50000:.")
         chosen = chosen[slice(*(int(bound) if bound else None for bound in match.groups()))]
-    if shard is not None:
-        match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", shard)
-        if not match or int(match[1]) >= int(match[2]):
-            raise ConfigError(f"--shard {shard!r} is not I/N with I below N. The first of 8 hosts is 0/8.")
-        index, (size, longer) = int(match[1]), divmod(len(chosen), int(match[2]))
-        start = index * size + min(index, longer)
-        chosen = chosen[start : start + size + (index < longer)]
-    return chosen
+    return chosen if shard is None else shard_of(chosen, *parse_shard(shard))
+
+
+def parse_shard(shard: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", shard)
+    if not match or int(match[1]) >= int(match[2]):
+        raise ConfigError(f"--shard {shard!r} is not I/N with I below N. The first of 8 hosts is 0/8.")
+    return int(match[1]), int(match[2])
 
 
 def paths_of_rows(

@@ -19,6 +19,7 @@ from contextlib import suppress
 from functools import partial
 
 from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.cache.shared.filling import SharedCacheFiller
 from s3mountfs.config import Settings
 from s3mountfs.control import Channel, Message
 from s3mountfs.errors import MountError, S3MountError
@@ -153,7 +154,11 @@ class Server:
 
     def _warm(self, arguments: Message) -> Iterator[Message]:
         parts = self._parts
-        return Warming(parts.namespace, parts.reader, parts.store).run(arguments["paths"])
+        filler = parts.cache.shared and SharedCacheFiller(
+            parts.cache.shared, parts.cache.fetcher, parts.store
+        )
+        warming = Warming(parts.namespace, parts.reader, parts.store, filler)
+        return warming.run(arguments["paths"], *arguments.get("shard", (0, 1)))
 
     def _idle(self, _: Message) -> Iterator[Message]:
         yield {"idle": self._parts.is_idle()}

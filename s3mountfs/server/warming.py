@@ -2,16 +2,18 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 from s3mountfs.cache.blocking import BlockingCache
-from s3mountfs.cache.chunk import REQUEST_SIZE
+from s3mountfs.cache.chunk import REQUEST_SIZE, chunk_keys
+from s3mountfs.cache.shared.filling import SharedCacheFiller
+from s3mountfs.cache.shared.read import NotShared
 from s3mountfs.control import Message
 from s3mountfs.errors import ConfigError, ObjectChanged, S3MountError
-from s3mountfs.model import DEMAND, MIB, File, ObjectRef, Priority, RequestContext, Version, join
+from s3mountfs.model import DEMAND, MIB, File, ObjectRef, Priority, RequestContext, Version, join, shard_of
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.store.store import Store
 
@@ -30,22 +32,29 @@ class _Range(NamedTuple):
 
 
 class Warming:
-    def __init__(self, namespace: Namespace, cache: BlockingCache, store: Store) -> None:
-        self._namespace, self._cache, self._store = namespace, cache, store
+    def __init__(
+        self, namespace: Namespace, cache: BlockingCache, store: Store, shared: SharedCacheFiller | None
+    ) -> None:
+        self._namespace, self._cache, self._store, self._shared = namespace, cache, store, shared
         self._context = RequestContext(Priority.BULK)
         self._files: dict[str, File] = {}
         self._failures: dict[str, str] = {}
         self._reported_at = 0.0
 
-    def run(self, paths: list[str]) -> Iterator[Message]:
-        """Yields progress, as messages with a `stage` of finding, fetching and done."""
+    def run(self, paths: list[str], shard: int, shards: int) -> Iterator[Message]:
+        """Yields progress, as messages with a `stage` of finding, fetching, sharing and done."""
         disk = self._cache.disk
-        if disk is None:
+        if disk is None and self._shared is None:
             raise ConfigError("This mount has no disk cache to warm. Mount it without --cache-size 0.")
         try:
             yield from self._find(paths)
+            if shards > 1:
+                names = sorted(self._files)
+                chosen = (names[index] for index in shard_of(range(len(names)), shard, shards))
+                self._files = {name: self._files[name] for name in chosen}
             total = sum(stop - start for _, _, start, stop in self._spans())
-            if total > disk.limit:
+            fits = disk is not None and total <= disk.limit
+            if disk and not (fits or self._shared):
                 yield {"stage": "too large", "files": len(self._files), "bytes": total, "limit": disk.limit}
                 return
             unconfirmed = [path for path, file in self._files.items() if not file.version.etag]
@@ -53,17 +62,20 @@ class Warming:
                 if isinstance(entry, File):
                     self._files[path] = entry
                 yield from self._report(stage="finding", files=len(self._files))
-            missing = self._missing_bytes()
+            missing = self._missing_bytes() if fits else 0
             # Making room can displace data that was cached at first, so a second pass brings that back.
-            for _ in range(2):
+            for _ in range(2 if fits else 0):
                 yield from self._fetch(total)
                 self._cache.flush()
+            shared = self._shared and (yield from self._share(self._shared, total))
             yield {
                 "stage": "done",
                 "files": len(self._files),
                 "bytes": total,
                 "missing_before": missing,
-                "missing_after": self._missing_bytes(),
+                "missing_after": self._missing_bytes() if fits else 0,
+                "on_disk": fits,
+                "shared": shared,
                 "failed": len(self._failures),
                 "failures": list(self._failures.items())[:_FAILURES_NAMED],
             }
@@ -159,6 +171,25 @@ class Warming:
             ahead -= part.stop - part.start
             left -= part.stop - part.start
             yield from self._report(stage="fetching", files=len(self._files), bytes=total, missing=left)
+
+    def _share(self, shared: SharedCacheFiller, total: int) -> Generator[Message, None, Message]:
+        """What was fetched just now is there already, but what was on the disk may not be."""
+        chunks = (
+            (path, key, file.version)
+            for path, file, start, stop in self._spans()
+            if file.ref.bucket
+            for key in chunk_keys(file.ref, file.version, start, stop, self._cache.chunk_size)
+        )
+        left, missing = total, 0
+        for (path, key, _), failure in shared.fill(chunks, self._context):
+            left = max(0, left - (key.stop - key.start))
+            if isinstance(failure, NotShared):
+                missing += key.stop - key.start
+            elif isinstance(failure, S3MountError):
+                self._fail(path, failure)
+            yield from self._report(stage="sharing", files=len(self._files), bytes=total, missing=left)
+        problem = shared.tier.problem or shared.tier.latest_failure
+        return {"location": str(shared.tier.location), "missing": missing, "problem": problem}
 
     def _report(self, **message: object) -> Iterator[Message]:
         if time.monotonic() - self._reported_at > _REPORT_SECONDS:

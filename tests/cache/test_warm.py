@@ -115,7 +115,7 @@ def test_a_list_may_hold_names_uris_and_paths(s3, mount, cli, files, tmp_path):
     ("arguments", "message"),
     [
         (["/etc"], "not on an s3mountfs mount"),
-        (["/etc", "--shard", "0/2"], "need --from"),
+        (["/etc", "--rows", "0:2"], "need --from"),
         (["--from", "list", "--shard", "2/2"], "I below N"),
         (["--from", "list", "--rows", "5"], "START:STOP"),
         (["--from", "list"], "need a folder on a mount"),

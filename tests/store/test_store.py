@@ -12,6 +12,7 @@ from botocore.exceptions import ClientError
 
 from tests.support import MiB, fails_with, random_bytes, read_tree
 from tests.support.helpers import digest, eventually
+from tests.support.nodes import read_at_once, settle, shared_stats
 from tests.support.tree_model import expected_tree, listed_tree
 
 ODD_NAMES = [
@@ -147,3 +148,27 @@ def test_a_wrong_key_is_refused_at_the_start(store, cli, tmp_path, variable):
     wrong = store.variables[variable][:-4] + "1234"
     result = cli("mount", store.source(), tmp_path, *store.flags, env={variable: wrong})
     assert result.returncode != 0 and "refused the credentials" in result.stderr
+
+
+def test_it_serves_as_a_shared_cache(store, s3, sandbox):
+    """Whether nodes can divide the fetching is for `doctor` to tell."""
+    files = {f"{n}.bin": random_bytes(n * 3 * MiB + 1000, n) for n in range(4)}
+    s3.put_many(files)
+    s3.latency = 0.05
+    flags = ["--shared-cache", store.source("shared cache")]
+    flags += ["--shared-cache-endpoint-url", store.client.meta.endpoint_url]
+    nodes = [sandbox.mount(s3, *flags, cache_size=0, prefetch="off") for _ in range(3)]
+    try:
+        for key, data in files.items():
+            assert read_at_once([node / key for node in nodes[:2]]) == [digest(data)] * 2
+        settle(*nodes)
+        sent = s3.bytes_sent()
+        if "and conditional ones" in sandbox.cli("doctor", *flags).stdout:
+            assert sent == sum(map(len, files.values()))
+        assert all(digest((nodes[2] / key).read_bytes()) == digest(data) for key, data in files.items())
+        assert s3.bytes_sent() == sent, shared_stats(nodes[2])
+        assert json.loads(sandbox.cli("cache", "info", "--json", *flags, check=True).stdout)["entries"] == 22
+    finally:
+        for node in nodes:
+            node.unmount()
+        sandbox.cli("cache", "clear", *flags, check=True)

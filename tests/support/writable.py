@@ -1,6 +1,7 @@
 """The faulty server, with a bucket that takes uploads."""
 
 import itertools
+import threading
 
 from tests.support.messages import Reply, Request, error_reply
 from tests.support.server import FaultyS3
@@ -15,6 +16,7 @@ class WritableS3(FaultyS3):
         self.unfinished: dict[str, tuple[Request, dict[int, bytes]]] = {}
         """By id, the request that began each multipart upload, and its parts."""
         self._ids = itertools.count()
+        self._writing = threading.Lock()
 
     def answer(self, request: Request) -> Reply:
         if "uploads" in request.query:
@@ -24,12 +26,21 @@ class WritableS3(FaultyS3):
         if "uploadId" in request.query:
             return self._continue(request, request.query["uploadId"])
         if request.kind == "PUT":
-            return Reply(200, {"ETag": self._store(request, request.body)})
+            return self._write(request)
         if request.kind == "DELETE":
             if request.key in self.objects:
                 self.delete(request.key)
             return Reply(204)
         return super().answer(request)
+
+    def _write(self, request: Request) -> Reply:
+        with self._writing:
+            old, wanted = self.objects.get(request.key), request.headers.get("if-match")
+            if wanted and not old:
+                return error_reply(404, "NoSuchKey")
+            if old and ("if-none-match" in request.headers or wanted not in (None, old.etag)):
+                return error_reply(412, "PreconditionFailed")
+            return Reply(200, {"ETag": self._store(request, request.body)})
 
     def _continue(self, request: Request, upload_id: str) -> Reply:
         if upload_id not in self.unfinished:

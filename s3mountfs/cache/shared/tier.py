@@ -39,6 +39,7 @@ class SharedTier:
     def __init__(self, location: Location, origin: Store, metrics: Metrics, is_first: bool) -> None:
         """Call this on a thread. Only the first server of a mount fails on a wrong profile or endpoint."""
         self.location = location
+        self.latest_failure = "it did not take them in time"
         self._origin, self._metrics = origin.scheduler, metrics
         self._store = _open_store(location, origin.loop, is_first)
         self._reads, self._writes = Health(), Health()
@@ -104,7 +105,8 @@ class SharedTier:
         waited = 0 if purpose == "write" else seconds
         if problem:
             counters.failures += 1
-            health.note_trouble(time.monotonic(), reworded(problem), waited / in_flight, has_failed=True)
+            self.latest_failure = reworded(problem)
+            health.note_trouble(time.monotonic(), self.latest_failure, waited / in_flight, has_failed=True)
         elif waited > allowed_seconds(size, in_flight, self._origin_seconds):
             health.note_trouble(time.monotonic(), _late(seconds), waited / in_flight, has_failed=False)
         else:

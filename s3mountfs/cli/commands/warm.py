@@ -9,10 +9,12 @@ from rich.console import Console
 from s3mountfs import control
 from s3mountfs.cli.base import Command, complete_path
 from s3mountfs.cli.targets import say
-from s3mountfs.client.warm_list import group_by_mount, paths_of_rows
+from s3mountfs.client.warm_list import group_by_mount, parse_shard, paths_of_rows
 from s3mountfs.config.values import format_size
 from s3mountfs.errors import ConfigError, StoreError, printable
 from s3mountfs.manifests.options import ManifestOptions
+
+_STAGES = {"fetching": "Warming", "sharing": "Sharing"}
 
 
 @click.command(
@@ -21,6 +23,7 @@ from s3mountfs.manifests.options import ManifestOptions
     epilog="""\b
 Examples:
   s3mountfs warm /mnt/data/train
+  s3mountfs warm /mnt/data/train --shard 3/8
   s3mountfs warm /mnt/data --from files.txt --rows 0:50000
   s3mountfs warm /mnt/data --from train.jsonl --manifest-key image --shard 3/8
 """,
@@ -34,7 +37,9 @@ Examples:
     help="Take the files from a list or manifest. Its names are relative to PATH, or else to its own folder.",
 )
 @click.option("--rows", metavar="START:STOP", help="Only these rows of FILE, counted as in a Python slice.")
-@click.option("--shard", metavar="I/N", help="Only the I-th of N contiguous shares of the rows, from 0.")
+@click.option(
+    "--shard", metavar="I/N", help="Only the I-th of N contiguous shares of the rows or files, from 0."
+)
 @click.option(
     "--manifest-key",
     "keys",
@@ -59,7 +64,7 @@ def command(
     separator: str | None,
     format_name: str | None,
 ) -> None:
-    """Fetch files and folders of a mount into its disk cache.
+    """Fetch files and folders of a mount into its disk cache, and its shared cache if it has one.
 
     What is cached already is not fetched again, so an interrupted run resumes.
     """
@@ -68,19 +73,20 @@ def command(
             raise click.UsageError("With --from, give one PATH: the folder that its names are relative to.")
         options = ManifestOptions(format=format_name, keys=keys, url_keys=url_keys, separator=separator)
         paths = paths_of_rows(manifest, paths[0] if paths else None, options, rows, shard)
-    elif rows or shard or keys or url_keys or separator or format_name:
-        raise click.UsageError("--rows, --shard and the --manifest-* flags need --from FILE.")
+    elif rows or keys or url_keys or separator or format_name:
+        raise click.UsageError("--rows and the --manifest-* flags need --from FILE.")
     elif not paths:
         raise click.UsageError("Give a PATH on a mount, or --from FILE.")
 
+    share = parse_shard(shard) if shard and manifest is None else (0, 1)
     groups = group_by_mount(paths)
     if not groups:
         click.echo("Those rows name no files.")
     for mount, inside in groups.items():
-        _summarise(_warm(mount, inside))
+        _summarise(_warm(mount, inside, share))
 
 
-def _warm(mount: control.MountInfo, paths: list[str]) -> control.Message:
+def _warm(mount: control.MountInfo, paths: list[str], shard: tuple[int, int]) -> control.Message:
     console = Console(stderr=True)
     columns = (
         bars.TextColumn("{task.description}"),
@@ -90,25 +96,25 @@ def _warm(mount: control.MountInfo, paths: list[str]) -> control.Message:
         bars.TimeRemainingColumn(),
     )
     with bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task, started = bar.add_task("Finding files", total=None), False
-        for message in control.call(mount, "warm", paths=paths):
+        task, stage = bar.add_task("Finding files", total=None), "finding"
+        for message in control.call(mount, "warm", paths=paths, shard=shard):
             if message["stage"] == "finding":
                 bar.update(task, description=f"Finding files ({message['files']:,})")
-            elif message["stage"] == "fetching":
+            elif verb := _STAGES.get(message["stage"]):
                 # A reset keeps what was cached before out of the rate.
-                (bar.update if started else bar.reset)(
+                (bar.update if stage == message["stage"] else bar.reset)(
                     task,
-                    description=f"Warming {message['files']:,} files",
+                    description=f"{verb} {message['files']:,} files",
                     total=message["bytes"],
                     completed=message["bytes"] - message["missing"],
                 )
-                started = True
+                stage = message["stage"]
     return message
 
 
 def _summarise(outcome: control.Message) -> None:
     what = f"{outcome['files']:,} file{'s' * (outcome['files'] != 1)} ({format_size(outcome['bytes'])})"
-    cure = "Mount with a larger --cache-size, or warm a part with --from and --rows or --shard."
+    cure = "Mount with a larger --cache-size, or warm a part with --shard, or --from and --rows."
     if outcome["stage"] == "too large":
         raise ConfigError(f"{what} won't fit in a cache of {format_size(outcome['limit'])}. {cure}")
     for path, reason in outcome["failures"]:
@@ -117,7 +123,16 @@ def _summarise(outcome: control.Message) -> None:
         raise ConfigError(
             f"{format_size(outcome['missing_after'])} of {what} did not fit on the disk. {cure}"
         )
-    click.echo(printable(f"Cached {what}; {format_size(outcome['missing_before'])} had to be fetched."))
+    if outcome.get("on_disk", True):
+        click.echo(printable(f"Cached {what}; {format_size(outcome['missing_before'])} had to be fetched."))
+    if shared := outcome.get("shared"):
+        if shared["missing"]:
+            raise StoreError(
+                f"{format_size(shared['missing'])} of {what} did not reach the shared cache: "
+                f"{shared['problem'].removesuffix('.')}. `s3mountfs doctor --shared-cache` checks it."
+            )
+        alone = "" if outcome["on_disk"] else " The disk cache has no room for that, and was left as it is."
+        click.echo(printable(f"The shared cache {shared['location']} holds {what}.{alone}"))
     if outcome["failed"]:
         raise StoreError(
             f"{outcome['failed']:,} more could not be fetched. Mend the causes, and run this again."

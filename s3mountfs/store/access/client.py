@@ -42,7 +42,8 @@ class Login:
     """The credentials and settings that boto3's chain and the credentials file give right now."""
 
     def __init__(self, connection: Connection) -> None:
-        Wording.scheme = connection.scheme
+        if connection.is_origin:
+            Wording.scheme = connection.scheme
         if connection.requester_pays and connection.scheme == "gs":
             raise ConfigError(
                 "--requester-pays does not work on gs://, as Google wants the name of a project to bill. "

@@ -54,7 +54,8 @@ class _Template(NamedTuple):
 class Router:
     def __init__(self, connection: Connection, endpoint: str | None = None) -> None:
         """If an earlier router has found the `endpoint`, this one logs in only once it has to."""
-        Wording.scheme = connection.scheme
+        if connection.is_origin:
+            Wording.scheme = connection.scheme
         self._connection = connection
         self._lock = threading.Lock()
         if endpoint is None:
