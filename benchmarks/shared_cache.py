@@ -121,7 +121,7 @@ def model(read: Callable[[str, int], int], figure: str, trial: Trial, bucket: Bu
 
 
 def new_node(figure: str, trial: Trial, bucket: Bucket) -> None:
-    """The first epoch of a node without a shared cache, of one that fills it, and of one that finds it full."""
+    """The first epoch of a node without a shared cache, with an empty one, and with a full one."""
     order = random.Random(0).sample(range(bucket.count), bucket.count)
     with _minio(trial) as flags, trial.store.under(Conditions(first_byte=0.1)):
         for name, own in ((f"{figure}.without", []), (f"{figure}.filling", flags), (figure, flags)):
@@ -142,5 +142,5 @@ ROWS = {
         partial(model, partial(readers.copy_mapped, cutoff=float("inf"))),
     ),
 }
-"""By name: the title, the bucket and the function. Their figure is what the origin sent, over the data's size."""
+"""By name: the title, the bucket and the function."""
 NEW_NODE = "shared-new-node"

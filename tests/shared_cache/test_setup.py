@@ -72,7 +72,7 @@ def test_each_store_gets_its_own_keys_and_names_without_etags_are_shared(s3, cac
     assert len(files) * KiB <= s3.bytes_sent(files) <= len(files) * (KiB + 4)
 
     flags = ("--endpoint-url", s3.url, *cache_flags(cache), "--shared-cache-profile", "typo")
-    refused = sandbox.cli("mount", "-f", s3.source(), sandbox.home, *flags)
+    refused = sandbox.cli("mount", "-f", s3.source(), tmp_path, *flags)
     assert (
         refused.returncode
         and "--shared-cache-profile" in refused.stderr
