@@ -154,9 +154,8 @@ class Server:
 
     def _warm(self, arguments: Message) -> Iterator[Message]:
         parts = self._parts
-        filler = parts.cache.shared and SharedCacheFiller(
-            parts.cache.shared, parts.cache.fetcher, parts.store
-        )
+        shared = parts.cache.shared
+        filler = SharedCacheFiller(shared, parts.cache.fetcher, parts.store) if shared else None
         warming = Warming(parts.namespace, parts.reader, parts.store, filler)
         return warming.run(arguments["paths"], *arguments.get("shard", (0, 1)))
 
