@@ -1,5 +1,6 @@
 """Fixtures for both suites. Those named module_* let the tests of one file share a server and a mount."""
 
+import gc
 import os
 import signal
 from collections.abc import Callable, Iterator
@@ -29,10 +30,14 @@ if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
 
 
+def pytest_collection_finish() -> None:
+    gc.freeze()  # Spares every later collection the modules and the tests.
+
+
 @contextmanager
-def entered_sandbox() -> Iterator[Sandbox]:
+def entered_sandbox(**shortcuts: bool) -> Iterator[Sandbox]:
     """A sandbox whose environment this process takes on, too."""
-    with Sandbox() as sandbox, pytest.MonkeyPatch.context() as patch:
+    with Sandbox(**shortcuts) as sandbox, pytest.MonkeyPatch.context() as patch:
         for name in filter(is_users_own, list(os.environ)):
             patch.delenv(name)
         for name, value in sandbox.variables.items():
@@ -48,10 +53,16 @@ def _away_from_the_users_files() -> Iterator[None]:
         yield
 
 
+@pytest.fixture(scope="module")
+def shortcuts() -> dict[str, bool]:
+    """Options of Sandbox. Tests of the processes, of the disk and of real programs override this."""
+    return {"preloaded": True, "cache_in_memory": True}
+
+
 @pytest.fixture
-def sandbox(tmp_path: Path) -> Iterator[Sandbox]:
+def sandbox(tmp_path: Path, shortcuts: dict[str, bool]) -> Iterator[Sandbox]:
     """This test's own home and cache. What is left mounted in it, or in tmp_path, is unmounted."""
-    with entered_sandbox() as sandbox:
+    with entered_sandbox(**shortcuts) as sandbox:
         yield sandbox
         detach_mounts_below(tmp_path)
 
@@ -110,8 +121,8 @@ def module_s3(engine: dict[str, object]) -> Iterator[FaultyS3]:
 
 
 @pytest.fixture(scope="module")
-def module_sandbox(engine: dict[str, object]) -> Iterator[Sandbox]:
-    with Sandbox() as sandbox:
+def module_sandbox(engine: dict[str, object], shortcuts: dict[str, bool]) -> Iterator[Sandbox]:
+    with Sandbox(**shortcuts) as sandbox:
         yield sandbox
 
 

@@ -82,19 +82,19 @@ def test_a_real_name_wins_a_clash(folder):
     assert read_tree(root / "both.zip.d") == FILES
 
 
-def test_seeing_an_archives_folder_does_not_read_it(folder, module_s3):
+def test_seeing_an_archives_folder_does_not_read_it(folder, module_s3, shared):
     root = folder({f"{number}.tar": TAR for number in range(5)})
     assert sum(path.is_dir() for path in root.iterdir()) == 5
-    module_s3.settle()
+    shared.settle()
     assert module_s3.count("GET") == 0
 
 
-def test_a_zip_is_indexed_and_read_by_range(folder, module_s3):
+def test_a_zip_is_indexed_and_read_by_range(folder, module_s3, shared):
     files = {f"{number}.bin": random_bytes(200 * KiB, number) for number in range(120)}
     root = folder({"big.zip": make_zip(files, zipfile.ZIP_STORED)})
     assert sorted(os.listdir(root / "big")) == sorted(files)
     assert (root / "big/60.bin").read_bytes() == files["60.bin"]
-    module_s3.settle()
+    shared.settle()
     assert module_s3.count("GET") <= 4
     assert module_s3.bytes_sent() <= 4 * MiB
 
@@ -115,7 +115,7 @@ def test_a_walk_indexes_ahead_but_spares_cold_archives_and_hides_failures(folder
     assert len(os.listdir(root)) == 10
     assert os.listdir(root / "0") == os.listdir(root / "1")
     wait_until(lambda: module_s3.count("GET", f"{root.name}/4.tar"))
-    module_s3.settle()
+    shared.settle()
     assert not module_s3.count("GET", f"{root.name}/3.tar")
     assert root.name not in shared.log
     assert read_tree(root / "3") == FILES

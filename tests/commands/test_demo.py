@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from tests.support import wait_until
-from tests.support.sandbox import mountpoints_below
+from tests.support.processes import mountpoints_below
 
 
 def is_server_up(output: str) -> bool:

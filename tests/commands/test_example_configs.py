@@ -13,8 +13,7 @@ import yaml
 
 from s3mountfs.config.file import ConfigFile
 from tests.support import FaultyS3, faults, read_tree
-from tests.support.processes import is_mounted
-from tests.support.sandbox import mountpoints_below
+from tests.support.processes import is_mounted, mountpoints_below
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 IMAGINAIRE = {"all_filenames.json": '{"bonn": ["1"]}', "metadata.json": '{"images": "jpg"}'}

@@ -297,7 +297,7 @@ def test_objects_with_a_retrieval_fee_are_not_fetched_ahead(s3, mount):
     mounted = mount(manifest="{00..99}")
     s3.clear_log()
     assert {(mounted / f"{number:02}").read_text() for number in range(30)} == {"x"}
-    s3.settle()
+    mounted.settle()
     assert s3.count("GET") == 30
 
 
@@ -337,7 +337,7 @@ def test_with_list_denied_heads_run_ahead_of_a_reader_that_stats_in_order(s3, mo
         (mounted / name).stat()
     wait_until(lambda: s3.count("HEAD", ordered[30]))
     assert {(mounted / name).stat().st_size for name in ordered} == {9}
-    s3.settle()
+    mounted.settle()
     assert (s3.count("HEAD"), s3.count("GET")) == (150, 0)
 
 

@@ -12,7 +12,6 @@ from functools import partial
 
 import pytest
 
-from s3mountfs import control
 from s3mountfs.manifests.listing.parallel import list_all
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import FOLDER, Listing, Source
@@ -25,11 +24,6 @@ from tests.support import fails_with, faults, random_bytes, read_tree, wait_unti
 from tests.support.bucket import OTHER_ORDERS
 from tests.support.helpers import eventually
 from tests.support.messages import Reply, error_reply
-
-
-def come_to_rest(mounted):
-    mount = control.find_mount(mounted.path)
-    wait_until(lambda: next(control.call(mount, "idle"))["idle"])
 
 
 def like_googles_version_1(request, answer):
@@ -135,7 +129,7 @@ def test_opening_one_file_among_100_000_does_not_list_the_folder(s3, mount):
     mounted = mount()
     s3.clear_log()
     assert (mounted / "big/087654.jpg").read_bytes() == b"87654"
-    s3.settle()
+    mounted.settle()
     assert s3.count() <= 6
     assert len(os.listdir(mounted / "big")) == 100_000
 
@@ -165,7 +159,7 @@ def test_known_paths_are_looked_up_in_bulk(s3, mount):
     s3.clear_log()
     for key, data in objects.items():
         assert (mounted / key).read_bytes() == data
-    s3.settle()
+    mounted.settle()
     assert sorted(request.key for request in s3.requests("GET")) == sorted(objects)
     assert s3.count(("HEAD", "LIST")) <= 150
 
@@ -175,10 +169,10 @@ def test_after_a_listing_a_small_file_costs_one_get(s3, mount):
     s3.put_many(objects)
     mounted = mount()
     os.listdir(mounted / "folder")
-    s3.settle()
+    mounted.settle()
     s3.clear_log()
     assert (mounted / "folder/7").read_bytes() == objects["folder/7"]
-    s3.settle()
+    mounted.settle()
     assert [(request.kind, request.key) for request in s3.log] == [("GET", "folder/7")]
 
 
@@ -347,12 +341,12 @@ def test_folders_in_use_are_listed_again_before_they_expire(s3, mount, folders, 
     mounted = mount(metadata_ttl=3)
     s3.clear_log()
     assert len(read_tree(mounted.path)) == len(keys) + 1
-    come_to_rest(mounted)
+    mounted.settle()
     scan = s3.count("LIST")
     s3.put_many(dict.fromkeys(keys, b"new"))
     s3.clear_log()
     wait_until(lambda: {(mounted / key).stat().st_size for key in keys} == {3})
-    come_to_rest(mounted)
+    mounted.settle()
     assert s3.count("LIST") <= 1.5 * scan
     assert not s3.count("HEAD") and not s3.count("LIST", "unused/")
 

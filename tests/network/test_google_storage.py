@@ -9,7 +9,7 @@ import pytest
 import s3mountfs
 from s3mountfs.store.access.client import make_client
 from s3mountfs.store.connection import Connection
-from tests.support import MiB, faults, random_bytes, read_tree, wait_until
+from tests.support import MiB, faults, random_bytes, read_tree
 from tests.support.messages import Reply, error_reply
 from tests.support.services import unique_bucket_name
 
@@ -97,9 +97,7 @@ def test_look_ahead_samples_the_storage_class_that_listings_lack(google, mount, 
         if has_cold:  # A lifecycle rule has moved the older ones.
             google.put(key + ".old", b"x", mtime=1_600_000_000, storage_class="ARCHIVE")
     google.inject(without_classes_in_listings)
-    mount(source="gs://bucket", prefetch="all", manifest="off")
-    wait_until(lambda: google.count("GET") >= len(standard))
-    google.settle()
+    mount(source="gs://bucket", prefetch="all", manifest="off").settle()
     assert {request.key for request in google.requests("GET")} == standard
     assert has_cold or google.count("HEAD") < 20
 

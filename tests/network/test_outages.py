@@ -14,7 +14,7 @@ import pytest
 from s3mountfs import control
 from tests.support import KiB, MiB, fails_with, faults, random_bytes, wait_until
 from tests.support.helpers import open_uncached
-from tests.support.processes import hear, is_idle, python, replace_children, report_of, running
+from tests.support.processes import hear, python, replace_children, report_of, running
 
 SMALL = random_bytes(100 * KiB)
 READER = """
@@ -65,7 +65,7 @@ def test_cached_files_stay_readable_while_300_readers_wait(s3, mount, pool, driv
         os.listdir(mounted / folder)
     cached = [mounted / "listed/cached", mounted / "other/cached"]
     assert [path.read_bytes() for path in cached] == [SMALL] * 2
-    wait_until(lambda: is_idle(mounted.path))
+    mounted.settle()
     with s3.outage():
         readers = [pool.submit((mounted / key).read_bytes) for key in keys]
         wait_until(lambda: report_of(mounted.path)["open_files"] == 150)

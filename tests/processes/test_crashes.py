@@ -28,13 +28,14 @@ from tests.support.processes import (
     is_idle,
     is_mounted,
     kill_all,
+    mountpoints_below,
     python,
     replace_children,
     report_of,
     running,
     tell,
 )
-from tests.support.sandbox import COMMAND, mountpoints_below
+from tests.support.sandbox import COMMAND
 
 SMALL, LARGE = random_bytes(100 * KiB), random_bytes(10 * MiB + 1)
 DEAD = errno.ENOTCONN, errno.ECONNABORTED, errno.EIO
@@ -70,7 +71,7 @@ def test_all_that_waits_for_a_child_goes_on(s3, mount, pool, stalled, driver, ro
     mounted = mount(driver=driver, workers=2, prefetch="off")
     (mounted / "warm").read_bytes()
     os.listdir(mounted.path)
-    wait_until(lambda: is_idle(mounted.path))
+    mounted.settle()
     s3.clear_log()
     s3.inject(faults.stall_body(0.4, stalled), kind=("GET", "LIST"))
     stream = pool.submit((mounted / "stream").read_bytes)
@@ -101,13 +102,13 @@ def test_a_listing_and_an_old_version_outlive_servers(s3, mount, cli):
         s3.put("file", "new")
         cli("refresh", mounted / "file", check=True)
         assert (mounted / "file").read_text() == "new"
-        wait_until(lambda: is_idle(mounted.path))
+        mounted.settle()
         with os.scandir(mounted / "folder") as entries:
             listed = [next(entries).name]
             s3.delete("folder/0000")  # In a new listing, every offset would mean the next name.
             replace_children(mounted.path, "server")
             replace_children(mounted.path, "server")  # This one has not even started up.
-            wait_until(lambda: is_idle(mounted.path))
+            mounted.settle()
             assert listed + [entry.name for entry in entries] == names
         os.posix_fadvise(old.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         assert os.pread(old.fileno(), MiB, 0) == SMALL and (mounted / "file").read_text() == "new"

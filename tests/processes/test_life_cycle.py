@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from tests.support import faults, run_python, wait_until
-from tests.support.processes import has_ended, hear, is_mounted, python, report_of, running
-from tests.support.sandbox import COMMAND, mountpoints_below
+from tests.support.processes import has_ended, hear, is_mounted, mountpoints_below, python, report_of, running
+from tests.support.sandbox import COMMAND
 
 
 @pytest.fixture

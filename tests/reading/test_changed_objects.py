@@ -65,7 +65,7 @@ def test_a_handle_never_sees_two_versions_or_an_early_end(module_s3, shared, key
         module_s3.inject(faults.ignore_if_match)
     with (shared / key).open("rb", buffering=0) as file:
         seen = file.read(100)
-        module_s3.settle(0.05)
+        shared.settle()
         module_s3.put(key, new, mtime=MTIME)
         seen += read_until_stale(file)
         assert OLD.startswith(seen)
@@ -91,7 +91,7 @@ def test_a_change_between_stat_and_open_gives_the_whole_new_object_or_estale(mod
 def test_while_an_old_handle_lives_a_new_open_gets_the_new_version(module_s3, shared, key, new, engine):
     with (shared / key).open("rb", buffering=0) as old_handle:
         old_handle.read(100)
-        module_s3.settle(0.05)
+        shared.settle()
         module_s3.put(key, new, mtime=MTIME)
         read_until_stale(old_handle)
         if engine["driver"] == "fusepy":  # libfuse has one inode for both.
@@ -122,7 +122,7 @@ def test_a_deleted_object_fails_its_reader_and_then_is_gone(module_s3, shared, k
     assert os.listdir((shared / key).parent) == ["file"]
     with (shared / key).open("rb", buffering=0) as file:
         seen = file.read(100)
-        module_s3.settle(0.05)
+        shared.settle()
         module_s3.delete(key)
         assert OLD.startswith(seen + read_until_stale(file))
     with fails_with(errno.ENOENT):
@@ -202,7 +202,7 @@ def test_a_store_without_etags_is_checked_by_size_and_time(s3, mount):
     for new, mtime in [(NEW["longer"], MTIME), (random_bytes(len(NEW["longer"]), "newer"), MTIME + 1)]:
         with (mounted / "file").open("rb", buffering=0) as file:
             seen = file.read(100)
-            s3.settle(0.05)
+            mounted.settle()
             s3.put("file", new, mtime=mtime)
             assert old.startswith(seen + read_until_stale(file))
         old = new
@@ -277,7 +277,7 @@ def test_a_cached_checkpoint_stays_readable_while_it_is_mapped(s3, mount, change
 
 def test_a_mapped_reader_of_lost_bytes_gets_sigbus_and_the_log_says_why(module_s3, shared, key):
     with mapping(shared / key, 100) as process:
-        module_s3.settle(0.05)
+        shared.settle()
         module_s3.put(key, NEW["same size"])
         assert process.communicate("\n", timeout=60)[0] == ""
         assert process.returncode == -signal.SIGBUS

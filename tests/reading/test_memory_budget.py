@@ -5,7 +5,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from tests.support import KiB, MiB, random_bytes
+from tests.support import KiB, MiB, random_bytes, wait_until
 from tests.support.helpers import digest
 
 
@@ -27,18 +27,18 @@ def test_no_connection_is_tied_to_an_open_handle(s3, mount):
     with ExitStack() as stack:
         for key in s3.objects:
             assert digest(stack.enter_context((mounted / key).open("rb")).read(MiB)) == digest(data[:MiB])
-        s3.settle()
-        assert s3.in_flight == 0
+        mounted.settle()
+        wait_until(lambda: s3.in_flight == 0)
 
 
 def test_concurrent_readers_share_one_fetch(s3, mount):
     data = s3.put("file", random_bytes(1_000_003) * 100)
     s3.latency = 0.02
-    path = mount() / "file"
+    mounted = mount()
 
     def read_at_random(seed):
         # O_DIRECT keeps the kernel from merging the readers' requests before they reach the mount.
-        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECT)
+        descriptor = os.open(mounted / "file", os.O_RDONLY | os.O_DIRECT)
         try:
             for offset in random.Random(seed).sample(range(len(data)), 150):
                 assert digest(os.pread(descriptor, 64 * KiB, offset)) == digest(
@@ -49,7 +49,7 @@ def test_concurrent_readers_share_one_fetch(s3, mount):
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(read_at_random, range(8)))
-    s3.settle()
+    mounted.settle()
     assert s3.bytes_sent() <= 1.1 * len(data)
 
 

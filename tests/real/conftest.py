@@ -40,3 +40,9 @@ def _minio_https_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[tu
 def minio_https(_minio_https_server: tuple[str, Path]) -> Service:
     """An empty bucket behind a private CA, whose certificate is in the file `ca_bundle`."""
     return Service(*_minio_https_server)
+
+
+@pytest.fixture(scope="module")
+def shortcuts() -> dict[str, bool]:
+    """None: mounts start as users start them, and cache on a disk."""
+    return {}

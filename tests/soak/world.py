@@ -111,7 +111,7 @@ class World:
     def check_present(self) -> None:
         """With every handle closed and the TTL over, the mount must show the bucket as it is now."""
         self._s3.heal()
-        self._s3.settle()
+        self.mount.settle()
         time.sleep(METADATA_TTL)
         for key in KEYS:
             path, stored = self.mount / key, self._s3.objects.get(key)

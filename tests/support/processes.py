@@ -1,6 +1,7 @@
 """Background mounts, and processes that a test talks to line by line."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,9 +13,15 @@ from typing import Any
 
 from s3mountfs import control
 from tests.support.helpers import wait_until
-from tests.support.sandbox import mountpoints_below
 
 NOBODY = 65534
+
+
+def mountpoints_below(root: Path) -> list[Path]:
+    """From the kernel's table, since looking at a broken mount may hang."""
+    fields = (line.split(b" ")[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
+    unescaped = (re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), field) for field in fields)
+    return [path for raw in unescaped if (path := Path(os.fsdecode(raw))).is_relative_to(root)]
 
 
 def is_mounted(path: Path) -> bool:

@@ -1,8 +1,6 @@
 """Runs the real command, and real mounts, apart from the user's own files and credentials."""
 
-import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -13,11 +11,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol, Self
 
-from tests.support.helpers import wait_until
+from tests.support.helpers import MiB, wait_until
+from tests.support.preloaded import PreloadedCommand
+from tests.support.processes import is_idle, mountpoints_below, report_of
 
 COMMAND = (sys.executable, "-m", "s3mountfs")
 ACCESS_KEY = "testing"
 SECRET_KEY = "testing-secret"
+SHARED_MEMORY = Path("/dev/shm")
 Variables = Mapping[str, str | None]
 """Changes to the environment. None removes a variable."""
 
@@ -33,26 +34,28 @@ def is_users_own(variable: str) -> bool:
     return variable.startswith(prefixes) or variable.lower().endswith("_proxy") or variable == "FORCE_COLOR"
 
 
-def mountpoints_below(root: Path) -> list[Path]:
-    """From the kernel's table, since looking at a broken mount may hang."""
-    fields = (line.split(b" ")[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
-    unescaped = (re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), field) for field in fields)
-    return [path for raw in unescaped if (path := Path(os.fsdecode(raw))).is_relative_to(root)]
-
-
 def detach_mounts_below(root: Path) -> None:
     fusermount = shutil.which("fusermount3") or "fusermount"
     for path in reversed(mountpoints_below(root)):
         subprocess.run([fusermount, "-uz", path], capture_output=True, timeout=30, check=False)
 
 
+def _folder_in_memory() -> Path | None:
+    """A container's /dev/shm is often too small."""
+    if os.access(SHARED_MEMORY, os.W_OK) and shutil.disk_usage(SHARED_MEMORY).free > 4096 * MiB:
+        return Path(tempfile.mkdtemp(prefix="s3m-", dir=SHARED_MEMORY)).resolve()
+    return None
+
+
 class Sandbox:
     """A home directory and an environment. Leaving its `with` block ends all its mounts and deletes it."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, preloaded: bool = False, cache_in_memory: bool = False) -> None:
+        """Both options save time. preloaded.py explains the first; the second spares a slow disk."""
         self.root = Path(tempfile.mkdtemp(prefix="s3m-")).resolve()  # Short enough to hold Unix sockets.
         self.home = self.root / "home"
-        self.cache_dir = self.root / "cache"
+        self.cache_dir = ((cache_in_memory and _folder_in_memory()) or self.root) / "cache"
+        self.preloaded = preloaded
         self.mounts: list[Mount] = []
         self.home.mkdir()
         (self.root / "run").mkdir(mode=0o700)
@@ -119,7 +122,8 @@ class Sandbox:
         for mount in self.mounts:
             mount.kill()
         detach_mounts_below(self.root)
-        shutil.rmtree(self.root, ignore_errors=True)
+        for folder in {self.root, self.cache_dir.parent}:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def as_flags(options: Mapping[str, object]) -> list[str]:
@@ -141,16 +145,20 @@ class Mount:
         self, sandbox: Sandbox, folder: Path, arguments: list[object], env: Variables | None
     ) -> None:
         self.path = folder / "data"
-        self._sandbox = sandbox
         self._folder = folder
+        words, environment = ["mount", *map(str, arguments)], sandbox.environment(env)
         with (folder / "output").open("wb") as output:
-            self.process = subprocess.Popen(
-                [*COMMAND, "mount", *map(str, arguments)],
-                env=sandbox.environment(env),
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-            )
+            # Other variables, such as PYTHONPATH, may count only while an interpreter starts.
+            if sandbox.preloaded and all(map(is_users_own, env or ())):
+                self.process = PreloadedCommand(words, environment, folder / "output")
+            else:
+                self.process = subprocess.Popen(
+                    [*COMMAND, *words],
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.STDOUT,
+                )
         self.pid = self.process.pid
 
     def __truediv__(self, name: str | Path) -> Path:
@@ -169,12 +177,15 @@ class Mount:
         return (self._folder / "output").read_text(errors="replace")
 
     def stats(self) -> dict[str, Any]:
-        return json.loads(self._sandbox.cli("stats", self.path, "--json", check=True).stdout)
+        return report_of(self.path)
+
+    def settle(self, timeout: float = 60) -> None:
+        """Wait until the mount says that it will do nothing more, unless a reader does."""
+        wait_until(lambda: is_idle(self.path), timeout, every=0.01)
 
     def wait_until_ready(self) -> None:
-        wait_until(lambda: self.process.poll() is not None or mountpoints_below(self.path), timeout=90)
+        wait_until(lambda: self.process.poll() is not None or "Mounted " in self.output, 90, every=0.01)
         assert self.process.poll() is None, f"the mount failed:\n{self.output}{self.log}"
-        self.path.stat()
 
     def unmount(self) -> None:
         """Stop in good order, so that pending cache writes reach the disk."""
