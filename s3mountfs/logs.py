@@ -15,6 +15,8 @@ from s3mountfs.model import MIB
 
 MAX_LOG_BYTES = 5 * MIB
 OLD_LOGS_KEPT = 2
+ONCE = {"once": True}
+"""The `extra` of a record that every worker may come to log, and that a reader of the log needs only once."""
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +75,23 @@ def _open_log(file: Path) -> logging.Handler:
         raise ConfigError(
             f"Cannot write the log {file}: {error.strerror}. Choose another --log-file."
         ) from None
+
+
+def drop_repeats(shared_file: int) -> None:
+    """Let a `ONCE` record pass only if no process with the same file has logged its message before."""
+    fcntl.fcntl(shared_file, fcntl.F_SETFL, os.O_APPEND)
+
+    def is_first(record: logging.LogRecord) -> bool:
+        if not getattr(record, "once", False):
+            return True
+        # Everybody appends a claim, and the earliest wins. A lock could be held by a stopped process.
+        subject = f"\n{record.getMessage()!a} ".encode()
+        os.write(shared_file, subject + (claimant := os.urandom(8)))
+        claims = os.pread(shared_file, os.fstat(shared_file).st_size, 0)
+        return claims.partition(subject)[2].startswith(claimant)
+
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(is_first)
 
 
 def log_stderr() -> None:

@@ -50,6 +50,7 @@ def start_child() -> Child:
 
     loop, state = uvloop.new_event_loop(), SharedState(*letter.descriptors)
     loop.set_exception_handler(_crash)
+    logs.drop_repeats(state.warnings)
     heartbeats = state.open_heartbeats()
 
     def beat() -> None:

@@ -24,6 +24,8 @@ class SharedState(NamedTuple):
     """Those that have been read, and not yet answered."""
     listings: int
     """Of the open directories."""
+    warnings: int
+    """Those that are logged once for the whole mount."""
 
     @classmethod
     def create(cls) -> Self:

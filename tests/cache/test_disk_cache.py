@@ -156,7 +156,7 @@ def test_size_0_keeps_no_data_on_the_disk(s3: FaultyS3, mount: Mounter, sandbox:
 def test_a_full_disk_costs_one_warning_and_no_read(s3: FaultyS3, mount: Mounter, tmp_path: Path) -> None:
     early, late = put(s3, "early", 5, 100 * KiB), put(s3, "late", 3, 5 * MiB)
     with small_disk(tmp_path, 2 * MiB) as disk:
-        first = mount(cache_dir=disk / "cache", cache_size="1GiB")
+        first = mount(cache_dir=disk / "cache", cache_size="1GiB", workers=4)
         gets_to_read(s3, first, early)
         wait_for_chunks(disk / "cache", 5)
         gets_to_read(s3, first, late)

@@ -12,6 +12,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
 
+from s3mountfs import logs
 from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
 from s3mountfs.cache.disk import directory as layout
 from s3mountfs.cache.disk.files import SHORTAGES
@@ -191,7 +192,7 @@ class DiskCache:
     def _warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
-            log.warning("The cache in %s %s.", printable(str(self._directory)), message)
+            log.warning("The cache in %s %s.", printable(str(self._directory)), message, extra=logs.ONCE)
 
     def _keep_house(self) -> None:
         if writer := self._writer:
