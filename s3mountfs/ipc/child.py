@@ -7,6 +7,7 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import uvloop
@@ -59,6 +60,17 @@ def start_child() -> Child:
 
     beat()
     return Child(loop, mailbox, state)
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """For imports and boto3's models. They stay, so a search for garbage in them only slows the start."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _crash(_loop: Loop, context: dict[str, Any]) -> None:

@@ -2,13 +2,14 @@
 
 import os
 
-from s3mountfs.ipc.child import start_child
+from s3mountfs.ipc.child import start_child, without_collection
 
 
 def main() -> None:
     child = start_child()
 
-    from s3mountfs.server.server import Server  # Slow, so the supervisor's death is watched for first.
+    with without_collection():
+        from s3mountfs.server.server import Server  # Slow, so the supervisor's death is watched for first.
 
     Server(child).run()
 

@@ -25,6 +25,7 @@ from s3mountfs.fs.folder_times import FolderTimes
 from s3mountfs.fs.inodes import Inodes
 from s3mountfs.fs.operations import Operations
 from s3mountfs.fs.page_cache import PageCache
+from s3mountfs.ipc.child import without_collection
 from s3mountfs.ipc.jobs import Findings, WorkerSettings
 from s3mountfs.ipc.state import SharedState
 from s3mountfs.lookahead.engine import Lookahead
@@ -125,9 +126,10 @@ class Assembly:
         settings, metrics = self._settings, self._metrics
         connection = earlier.connection if earlier else settings.connection()
         state_dir = earlier.state_dir if earlier else _state_directory(settings)
-        store = Store(
-            connection, metrics, settings.source.bucket, self._loop, earlier.endpoint if earlier else None
-        )
+        with without_collection():
+            store = Store(
+                connection, metrics, settings.source.bucket, self._loop, earlier.endpoint if earlier else None
+            )
         if not earlier:
             store.router.refuse_prompts()
         disk = None
@@ -240,7 +242,7 @@ class Assembly:
         operations = Operations(
             namespace, inodes, store, cache, pages, lookahead, metrics, kernel_ttl(settings), times
         )
-        gc.freeze()  # Spares the collector boto3's large and permanent models.
+        gc.freeze()  # Spares the collector these parts, and any catalog that they hold.
         return Parts(store, cache, reader, namespace, lookahead, operations, findings, catalog_file)
 
     def _shared_tier(self, origin: Store, is_first: bool) -> SharedTier | None:
