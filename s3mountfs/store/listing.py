@@ -47,12 +47,14 @@ def parse_page(body: bytes) -> Page:
 
 def _parse_usual(body: bytes) -> Page | None:
     """Take the objects out with one expression, which is far quicker. None unless all have the usual form."""
-    if (b"!" in body and b"<!" in body) or not body.isascii():
+    if not body.isascii():
         return None
     parts = _USUAL_OBJECT.split(body.decode())
-    root = ElementTree.fromstring("".join(parts[::6]))
+    # Each run of objects leaves a mark, which shows whether it lay in the root or, say, in a comment.
+    rest = list(filter(None, parts[::6]))
+    root = ElementTree.fromstring("<Taken/>".join(rest))
     page = _parse(root)
-    if page.objects:
+    if page.objects or len(root.findall("{*}Taken")) != len(rest) - 1:
         return None
     decode = _decoder(root)
     fields = zip(*(parts[group::6] for group in range(1, 6)), strict=True)
