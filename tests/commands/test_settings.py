@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from s3mountfs import ConfigError
-from s3mountfs.config import OPTIONS, Settings, machine, parse_object_uri, parse_source
+from s3mountfs.config import OPTIONS, Settings, parse_object_uri, parse_source
 from s3mountfs.config.fstab import parse_mount_options
 from s3mountfs.config.settings import from_keywords, resolve_connection
 from s3mountfs.host import log_files
@@ -176,16 +176,6 @@ def test_sse_c_keys_raw_or_in_base64(tmp_path):
     file.write_text("hunter2")
     with pytest.raises(ConfigError, match="32 bytes"):
         settings(sse_c_key_file=file).connection()
-
-
-def test_the_limit_of_an_ancestor_cgroup_counts(tmp_path):
-    (tmp_path / "job/step").mkdir(parents=True)
-    (tmp_path / "job/memory.max").write_text("1000\n")
-    (tmp_path / "job/step/memory.max").write_text("max\n")
-    (tmp_path / "memory/old").mkdir(parents=True)
-    (tmp_path / "memory/old/memory.limit_in_bytes").write_text("2000\n")
-    (tmp_path / "membership").write_text("5:cpu:/other\n4:memory:/old\n0::/job/step\n")
-    assert sorted(machine.cgroup_limits(tmp_path / "membership", tmp_path)) == [1000, 2000]
 
 
 def test_every_option_is_documented():

@@ -1,5 +1,6 @@
 """Mounting in the background, and every way in which a mount ends."""
 
+import json
 import os
 import signal
 import socket
@@ -92,6 +93,22 @@ def test_a_signal_unmounts_cleanly(mount, number):
     mounted = mount()
     mounted.process.send_signal(number)
     assert mounted.process.wait(30) == 0 and not is_mounted(mounted.path)
+
+
+def test_stats_name_every_process_and_sigterm_to_the_first_ends_them_all(cli, s3, folder):
+    cli("mount", s3.source(), folder, "--workers", 3, check=True)
+    report = json.loads(cli("stats", folder, "--json", check=True).stdout)
+    processes = report["processes"]
+    pids = [process["pid"] for process in processes]
+    assert [process["role"] for process in processes] == ["supervisor", "server", *["worker"] * 3]
+    assert pids[0] == report["pid"] and len(set(pids)) == 5
+    for process in processes:
+        assert f"s3mountfs.{process['role']}\0" in Path(f"/proc/{process['pid']}/cmdline").read_text()
+        assert process["resident_memory"] > 0
+
+    os.kill(report["pid"], signal.SIGTERM)
+    wait_until(lambda: all(map(has_ended, pids)))
+    assert not is_mounted(folder)
 
 
 def test_a_busy_mount_names_its_users_and_can_be_detached(cli, s3, folder):

@@ -58,11 +58,16 @@ def replace_children(path: Path, role: str, number: int = signal.SIGKILL, timeou
     wait_until(lambda: set(old).isdisjoint(children_of(path)), timeout)
 
 
+def state_of(pid: int) -> str | None:
+    """The letter that ps shows, or None once the process is gone."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/status").read_text().partition("\nState:\t")[2][0]
+    return None
+
+
 def has_ended(pid: int) -> bool:
     """Also true of a zombie, since a container's first process may never reap it."""
-    with suppress(FileNotFoundError, ProcessLookupError):
-        return "\nState:\tZ" in Path(f"/proc/{pid}/status").read_text()
-    return True
+    return state_of(pid) in (None, "Z")
 
 
 @contextmanager
