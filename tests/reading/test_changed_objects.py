@@ -7,14 +7,14 @@ import random
 import signal
 import subprocess
 import sys
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
 
-from tests.support import KiB, MiB, engines, fails_with, faults, random_bytes
+from tests.support import KiB, MiB, engines, fails_with, faults, random_bytes, wait_until
 from tests.support.helpers import digest, eventually, open_uncached
 
 engine = engines.engine
@@ -145,15 +145,14 @@ def test_after_the_ttl_cached_pages_of_the_old_version_are_not_served(s3, mount)
 
 
 @pytest.mark.parametrize("ttl", [0, 0.1])
-def test_readers_who_race_with_a_writer_get_whole_versions(s3, mount, ttl):
+def test_readers_who_race_with_a_writer_get_whole_versions(s3, mount, pool, ttl):
     """Each version is one byte repeated, and that byte tells its length. Neighbours often share a length."""
 
     def content(number):
         return bytes([number]) * (70_000 + number // 2 % 5 * 30_000)
 
-    def read_until(deadline):
-        seen = set()
-        while time.monotonic() < deadline:
+    def keep_reading():
+        while not stop.is_set():
             try:
                 data = path.read_bytes()
             except OSError as error:
@@ -162,16 +161,21 @@ def test_readers_who_race_with_a_writer_get_whole_versions(s3, mount, ttl):
                 assert digest(data) == digest(content(data[0]))
                 seen.add(data[0])
             time.sleep(random.random() / 20)  # Lets the last handle close now and then.
-        return seen
 
     s3.put("file", content(0), mtime=MTIME)
     path = mount(metadata_ttl=ttl, chunk_size="64KiB") / "file"
-    with ThreadPoolExecutor(4) as pool:
-        readers = [pool.submit(read_until, time.monotonic() + 3) for _ in range(4)]
-        for number in itertools.takewhile(lambda _: not readers[-1].done(), itertools.cycle(range(256))):
+    seen, stop = set(), threading.Event()
+    readers = [pool.submit(keep_reading) for _ in range(4)]
+    try:
+        for number in range(1, 61):
             s3.put("file", content(number), mtime=MTIME)
             time.sleep(0.04)
-        assert len(set.union(*(reader.result() for reader in readers))) > 1
+            if number % 20 == 0:  # Until now, a slow reader may have lost every race.
+                wait_until(lambda number=number: number in seen)
+    finally:
+        stop.set()
+        for reader in readers:
+            reader.result(30)
 
 
 def test_an_old_handle_keeps_its_version_whatever_new_opens_get(s3, mount, engine):

@@ -216,7 +216,7 @@ class TestReadAhead:
     def test_it_follows_several_streams_in_one_handle(self, module_s3, mounted, data):
         starts = [0, 130 * MiB, 260 * MiB]
         with (mounted / "large").open("rb") as file:
-            for step in range(0, 8 * MiB, 256 * KiB):
+            for step in range(0, 12 * MiB, 256 * KiB):
                 for offset in (start + step for start in starts):
                     found = os.pread(file.fileno(), 256 * KiB, offset)
                     assert digest(found) == digest(data[offset : offset + 256 * KiB])
@@ -224,4 +224,4 @@ class TestReadAhead:
         fetched = [
             range(request.start, request.start + request.sent) for request in module_s3.requests("GET")
         ]
-        assert all(any(start + 13 * MiB in span for span in fetched) for start in starts)
+        assert all(any(start + 17 * MiB in span for span in fetched) for start in starts)
