@@ -8,6 +8,7 @@ spec:
   template:
     spec:
       restartPolicy: Never
+      shareProcessNamespace: true  # so that the mount can tell when a waiting reader has been killed
       initContainers:
         - name: make-mountpoint
           image: example.com/s3mountfs
@@ -22,6 +23,7 @@ spec:
             - {name: S3MOUNTFS_CACHE_DIR, value: /cache/s3mountfs}
             - {name: S3MOUNTFS_CACHE_SIZE, value: 180GiB}
             - {name: S3MOUNTFS_METADATA_TTL, value: indefinite}
+            - {name: S3MOUNTFS_WORKERS, value: "2"}  # the default follows a CPU limit, but not a request
             - {name: S3MOUNTFS_METRICS_PORT, value: "9400"}
             - {name: S3MOUNTFS_METRICS_ADDRESS, value: 0.0.0.0}
           envFrom:
