@@ -1,4 +1,4 @@
-"""Runs the code blocks of docs/recipes.md as they stand, but for the bucket's name."""
+"""Runs the code blocks of docs/recipes.md as they stand, but for the buckets' names."""
 
 import io
 import json
@@ -16,7 +16,7 @@ from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
 from tests.archives.samples import make_tar
-from tests.support import wait_until
+from tests.support import Service, wait_until
 
 PAGE = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
 SECTIONS = {text.partition("\n")[0]: text for text in PAGE.split("\n## ")[1:]}
@@ -26,16 +26,17 @@ pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
 
 @pytest.fixture
-def follow(minio, sandbox, tmp_path, monkeypatch):
+def follow(minio, minio_url, sandbox, tmp_path, monkeypatch):
     """Runs a section's blocks, and gives the arguments of each call of `train`."""
     monkeypatch.setenv("AWS_ENDPOINT_URL", minio.url)
     monkeypatch.chdir(tmp_path)
+    nearby = Service(minio_url)
 
     def run(title: str, **names: object) -> list[tuple]:
         calls = []
         names |= {"train": lambda *arguments: calls.append(arguments), "transform": to_tensor}
         for language, block in BLOCK.findall(SECTIONS[title]):
-            code = block.replace("s3://bucket", minio.source())
+            code = block.replace("s3://bucket", minio.source()).replace("s3://nearby", nearby.source())
             if language == "python":
                 exec(code, names)
             else:
@@ -130,7 +131,7 @@ def test_checkpoints_resume_after_the_last_complete_one(follow, minio):
     assert torch.equal(second.weight, first.weight)
 
 
-def test_many_nodes(follow, minio, tmp_path):
+def test_many_nodes(follow, minio, tmp_path, monkeypatch):
     files = {f"train/class{n % 3}/{n}.txt": str(n) for n in range(12)}
     minio.put_many({f"imagenet/{name}": text for name, text in files.items()})
     (tmp_path / "train.py").write_text(
@@ -140,6 +141,9 @@ def test_many_nodes(follow, minio, tmp_path):
         "stats = json.loads(subprocess.check_output(['s3mountfs', 'stats', root, '--json']))\n"
         "pathlib.Path('seen.json').write_text(json.dumps([files, stats]))\n"
     )
-    follow("Many nodes")
-    seen, stats = json.loads((tmp_path / "seen.json").read_text())
-    assert seen == files and stats["requests"]["list"] == 0
+    for node in ("first", "second"):
+        monkeypatch.setenv("S3MOUNTFS_CACHE_DIR", str(tmp_path / node))
+        follow("Many nodes")
+        seen, stats = json.loads((tmp_path / "seen.json").read_text())
+        assert seen == files and stats["requests"]["list"] == 0
+    assert stats["shared_cache"]["hits"] >= len(files)
