@@ -20,10 +20,10 @@ export PATH := $(PATH):$(PROGRAMS)/bin
 # Packages are installed uncompiled, which is quicker. What gets imported is then compiled once.
 unexport PYTHONDONTWRITEBYTECODE
 
-# Tests mostly wait, so more processes than cores pay. A file stays in one, to share its mounts.
-PYTEST := -m pytest --numprocesses 3 --dist loadfile --durations 10
+# Tests mostly wait, so more processes than cores pay. With loadfile, a file's tests share its mounts.
+PYTEST := -m pytest --numprocesses 4 --durations 10
 
-.PHONY: help demo test test-real test-store test-guest test-slurm lint soak bench clean fuse real-tools guest-tools
+.PHONY: help demo test test-slow test-real test-store test-guest test-slurm lint soak bench clean fuse real-tools guest-tools
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
@@ -33,10 +33,13 @@ demo: fuse $(VENV)/has-demo ## Mount and read a sample dataset (ARGS=--keep leav
 
 test: fuse $(VENV)/has-dev ## Test real mounts on moto and on a server that injects faults
 	@scripts/system-packages openssl compiler
-	. $(VENV)/bin/activate && python $(PYTEST) --ignore tests/real --ignore tests/guest $(ARGS)
+	. $(VENV)/bin/activate && python $(PYTEST) --dist loadfile -m "not slow" $(ARGS)
+
+test-slow: fuse $(VENV)/has-dev ## Test starts, crashes, long outages and the demo, which take real time
+	. $(VENV)/bin/activate && python $(PYTEST) --dist worksteal -m slow $(ARGS)
 
 test-real: real-tools ## Test PyTorch and other real loaders on MinIO, and the packaging (6 GB)
-	. $(LARGE_VENV)/bin/activate && python $(PYTEST) tests/real $(ARGS)
+	. $(LARGE_VENV)/bin/activate && python $(PYTEST) --numprocesses 3 --dist loadfile tests/real $(ARGS)
 
 test-store: fuse $(VENV)/has-dev ## Test a store (BUCKET=s3://scratch ENDPOINT=...), or four servers on loopback
 	@test -n "$(BUCKET)" || scripts/conda-programs $(PROGRAMS) minio:minio-server weed:seaweedfs garage:garage rclone:rclone

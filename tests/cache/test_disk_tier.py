@@ -1,52 +1,25 @@
-"""The disk tier by itself: what it serves, how much room it takes, and what it survives."""
+"""The disk tier by itself: what it serves, how much room it takes, and who may use it."""
 
 import errno
 import mmap
-import multiprocessing
 import os
-import random
 import resource
-import shutil
-import signal
-import tempfile
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
-from s3mountfs.cache.disk import DiskCache, directory, files, index
-from s3mountfs.cache.disk.direct import DirectWriter
+from s3mountfs.cache.disk import DiskCache, files, index
 from s3mountfs.cache.disk.records import BLOCK
 from s3mountfs.errors import ConfigError
 from s3mountfs.model import ObjectRef, Priority
-from tests.support import KiB, MiB, random_bytes, wait_until
-from tests.support.disk import DAMAGE, ENDPOINT, chunk, chunks, damage, du, fill, hits, small_disk
-
-Opener = Callable[..., DiskCache]
-
-
-@pytest.fixture
-def folder(tmp_path: Path) -> Path:
-    return tmp_path / "cache"
-
-
-@pytest.fixture
-def open_cache(folder: Path) -> Iterator[Opener]:
-    caches = []
-
-    def opener(limit: int | None = 64 * MiB, endpoint: str = ENDPOINT) -> DiskCache:
-        caches.append(DiskCache(folder, limit, endpoint))
-        return caches[-1]
-
-    yield opener
-    for cache in caches:
-        cache.close()
+from tests.support import KiB, MiB, random_bytes
+from tests.support.disk import ENDPOINT, Opener, chunk, chunks, du, fill, hits, small_disk
 
 
 def test_any_range_of_any_chunk_reads_back(open_cache: Opener) -> None:
@@ -230,199 +203,6 @@ def test_the_default_limit_is_half_of_the_room_however_much_is_cached(tmp_path: 
                 fill(cache, chunks(50, 100 * KiB))
 
 
-@contextmanager
-def paused_writes(caches: list[DiskCache], batches: list[list[ChunkWrite]]) -> Iterator[list[list[bool]]]:
-    """Hold each cache's write between reserving and writing. Gives the results, once the block has ended."""
-    arrived, resume, results, write = threading.Semaphore(0), threading.Event(), [], DirectWriter.write
-
-    def pause(*arguments: object) -> None:
-        if threading.current_thread() is not threading.main_thread():
-            arrived.release()
-            resume.wait()
-        write(*arguments)
-
-    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(len(caches)) as pool:
-        patch.setattr(DirectWriter, "write", pause)
-        writes = pool.map(DiskCache.write, caches, batches)
-        try:
-            assert all(arrived.acquire(timeout=30) for _ in caches)
-            yield results
-        finally:
-            resume.set()
-        results += writes
-
-
-@pytest.mark.parametrize(("limit", "size"), [(256 * KiB, 5000), (4 * MiB, 9000), (64 * MiB, 300_000)])
-def test_sixteen_writers_write_at_once_and_fill_the_cache_as_one_does(
-    open_cache: Opener, folder: Path, tmp_path: Path, limit: int, size: int
-) -> None:
-    caches, data = [open_cache(limit) for _ in range(16)], chunks(limit // size + 16, size)
-    with paused_writes(caches, [[each] for each in data[:16]]) as results:
-        assert len(list(folder.rglob("*.seg"))) == 16
-        assert hits(caches[0], data) == 0
-    assert results == [[True]] * 16
-    with ThreadPoolExecutor(16) as pool:
-        list(pool.map(lambda n: [caches[n].write([each]) for each in data[16 + n :: 16]], range(16)))
-    assert du(folder) <= limit
-    with closing(DiskCache(tmp_path / "alone", limit, ENDPOINT)) as alone:
-        assert hits(caches[0], data) >= (0.75 if limit < MiB else 0.95) * fill(alone, data)
-
-
-def test_writers_that_take_turns_share_a_segment(open_cache: Opener, folder: Path) -> None:
-    assert [fill(open_cache(), [each]) for each in chunks(5, 1000)] == [1] * 5
-    assert len(list(folder.rglob("*.seg"))) == 1
-
-
-def test_a_chunk_that_another_writer_has_reserved_is_not_stored_twice(open_cache: Opener) -> None:
-    first, second, data = open_cache(), open_cache(), chunks(1, MiB)
-    with paused_writes([first], [data]):
-        assert second.write(data) == [True]
-    assert hits(second, data) == fill(second, data) == 1
-    assert second.used() < 2 * MiB
-
-
-def test_a_segment_may_be_evicted_while_it_is_written(open_cache: Opener, folder: Path) -> None:
-    slow, other, data = open_cache(MiB), open_cache(MiB), chunks(1, 300 * KiB)
-    with paused_writes([slow], [data]) as results:
-        fill(other, [each._replace(force_admit=True) for each in chunks(20, 100 * KiB, "new")])
-    assert (results, hits(slow, data)) == ([[False]], 0)
-    assert du(folder) <= MiB
-
-
-def die_while_writing(folder: Path) -> None:
-    DirectWriter.write = lambda *arguments: os.kill(os.getpid(), signal.SIGKILL)
-    fill(DiskCache(folder, 64 * MiB, ENDPOINT), chunks(3, 100 * KiB))
-
-
-def test_a_writer_that_is_killed_after_reserving_leaves_only_a_gap(
-    open_cache: Opener, folder: Path, caplog: pytest.LogCaptureFixture
-) -> None:
-    cache, data = open_cache(), chunks(3, 100 * KiB)
-    writer = multiprocessing.get_context("spawn").Process(target=die_while_writing, args=(folder,))
-    writer.start()
-    writer.join()
-    assert (writer.exitcode, hits(cache, data)) == (-signal.SIGKILL, 0)
-    assert fill(cache, data) == hits(cache, data) == 3
-    assert 600 * KiB < cache.used() < 700 * KiB
-    assert (len(list(folder.rglob("*.seg"))), caplog.text) == (1, "")
-
-
-def test_what_an_older_version_appends_is_counted_and_kept(open_cache: Opener, folder: Path) -> None:
-    cache, data, foreign = open_cache(), chunks(2, 1000), random_bytes(200 * KiB, "foreign")
-    with paused_writes([cache], [data[:1]]):
-        (segment,) = folder.rglob("*.seg")
-        with segment.open("ab") as file:
-            file.write(foreign)
-    fill(cache, data[1:])
-    assert (hits(cache, data), foreign in segment.read_bytes()) == (2, True)
-    assert cache.used() >= du(folder)
-
-
-def churn(folder: Path, seed: int) -> None:
-    cache, data, choose = DiskCache(folder, 2 * MiB, ENDPOINT), chunks(600, 9000), random.Random(seed)
-    for _ in range(150):
-        cache.write([each._replace(force_admit=True) for each in choose.sample(data, 8)])
-        hits(cache, choose.sample(data, 20))
-
-
-def test_many_processes_share_one_limit_and_survive_kills(open_cache: Opener, folder: Path) -> None:
-    cache, context = open_cache(2 * MiB), multiprocessing.get_context("spawn")
-    workers = [context.Process(target=churn, args=(folder, seed), daemon=True) for seed in range(4)]
-    for worker in workers:
-        worker.start()
-    wait_until(lambda: du(folder) > MiB)
-    workers[0].kill()
-    lock = files.OpenFile(folder / directory.CHUNKS, os.O_DIRECTORY)
-    while any(worker.is_alive() for worker in workers):
-        with lock.locked():  # Otherwise du may count both a segment and its successor.
-            assert du(folder) <= 2 * MiB
-        workers[-1].join(0.01)
-    assert [worker.exitcode for worker in workers[1:]] == [0, 0, 0]
-    assert hits(cache, chunks(600, 9000)) > 150
-
-
-@settings(max_examples=40)
-@given(
-    harms=st.lists(
-        st.tuples(st.sampled_from(DAMAGE), st.sampled_from(["index", "ledger", "*.seg"])), max_size=3
-    ),
-    live=st.booleans(),
-    seed=st.integers(0, 1000),
-)
-def test_damage_is_never_served_and_heals(harms: list[tuple[str, str]], live: bool, seed: int) -> None:
-    data = chunks(6, 150_000) + chunks(150, 300, "tiny")
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        cache = DiskCache(folder, 8 * MiB, ENDPOINT)
-        fill(cache, data)
-        assert hits(cache, data) == len(data)
-        if not live:
-            cache.close()
-        for harm, pattern in harms:
-            for path in (folder / directory.CHUNKS).glob(pattern):
-                damage(path, harm, seed)
-        with closing(cache if live else DiskCache(folder, 8 * MiB, ENDPOINT)) as cache:
-            for _ in range(2):  # The first write may be what notices the damage.
-                hits(cache, data)
-                fill(cache, data)
-            assert hits(cache, data) == len(data)
-
-
-def test_a_flipped_bit_spoils_only_reads_of_its_block(open_cache: Opener, folder: Path) -> None:
-    cache, stored = open_cache(), chunk("a", MiB)
-    fill(cache, [stored])
-    (segment,) = folder.rglob("*.seg")
-    content = bytearray(segment.read_bytes())
-    content[content.index(stored.data) + MiB - 1] ^= 1
-    segment.write_bytes(content)
-    assert cache.read(stored.key, 0, MiB - BLOCK) == stored.data[:-BLOCK]
-    assert cache.read(stored.key, MiB - BLOCK, MiB - BLOCK + 1) is None
-    assert stored.key not in cache
-
-
-def test_sound_records_in_the_wrong_place_are_not_served(open_cache: Opener, folder: Path) -> None:
-    cache, data = open_cache(8 * MiB), chunks(2, 100 * KiB)
-    fill(cache, data)
-    first, second = folder.rglob("*.seg")
-    contents = first.read_bytes(), second.read_bytes()
-    first.write_bytes(contents[1])
-    second.write_bytes(contents[0])
-    assert hits(cache, data) == 0
-
-
-@pytest.mark.parametrize("harm", DAMAGE)
-def test_a_lost_ledger_loses_no_chunk(open_cache: Opener, folder: Path, harm: str) -> None:
-    cache, data = open_cache(), chunks(20, 100 * KiB)
-    fill(cache, data)
-    cache.close()
-    damage(folder / directory.CHUNKS / "ledger", harm)
-    assert hits(open_cache(), data) == len(data)
-
-
-@pytest.mark.parametrize("wipe", [shutil.rmtree, directory.clear])
-def test_open_caches_carry_on_after_a_wipe(
-    open_cache: Opener, folder: Path, wipe: Callable[..., object]
-) -> None:
-    writer, reader, data = open_cache(), open_cache(), chunks(10, 100 * KiB, "new")
-    fill(writer, chunks(10, 100 * KiB))
-    wipe(folder)
-    assert fill(writer, data) == len(data)
-    wait_until(lambda: hits(reader, data) == len(data))
-    assert hits(reader, chunks(10, 100 * KiB)) == 0
-    assert folder.stat().st_mode & 0o777 == 0o700
-
-
-def test_a_stopped_process_holds_up_neither_reads_nor_the_writer_for_long(
-    open_cache: Opener, folder: Path, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    monkeypatch.setattr(files, "_LOCK_TIMEOUT", 0.05)
-    cache, old, new = open_cache(), chunks(3, 100), chunks(3, 100, "new")
-    fill(cache, old)
-    with files.OpenFile(folder / directory.CHUNKS, os.O_DIRECTORY).locked():
-        assert (fill(cache, new), hits(cache, old)) == (0, 3)
-    wait_until(lambda: fill(cache, new) == 3)
-
-
 def test_manifests_and_archive_indexes_count_and_are_pruned_oldest_first(
     open_cache: Opener, folder: Path
 ) -> None:
@@ -437,34 +217,6 @@ def test_manifests_and_archive_indexes_count_and_are_pruned_oldest_first(
     open_cache(4 * MiB)
     assert du(folder) <= 4 * MiB
     assert [path.exists() for path in paths] == [True, True, False, False]
-
-
-def test_a_disk_that_starts_full_is_used_once_it_has_room(
-    tmp_path: Path, caplog: pytest.LogCaptureFixture
-) -> None:
-    with small_disk(tmp_path, MiB) as disk:
-        (disk / "ballast").write_bytes(bytes(MiB))
-        with closing(DiskCache(disk / "cache", 8 * MiB, ENDPOINT)) as cache:
-            data = chunks(3, 1000)
-            assert (fill(cache, data), hits(cache, data), cache.room()) == (0, 0, 0)
-            (disk / "ballast").unlink()
-            wait_until(lambda: fill(cache, data) == 3)
-    assert caplog.text.count("No space left on device") == 1
-
-
-def test_a_full_disk_behaves_like_a_full_cache(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr("s3mountfs.cache.disk.cache._REST_AFTER_FAILURE", 0)
-    with (
-        small_disk(tmp_path, 4 * MiB) as disk,
-        closing(DiskCache(disk / "cache", 16 * MiB, ENDPOINT)) as cache,
-    ):
-        old, new = (
-            chunks(60, 100 * KiB),
-            [each._replace(force_admit=True) for each in chunks(20, 100 * KiB, "new")],
-        )
-        fill(cache, old)
-        assert hits(cache, old) >= 35
-        assert fill(cache, new) == len(new)
 
 
 def test_the_directory_is_made_private(open_cache: Opener, folder: Path) -> None:

@@ -8,6 +8,8 @@ import pytest
 from tests.support import wait_until
 from tests.support.processes import mountpoints_below
 
+pytestmark = pytest.mark.slow
+
 
 def is_server_up(output: str) -> bool:
     port = int(re.search(r"http://127\.0\.0\.1:(\d+)", output)[1])

@@ -1,6 +1,7 @@
-"""Parse manifests against a bucket that is a dict."""
+"""Write manifests and their objects, and parse them against a bucket that is a dict."""
 
 import io
+import json
 
 import pyarrow
 import pyarrow.parquet
@@ -67,3 +68,12 @@ def parquet(rows):
 def parsed_among(content, names, **given):
     """A manifest, in a bucket where just these names exist."""
     return Parsed({"d/m": content} | {f"d/{name}": "" for name in names}, has_store=True, **given)
+
+
+def jsonl(*rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def put_named(s3, prefix, names):
+    """Objects whose content is their name, as the tree that a mount should show."""
+    return {name: s3.put(prefix + name, name) for name in names}

@@ -1,31 +1,15 @@
-"""Manifests through real mounts."""
+"""Each kind of manifest, through a real mount."""
 
 import errno
 import gzip
 import json
 import os
-import sqlite3
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 
 from tests.archives.samples import make_tar, make_zip
-from tests.support import fails_with, faults, random_bytes, read_tree, wait_until
-
-
-def jsonl(*rows):
-    return "".join(json.dumps(row) + "\n" for row in rows)
-
-
-def put_named(s3, prefix, names):
-    """Objects whose content is their name, as the tree that a mount should show."""
-    return {name: s3.put(prefix + name, name) for name in names}
-
-
-def catalogs(sandbox):
-    return sorted((sandbox.cache_dir / "manifests").iterdir())
+from tests.manifests.samples import jsonl, put_named
+from tests.support import fails_with, random_bytes, read_tree, wait_until
 
 
 def test_imaginaire_is_found_and_read_with_list_denied(s3, mount):
@@ -279,192 +263,6 @@ def test_a_downloaded_inventory_serves_mount_and_warm(s3, mount, cli, tmp_path):
     assert read_tree(mounted.path) == tree
     part.unlink()
     assert "Download it to the manifest's folder" in cli("warm", mounted.path, "--from", manifest).stderr
-
-
-def test_a_stale_size_never_cuts_or_pads_a_file(s3, mount, tmp_path):
-    tree = {f"said-{size}": s3.put(f"said-{size}", random_bytes(5000, size)) for size in (0, 10, 9000)}
-    (tmp_path / "ls.txt").write_text("".join(f"2025-06-01 12:00:00 {name[5:]:>10} {name}\n" for name in tree))
-    s3.deny_list = True
-    mounted = mount(manifest=tmp_path / "ls.txt")
-    assert {(mounted / name).stat().st_size for name in tree} == {5000}
-    assert read_tree(mounted.path) == tree
-
-
-def test_objects_with_a_retrieval_fee_are_not_fetched_ahead(s3, mount):
-    for number in range(100):
-        s3.put(f"{number:02}", "x", storage_class="GLACIER_IR")
-    s3.deny_list = True
-    mounted = mount(manifest="{00..99}")
-    s3.clear_log()
-    assert {(mounted / f"{number:02}").read_text() for number in range(30)} == {"x"}
-    mounted.settle()
-    assert s3.count("GET") == 30
-
-
-@pytest.mark.parametrize(("deny_list", "number"), [(False, errno.ENOENT), (True, errno.EACCES)])
-def test_a_listed_object_that_is_missing_fails_alone_and_is_logged(s3, mount, deny_list, number):
-    s3.put("here.jpg", "x")
-    s3.deny_list = deny_list
-    mounted = mount(manifest="{here,gone}.jpg")
-    assert sorted(os.listdir(mounted.path)) == ["gone.jpg", "here.jpg"]
-    with fails_with(number):
-        (mounted / "gone.jpg").read_bytes()
-    assert "s3://bucket/gone.jpg" in mounted.log
-    assert (mounted / "here.jpg").read_text() == "x"
-
-
-def test_listing_needs_no_sizes_and_stat_gets_them_in_bulk(s3, mount):
-    tree = put_named(s3, "", [f"f/{number:04}.jpg" for number in range(1500)])
-    mounted = mount(manifest="f/{0000..1499}.jpg")
-    s3.clear_log()
-    assert len(os.listdir(mounted / "f")) == 1500
-    assert s3.count() == 0
-    assert {name: (mounted / name).stat().st_size for name in tree} == dict.fromkeys(tree, 10)
-    assert s3.count(("HEAD", "LIST")) <= 12
-    assert s3.count("GET") == 0
-
-
-@pytest.mark.parametrize("order", ["rows", "names"])
-def test_with_list_denied_heads_run_ahead_of_a_reader_that_stats_in_order(s3, mount, tmp_path, order):
-    names = [f"f/{number * 37 % 150:03}.jpg" for number in range(150)]
-    put_named(s3, "", names)
-    (tmp_path / "list").write_text("\n".join(names))
-    s3.deny_list = True
-    mounted = mount(manifest=tmp_path / "list")
-    s3.clear_log()
-    ordered = names if order == "rows" else sorted(names)
-    for name in ordered[:10]:
-        (mounted / name).stat()
-    wait_until(lambda: s3.count("HEAD", ordered[30]))
-    assert {(mounted / name).stat().st_size for name in ordered} == {9}
-    mounted.settle()
-    assert (s3.count("HEAD"), s3.count("GET")) == (150, 0)
-
-
-def test_files_are_fetched_ahead_in_row_order_by_one_get_each(s3, mount, tmp_path):
-    names = [f"{number % 7}/{number * 37 % 300:03}.jpg" for number in range(300)]
-    tree = put_named(s3, "", names)
-    (tmp_path / "rows.jsonl").write_text(jsonl(*({"file_name": name} for name in names)))
-    s3.deny_list = True
-    mounted = mount(manifest=tmp_path / "rows.jsonl")
-    s3.clear_log()
-    s3.latency = 0.02
-    for name in names[:20]:
-        (mounted / name).read_bytes()
-    wait_until(lambda: s3.count("GET", names[24]))
-    assert {name: (mounted / name).read_bytes() for name in names} == tree
-    assert s3.count("GET") == 300
-    assert s3.count("HEAD") < 150
-
-
-def test_a_file_opens_while_there_is_no_memory_for_its_first_chunk(s3, mount, pool, tmp_path):
-    keys = [f"{number}.bin" for number in range(40)]
-    s3.put_many({key: key for key in keys})
-    s3.deny_list = True
-    (tmp_path / "names.txt").write_text("\n".join(keys))
-    mounted = mount(manifest=tmp_path / "names.txt", memory_limit="32MiB", chunk_size="8MiB", prefetch="off")
-    *habit, first, second, last = keys[::-1]
-    assert [(mounted / key).read_text() for key in habit] == habit
-    s3.inject(faults.stall(answer := threading.Event()), key=[first, second])
-    for key in (first, second):
-        pool.submit((mounted / key).read_text)
-        wait_until(lambda key=key: s3.count("GET", key))
-    assert pool.submit((mounted / last).read_text).result(8) == last
-    assert s3.requests("GET", last)[0].headers["range"] == "bytes=0-0"
-    answer.set()
-
-
-def test_a_shuffled_reader_stops_paying_for_heads_and_a_scan_stops_fetching(s3, mount):
-    names = [f"{number * 37 % 1000:03}.jpg" for number in range(120)]
-    put_named(s3, "", names)
-    s3.deny_list = True
-    mounted = mount(manifest="{000..999}.jpg", prefetch="off")
-    s3.clear_log()
-    assert [(mounted / name).read_text() for name in names[:60]] == names[:60]
-    assert s3.count("GET") == 60
-    assert s3.count("HEAD", names) <= 20
-    assert {(mounted / name).stat().st_size for name in names[60:]} == {7}
-    assert s3.count("GET") <= 68
-
-
-def test_concurrent_readers_of_one_file_share_its_requests(s3, mount):
-    s3.put("a.bin", "data")
-    s3.deny_list = True
-    mounted = mount(manifest="{a,b}.bin")
-    s3.latency = 0.1
-    with ThreadPoolExecutor(8) as pool:
-        assert set(pool.map(lambda _: (mounted / "a.bin").read_text(), range(8))) == {"data"}
-    assert (s3.count("HEAD", "a.bin"), s3.count("GET", "a.bin")) == (1, 1)
-
-
-def test_a_replaced_object_is_seen_after_refresh(s3, mount, cli):
-    s3.put("d/a.bin", "old")
-    s3.deny_list = True
-    mounted = mount(manifest="d/{a,b}.bin", metadata_ttl="indefinite")
-    assert (mounted / "d/a.bin").read_text() == "old"
-    s3.put("d/a.bin", "longer and new")
-    cli("refresh", mounted / "d", check=True)
-    assert (mounted / "d/a.bin").read_text() == "longer and new"
-
-
-def test_cached_files_outlast_an_outage_and_others_do_not_look_missing(s3, mount):
-    put_named(s3, "", ["a.bin", "b.bin"])
-    s3.deny_list = True
-    mounted = mount(manifest="{a,b}.bin", metadata_ttl=0, retry_deadline=0.5)
-    assert (mounted / "a.bin").read_text() == "a.bin"
-    with s3.inject(faults.status(500)):
-        assert (mounted / "a.bin").read_text() == "a.bin"
-        with fails_with(errno.EIO):
-            (mounted / "b.bin").stat()
-
-
-def test_objects_that_the_manifest_omits_are_warned_about_once(s3, mount):
-    named = put_named(s3, "", [f"{folder}/{number}" for folder in "ab" for number in range(6)])
-    s3.put("b/unnamed", "b")
-    s3.page_size = 8  # So that the first page does not reveal it.
-    mounted = mount(manifest="{a,b}/{0..5}")
-    assert read_tree(mounted.path) == named
-    assert (mounted / "b/unnamed").read_text() == "b"
-    assert mounted.log.count("the manifest omits, such as b/unnamed") == 1
-    s3.page_size = 1000
-    assert "the manifest omits, such as b/unnamed" in mount(manifest="{a,b}/{0..5}").output
-
-
-def test_a_broken_manifest_is_refused_before_mounting(s3, cli, tmp_path):
-    s3.put("rows.jsonl", jsonl({"file_name": "a"}, {"file_name": "../../etc/passwd"}))
-    result = cli(
-        "mount", s3.source(), tmp_path, "--endpoint-url", s3.url, "--manifest", s3.source("rows.jsonl")
-    )
-    assert result.returncode == 1
-    assert "s3://bucket/rows.jsonl, line 2: '../../etc/passwd' leads out of the source" in result.stderr
-    assert "Traceback" not in result.stderr
-    assert not os.path.ismount(tmp_path)
-
-
-def test_the_parsed_form_is_reused_until_a_manifest_changes(s3, mount, sandbox):
-    put_named(s3, "", ["rgb/s/x.jpg", "rgb/s/x.png"])
-    s3.put("all_filenames.json", '{"s": ["x"]}')
-    s3.put("metadata.json", '{"rgb": "jpg"}')
-    mount().unmount()
-    (catalog,) = catalogs(sandbox)
-    inode = catalog.stat().st_ino
-    s3.clear_log()
-    assert os.listdir(mount() / "rgb/s") == ["x.jpg"]
-    assert catalog.stat().st_ino == inode
-    assert s3.count(key="rgb/s/x.jpg") == 0
-    s3.put("metadata.json", '{"rgb": "png"}')
-    assert os.listdir(mount() / "rgb/s") == ["x.png"]
-
-
-def test_damage_to_the_parsed_form_never_shortens_a_listing(s3, mount, sandbox):
-    pattern, names = "f/{00000..19999}", [f"{number:05}" for number in range(20_000)]
-    running = mount(manifest=pattern)
-    (catalog,) = catalogs(sandbox)
-    with closing(sqlite3.connect(catalog)) as database, database:
-        database.execute("UPDATE blocks SET data = zeroblob(length(data)) WHERE number % 7 = 3")
-    os.truncate(catalog, catalog.stat().st_size // 2)
-    assert os.listdir(mount(manifest=pattern) / "f") == names
-    assert os.listdir(running / "f") == names
 
 
 def test_a_rewritten_json_array_keeps_its_numbers_and_its_empty_rows(s3, mount):

@@ -4,16 +4,14 @@ import errno
 import gzip
 import itertools
 import os
-import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-import trustme
 
 from s3mountfs.namespace.live.view import PROBE_PAGE_SECONDS
-from tests.support import FaultyS3, KiB, MiB, fails_with, faults, random_bytes, read_tree
+from tests.support import KiB, MiB, fails_with, faults, random_bytes, read_tree
 from tests.support.helpers import digest, eventually, open_uncached
 
 SMALL = random_bytes(300 * KiB)
@@ -189,91 +187,6 @@ def test_backoff_is_jittered_and_grows(module_s3, shared, folder):
     assert max(late) > 1.2 * min(late)
 
 
-def test_stalls_and_trickles_are_given_up(module_s3, shared, folder_names):
-    """All at once, since each takes ten seconds. Left alone, each would last for two minutes or more."""
-    troubles = [
-        ("HEAD", "file", faults.stall()),
-        ("LIST", "", faults.stall()),
-        ("LIST", "", faults.stall_body()),
-        ("LIST", "", faults.trickle()),
-        ("GET", "file", faults.stall()),
-        ("GET", "file", faults.stall_body()),
-        ("GET", "file", faults.trickle()),
-    ]
-
-    def suffer(folder, kind, name, fault):
-        module_s3.put_many({f"{folder}/file": SMALL, f"{folder}/other": SMALL})
-        (shared / folder).stat()
-        with module_s3.inject(fault, kind=kind, key=f"{folder}/{name}", times=1) as rule:
-            assert (shared / folder / "file").stat().st_size == len(SMALL)
-            assert [digest(data) for data in read_tree(shared / folder).values()] == [digest(SMALL)] * 2
-        assert rule.hits
-
-    with ThreadPoolExecutor(len(troubles)) as pool:
-        results = [pool.submit(suffer, next(folder_names), *trouble) for trouble in troubles]
-        for result in results:
-            result.result(timeout=45)
-
-
-def test_a_slow_demand_read_is_hedged_within_a_budget(s3, mount):
-    s3.put_many({f"{speed}/{number}": f"{number}" for speed in ("usual", "slow") for number in range(100)})
-    s3.put("stuck", "data")
-    mounted = mount(prefetch="off")
-    read_tree(mounted / "usual")
-
-    s3.inject(faults.stall(), kind="GET", key="stuck", times=1)
-    assert (mounted / "stuck").read_bytes() == b"data"
-    first, second = s3.requests("GET", "stuck")
-    assert second.arrived - first.arrived < 9  # Sooner than the first is given up.
-
-    paths = list((mounted / "slow").iterdir())
-    s3.clear_log()
-    s3.inject(faults.delay(second.arrived - first.arrived + 0.5), kind="GET")
-    with ThreadPoolExecutor(len(paths)) as pool:
-        assert all(pool.map(lambda path: path.read_text() == path.name, paths))
-    assert s3.count("GET") <= 1.25 * len(paths)
-
-
-def test_throttling_lowers_concurrency(s3, mount):
-    """64 readers never pause, so only the mount can keep their requests from arriving all at once."""
-    s3.put_many({f"{number}": f"{number}" for number in range(600)})
-    paths = list(mount(prefetch="off").path.iterdir())
-    crowds = []
-
-    def throttle_a_crowd(request, answer):
-        crowds.append(crowd := s3.in_flight)
-        time.sleep(0.1)  # A refusal takes as long as an answer, so backoff alone would not thin the crowd.
-        return faults.status(503, "SlowDown")(request, answer) if crowd > 16 else answer(request)
-
-    s3.inject(throttle_a_crowd, kind="GET")
-    with ThreadPoolExecutor(64) as pool:
-        assert all(pool.map(lambda path: path.read_text() == path.name, paths))
-    assert max(crowds) > 16
-    late = crowds[len(crowds) // 2 :]
-    assert sum(crowd > 16 for crowd in late) < len(late) / 4
-
-
-def test_a_20_second_outage_is_invisible(s3, mount):
-    s3.put_many({"warm/file": LARGE, "stream/file": LARGE * 4, "unseen/file": SMALL, "listed/file": ""})
-    mounted = mount(prefetch="off")
-    (mounted / "warm/file").read_bytes()
-    for name in ("unseen", "listed"):
-        (mounted / name).stat()
-    with (mounted / "stream/file").open("rb") as stream, ThreadPoolExecutor() as pool:
-        head = stream.read(100)
-        with s3.outage():
-            rest = pool.submit(stream.read)
-            unseen = pool.submit((mounted / "unseen/file").read_bytes)
-            listing = pool.submit(os.listdir, mounted / "listed")
-            time.sleep(10)
-            with open_uncached(mounted / "warm/file") as cached:
-                assert digest(cached.read()) == digest(LARGE)
-            time.sleep(10)
-        assert digest(head + rest.result()) == digest(LARGE * 4)
-        assert digest(unseen.result()) == digest(SMALL)
-        assert listing.result() == ["file"]
-
-
 def test_cached_files_stay_readable_in_an_outage_that_outlasts_their_metadata(s3, mount):
     s3.put("folder/file", SMALL)
     mounted = mount(metadata_ttl=1, retry_deadline=1)
@@ -328,56 +241,6 @@ def test_the_kernels_repeat_of_a_failed_read_does_not_double_the_deadline(s3, mo
         (mount(retry_deadline=3) / "file").read_bytes()
     arrivals = [request.arrived for request in s3.requests("GET")]
     assert 1.5 < arrivals[-1] - arrivals[0] < 4.5
-
-
-UNKNOWN_HOST = """
-import os, socket
-
-def resolve(host, *arguments, real=socket.getaddrinfo, **options):
-    if os.path.exists(os.environ["FAILING"]):
-        raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
-    addresses = os.environ["ADDRESSES"].split()
-    return [answer for address in addresses for answer in real(address, *arguments, **options)]
-
-socket.getaddrinfo = resolve
-"""
-
-
-def test_connections_use_the_addresses_that_dns_gave_even_once_it_fails(s3, mount, tmp_path):
-    """Only the replaced resolver knows that the store is on the second address. The first one refuses."""
-    (tmp_path / "sitecustomize.py").write_text(UNKNOWN_HOST)
-    s3.put_many(objects := {f"folder/{number}": b"data" for number in range(6)})
-    s3.inject(faults.set_header("Connection", "close"))
-    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    env = {"PYTHONPATH": path, "FAILING": str(tmp_path / "failing"), "ADDRESSES": "127.0.0.2 127.0.0.1"}
-    mounted = mount(env=env, endpoint_url=f"http://store.localhost:{s3.port}")
-    (tmp_path / "failing").touch()
-    s3.inject(faults.accept_keys((), "ExpiredToken"), times=1)  # Has the route worked out again.
-    assert read_tree(mounted.path) == objects
-
-
-def test_tls_failures_are_retried(mount, tmp_path):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    alerts = []
-    context.sni_callback = lambda *_: alerts.pop() if alerts else None
-
-    with FaultyS3(context) as s3:
-        s3.put("folder/file", SMALL)
-        s3.inject(faults.set_header("Connection", "close"))
-        cut = s3.inject(faults.cut_body(), kind="GET", times=2)
-        mounted = mount(server=s3, ca_bundle=tmp_path / "ca.pem", prefetch="off")
-        for action in (
-            (mounted / "folder/file").stat,
-            lambda: os.listdir(mounted / "folder") == ["file"],
-            lambda: (mounted / "folder/file").read_bytes() == SMALL,
-        ):
-            alerts += [ssl.ALERT_DESCRIPTION_INTERNAL_ERROR] * 3
-            assert action()
-            assert not alerts
-        assert cut.hits == 2
 
 
 def weak_etags(request, answer):

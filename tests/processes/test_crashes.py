@@ -37,6 +37,8 @@ from tests.support.processes import (
 )
 from tests.support.sandbox import COMMAND
 
+pytestmark = pytest.mark.slow
+
 SMALL, LARGE = random_bytes(100 * KiB), random_bytes(10 * MiB + 1)
 DEAD = errno.ENOTCONN, errno.ECONNABORTED, errno.EIO
 CHECKSUM_OF_MAPPING = """

@@ -14,6 +14,8 @@ from tests.support import faults, run_python, wait_until
 from tests.support.processes import has_ended, hear, is_mounted, kill_all, python, report_of, running, tell
 from tests.support.sandbox import COMMAND
 
+pytestmark = pytest.mark.slow
+
 RANK = """
     import os, sys, s3mountfs
     with s3mountfs.mount(sys.argv[1], endpoint_url=sys.argv[2]) as root:

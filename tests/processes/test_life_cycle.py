@@ -15,6 +15,8 @@ from tests.support import faults, run_python, wait_until
 from tests.support.processes import has_ended, hear, is_mounted, mountpoints_below, python, report_of, running
 from tests.support.sandbox import COMMAND
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def folder(s3, sandbox, tmp_path):

@@ -10,6 +10,8 @@ from tests.soak.reader import Reader
 from tests.soak.world import World
 from tests.support.helpers import digest
 
+pytestmark = pytest.mark.slow
+
 SEED = 1
 STEPS = 900
 KILL_EVERY = 130

@@ -3,7 +3,7 @@
 import os
 import random
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from subprocess import PIPE
@@ -17,6 +17,7 @@ from tests.support.helpers import random_bytes
 
 ENDPOINT = "http://127.0.0.1:1"
 DAMAGE = ("delete", "empty", "cut", "flip", "zero", "scramble")
+Opener = Callable[..., DiskCache]
 
 
 def chunk(name: str, size: int, part: int = 0) -> ChunkWrite:

@@ -1,0 +1,106 @@
+"""A manifest, its objects or its parsed form may be stale, missing or damaged."""
+
+import errno
+import os
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.manifests.samples import jsonl, put_named
+from tests.support import fails_with, faults, random_bytes, read_tree
+
+
+def catalogs(sandbox):
+    return sorted((sandbox.cache_dir / "manifests").iterdir())
+
+
+def test_a_stale_size_never_cuts_or_pads_a_file(s3, mount, tmp_path):
+    tree = {f"said-{size}": s3.put(f"said-{size}", random_bytes(5000, size)) for size in (0, 10, 9000)}
+    (tmp_path / "ls.txt").write_text("".join(f"2025-06-01 12:00:00 {name[5:]:>10} {name}\n" for name in tree))
+    s3.deny_list = True
+    mounted = mount(manifest=tmp_path / "ls.txt")
+    assert {(mounted / name).stat().st_size for name in tree} == {5000}
+    assert read_tree(mounted.path) == tree
+
+
+@pytest.mark.parametrize(("deny_list", "number"), [(False, errno.ENOENT), (True, errno.EACCES)])
+def test_a_listed_object_that_is_missing_fails_alone_and_is_logged(s3, mount, deny_list, number):
+    s3.put("here.jpg", "x")
+    s3.deny_list = deny_list
+    mounted = mount(manifest="{here,gone}.jpg")
+    assert sorted(os.listdir(mounted.path)) == ["gone.jpg", "here.jpg"]
+    with fails_with(number):
+        (mounted / "gone.jpg").read_bytes()
+    assert "s3://bucket/gone.jpg" in mounted.log
+    assert (mounted / "here.jpg").read_text() == "x"
+
+
+def test_a_replaced_object_is_seen_after_refresh(s3, mount, cli):
+    s3.put("d/a.bin", "old")
+    s3.deny_list = True
+    mounted = mount(manifest="d/{a,b}.bin", metadata_ttl="indefinite")
+    assert (mounted / "d/a.bin").read_text() == "old"
+    s3.put("d/a.bin", "longer and new")
+    cli("refresh", mounted / "d", check=True)
+    assert (mounted / "d/a.bin").read_text() == "longer and new"
+
+
+def test_cached_files_outlast_an_outage_and_others_do_not_look_missing(s3, mount):
+    put_named(s3, "", ["a.bin", "b.bin"])
+    s3.deny_list = True
+    mounted = mount(manifest="{a,b}.bin", metadata_ttl=0, retry_deadline=0.5)
+    assert (mounted / "a.bin").read_text() == "a.bin"
+    with s3.inject(faults.status(500)):
+        assert (mounted / "a.bin").read_text() == "a.bin"
+        with fails_with(errno.EIO):
+            (mounted / "b.bin").stat()
+
+
+def test_objects_that_the_manifest_omits_are_warned_about_once(s3, mount):
+    named = put_named(s3, "", [f"{folder}/{number}" for folder in "ab" for number in range(6)])
+    s3.put("b/unnamed", "b")
+    s3.page_size = 8  # So that the first page does not reveal it.
+    mounted = mount(manifest="{a,b}/{0..5}")
+    assert read_tree(mounted.path) == named
+    assert (mounted / "b/unnamed").read_text() == "b"
+    assert mounted.log.count("the manifest omits, such as b/unnamed") == 1
+    s3.page_size = 1000
+    assert "the manifest omits, such as b/unnamed" in mount(manifest="{a,b}/{0..5}").output
+
+
+def test_a_broken_manifest_is_refused_before_mounting(s3, cli, tmp_path):
+    s3.put("rows.jsonl", jsonl({"file_name": "a"}, {"file_name": "../../etc/passwd"}))
+    result = cli(
+        "mount", s3.source(), tmp_path, "--endpoint-url", s3.url, "--manifest", s3.source("rows.jsonl")
+    )
+    assert result.returncode == 1
+    assert "s3://bucket/rows.jsonl, line 2: '../../etc/passwd' leads out of the source" in result.stderr
+    assert "Traceback" not in result.stderr
+    assert not os.path.ismount(tmp_path)
+
+
+def test_the_parsed_form_is_reused_until_a_manifest_changes(s3, mount, sandbox):
+    put_named(s3, "", ["rgb/s/x.jpg", "rgb/s/x.png"])
+    s3.put("all_filenames.json", '{"s": ["x"]}')
+    s3.put("metadata.json", '{"rgb": "jpg"}')
+    mount().unmount()
+    (catalog,) = catalogs(sandbox)
+    inode = catalog.stat().st_ino
+    s3.clear_log()
+    assert os.listdir(mount() / "rgb/s") == ["x.jpg"]
+    assert catalog.stat().st_ino == inode
+    assert s3.count(key="rgb/s/x.jpg") == 0
+    s3.put("metadata.json", '{"rgb": "png"}')
+    assert os.listdir(mount() / "rgb/s") == ["x.png"]
+
+
+def test_damage_to_the_parsed_form_never_shortens_a_listing(s3, mount, sandbox):
+    pattern, names = "f/{00000..19999}", [f"{number:05}" for number in range(20_000)]
+    running = mount(manifest=pattern)
+    (catalog,) = catalogs(sandbox)
+    with closing(sqlite3.connect(catalog)) as database, database:
+        database.execute("UPDATE blocks SET data = zeroblob(length(data)) WHERE number % 7 = 3")
+    os.truncate(catalog, catalog.stat().st_size // 2)
+    assert os.listdir(mount(manifest=pattern) / "f") == names
+    assert os.listdir(running / "f") == names

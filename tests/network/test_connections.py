@@ -1,0 +1,58 @@
+"""Name resolution and TLS that fail for a while."""
+
+import os
+import ssl
+
+import trustme
+
+from tests.support import FaultyS3, KiB, faults, random_bytes, read_tree
+
+SMALL = random_bytes(300 * KiB)
+UNKNOWN_HOST = """
+import os, socket
+
+def resolve(host, *arguments, real=socket.getaddrinfo, **options):
+    if os.path.exists(os.environ["FAILING"]):
+        raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
+    addresses = os.environ["ADDRESSES"].split()
+    return [answer for address in addresses for answer in real(address, *arguments, **options)]
+
+socket.getaddrinfo = resolve
+"""
+
+
+def test_connections_use_the_addresses_that_dns_gave_even_once_it_fails(s3, mount, tmp_path):
+    """Only the replaced resolver knows that the store is on the second address. The first one refuses."""
+    (tmp_path / "sitecustomize.py").write_text(UNKNOWN_HOST)
+    s3.put_many(objects := {f"folder/{number}": b"data" for number in range(6)})
+    s3.inject(faults.set_header("Connection", "close"))
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    env = {"PYTHONPATH": path, "FAILING": str(tmp_path / "failing"), "ADDRESSES": "127.0.0.2 127.0.0.1"}
+    mounted = mount(env=env, endpoint_url=f"http://store.localhost:{s3.port}")
+    (tmp_path / "failing").touch()
+    s3.inject(faults.accept_keys((), "ExpiredToken"), times=1)  # Has the route worked out again.
+    assert read_tree(mounted.path) == objects
+
+
+def test_tls_failures_are_retried(mount, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    alerts = []
+    context.sni_callback = lambda *_: alerts.pop() if alerts else None
+
+    with FaultyS3(context) as s3:
+        s3.put("folder/file", SMALL)
+        s3.inject(faults.set_header("Connection", "close"))
+        cut = s3.inject(faults.cut_body(), kind="GET", times=2)
+        mounted = mount(server=s3, ca_bundle=tmp_path / "ca.pem", prefetch="off")
+        for action in (
+            (mounted / "folder/file").stat,
+            lambda: os.listdir(mounted / "folder") == ["file"],
+            lambda: (mounted / "folder/file").read_bytes() == SMALL,
+        ):
+            alerts += [ssl.ALERT_DESCRIPTION_INTERNAL_ERROR] * 3
+            assert action()
+            assert not alerts
+        assert cut.hits == 2
