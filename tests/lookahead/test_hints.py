@@ -43,7 +43,7 @@ def test_a_window_slides_ahead_of_the_reader_of_a_dataset_larger_than_the_cache(
     random.Random(0).shuffle(keys)
     s3mountfs.prefetch(mounted / key for key in keys)
     wait_until(lambda: set(keys[:200]) <= fetched(s3))
-    s3.settle()
+    mounted.settle()
     assert not fetched(s3) & set(keys[1000:])
     for key in keys[:800]:
         assert (mounted / key).read_bytes() == random_bytes(SIZE, key)

@@ -68,7 +68,7 @@ def test_files_in_listing_order_are_fetched_ahead_and_then_no_more(s3, mount):
     scan(mounted.path)
     read_all(mounted, keys[:8])
     wait_until(lambda: set(keys[8:20]) <= fetched(s3))
-    s3.settle()
+    mounted.settle()
     assert fetched(s3) <= set(keys[:120])
     read_all(mounted, keys)
     assert s3.count("GET") == len(keys)
@@ -92,7 +92,7 @@ def test_numbered_shards_are_fetched_ahead_without_a_listing(s3, mount):
     read_all(mounted, keys[:3], MiB)
     wait_until(lambda: set(keys[3:5]) <= fetched(s3))
     read_all(mounted, keys, MiB)
-    s3.settle()
+    mounted.settle()
     assert mounted.stats()["errors"] == 0
 
 
@@ -101,9 +101,9 @@ def test_numbered_shards_with_a_retrieval_fee_are_left_alone_without_a_listing(s
     for key in keys:
         s3.put(key, random_bytes(MiB, key), storage_class="GLACIER_IR")
     s3.deny_list = True
-    read_all(mount(), keys[:3], MiB)
+    read_all(mounted := mount(), keys[:3], MiB)
     wait_until(lambda: s3.count("HEAD", keys[4]))
-    s3.settle()
+    mounted.settle()
     assert fetched(s3) & set(keys) == set(keys[:3])
 
 
@@ -116,7 +116,7 @@ def test_a_shuffled_reader_gets_its_subtree_filled_and_no_other(s3, mount):
     order = iter(shuffled(train))
     while not set(train) <= fetched(s3) and (key := next(order, None)):
         read_all(mounted, [key])
-        s3.settle(0.01)
+        mounted.settle()
     assert len(list(order)) > len(train) / 2
     assert fetched(s3) == {*train, "config.json"}
     stats = mounted.stats()
@@ -133,7 +133,7 @@ def test_ten_random_files_cost_ten_gets(s3, mount):
     mounted = mount()
     scan(mounted.path)
     read_all(mounted, shuffled(keys)[:10])
-    s3.settle()
+    mounted.settle()
     assert s3.count("GET") == 10
 
 
@@ -145,7 +145,7 @@ def test_a_fill_takes_at_most_a_hundred_times_what_was_read(s3, mount):
     mounted = mount()
     read_all(mounted, shuffled(small)[:40], 100)
     wait_until(lambda: any("large" in key for key in fetched(s3)))
-    s3.settle(1.2)
+    mounted.settle()
     assert s3.bytes_sent() <= 101 * 40 * 100
 
 
@@ -155,7 +155,7 @@ def test_a_fill_stops_soon_after_the_reader(s3, mount):
     read_all(mounted, shuffled(keys)[:35], 100)
     s3.latency = 0.05
     read_all(mounted, shuffled(keys)[35:45], 100)
-    s3.settle(1.0)
+    mounted.settle()
     assert 45 < s3.count("GET") < 600
 
 
@@ -167,7 +167,7 @@ def test_nothing_is_fetched_unasked(s3, mount, storage_class, prefetch):
     mounted = mount(prefetch=prefetch)
     read = {*shuffled(keys)[:60], *keys[:10]}
     read_all(mounted, shuffled(keys)[:60] + keys[:10])
-    s3.settle()
+    mounted.settle()
     assert fetched(s3) == read
 
 
@@ -195,7 +195,7 @@ def test_a_fill_never_evicts_what_was_read(s3, mount):
     read = shuffled(keys)[:36]
     read_all(mounted, read, 64 * KiB)
     wait_until(lambda: len(fetched(s3)) > 60)
-    s3.settle(1.2)
+    mounted.settle()
     assert s3.bytes_sent() < 12 * MiB
     mounted.unmount()
     s3.clear_log()
@@ -208,7 +208,7 @@ def test_failed_speculation_is_invisible(s3, mount):
     with s3.inject(faults.status(403, "AccessDenied"), kind="GET"):
         mounted = mount(prefetch="all")
         wait_until(lambda: fetched(s3) == set(keys))
-        s3.settle()
+        mounted.settle()
     read_all(mounted, keys)
     assert mounted.stats()["errors"] == 0
 
@@ -243,11 +243,12 @@ def test_a_densely_mapped_file_is_fetched_once_in_large_ranges(s3, mount):
 
 def test_sparse_reads_of_a_large_file_start_no_fill(s3, mount):
     data = s3.put("table.bin", random_bytes(160 * MiB))
-    with open_uncached(mount() / "table.bin") as file:
+    mounted = mount()
+    with open_uncached(mounted / "table.bin") as file:
         for offset in random.Random(0).sample(range(0, len(data), 4 * KiB), 40):
             assert os.pread(file.fileno(), 4 * KiB, offset) == data[offset : offset + 4 * KiB]
-    s3.settle()
-    assert s3.bytes_sent() <= 42 * MiB
+    mounted.settle()
+    assert s3.bytes_sent() <= 40 * 64 * KiB
 
 
 def test_a_shuffled_epoch_with_neither_disk_nor_much_memory_is_right(s3, mount):

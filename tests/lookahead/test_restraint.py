@@ -8,9 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.support import KiB, MiB, random_bytes, run_python, wait_until
+from tests.support import KiB, MiB, random_bytes, run_python
 from tests.support.bucket import Object
-from tests.support.processes import is_idle
 
 
 def put_copies(s3, keys, data):
@@ -19,7 +18,7 @@ def put_copies(s3, keys, data):
 
 
 def fetched_by(s3, mounted):
-    wait_until(lambda: is_idle(mounted.path))
+    mounted.settle()
     return s3.bytes_sent()
 
 
@@ -101,5 +100,5 @@ def test_listing_ahead_pauses_with_the_reader(s3, mount):
     s3.page_size = 10
     mounted = mount()
     assert all((mounted / key).read_bytes() == b"x" for key in random.Random(0).sample(keys, 40))
-    wait_until(lambda: is_idle(mounted.path))
+    mounted.settle()
     assert s3.count("LIST") < 100

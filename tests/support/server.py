@@ -135,16 +135,6 @@ class FaultyS3(Bucket):
         self.log = []
         self.most_in_flight = 0
 
-    def settle(self, quiet: float = 0.3, timeout: float = 60) -> None:
-        """Wait until nothing is being served, and nothing has arrived or ended for `quiet` seconds."""
-        deadline = time.monotonic() + timeout
-        while time.monotonic() < deadline:
-            before = (len(self.log), self.in_flight)
-            time.sleep(quiet)
-            if before == (len(self.log), 0) and not self.in_flight:
-                return
-        raise TimeoutError(f"requests were still arriving after {timeout} s")
-
     def drop_connections(self) -> None:
         for connection in list(self._connections):
             with suppress(OSError):
