@@ -64,6 +64,7 @@ def test_objects_that_the_manifest_omits_are_warned_about_once(s3, mount):
     mounted = mount(manifest="{a,b}/{0..5}")
     assert read_tree(mounted.path) == named
     assert (mounted / "b/unnamed").read_text() == "b"
+    mounted.settle()
     assert mounted.log.count("the manifest omits, such as b/unnamed") == 1
     s3.page_size = 1000
     assert "the manifest omits, such as b/unnamed" in mount(manifest="{a,b}/{0..5}").output

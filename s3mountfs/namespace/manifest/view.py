@@ -206,7 +206,9 @@ class ManifestNamespace(Namespace):
     ) -> Version:
         if context is not DEMAND:
             self._ahead.pause()
-        return self._versions.before_reading(path, ref, context)
+        version = self._versions.before_reading(path, ref, context)
+        self._compare_with_live(split(path)[0])
+        return version
 
     def _unlisted(self, path: str, context: RequestContext) -> Entry:
         try:
