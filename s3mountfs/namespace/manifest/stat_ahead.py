@@ -60,7 +60,8 @@ class StatAhead:
     def note(self, item: CatalogItem) -> None:
         """A reader stats this file."""
         self._noted_at = time.monotonic()
-        if self._noted_at < self._resumes_at:
+        # HEADs that stayed in front of the GETs would leave those no size to bring, and never be paused.
+        if self._noted_at < self._resumes_at or self._versions.are_stats_followed_by_reads:
             return
         with self._lock:
             by_name = self._by_name.step(item.position)

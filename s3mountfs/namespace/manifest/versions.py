@@ -37,6 +37,10 @@ class _OpenPredictor:
     def expects_open(self) -> bool:
         """Asked at each stat that takes a request. A few of those without an open, and it says no."""
         self._score = max(self._score - self._STAT, 0)
+        return self.is_convinced
+
+    @property
+    def is_convinced(self) -> bool:
         return self._score >= self._CONVINCING
 
 
@@ -93,6 +97,10 @@ class ManifestVersions:
 
     def note_read(self) -> None:
         self._predictor.note_open()
+
+    @property
+    def are_stats_followed_by_reads(self) -> bool:
+        return self._predictor.is_convinced
 
     def forget(self, path: str, ref: ObjectRef | None) -> None:
         """`ref` is the object, if the path is a file."""
