@@ -77,6 +77,8 @@ class LiveNamespace(Namespace):
         self._known = KnownNames(ttl)
         self._listings: SharedCalls[Listing] = SharedCalls(store.tasks)
         self._pages: SharedCalls[None] = SharedCalls(store.tasks)
+        self._awaiting_pages: list[tuple[str, str]] = []
+        """The folder and name of each guess that waits for a shared page."""
         self._renewals = Renewals(store)
         self._lists_ahead = lists_ahead and ttl >= _SHORTEST_TTL_FOR_PAGING
         self._lists_flat = self._lists_ahead and not is_directory_bucket(bucket)
@@ -223,17 +225,27 @@ class LiveNamespace(Namespace):
         parent, name = split(path)
         has_own_page = False
 
-        def learn(context: RequestContext) -> None:
+        def learn_from(first: str, context: RequestContext) -> None:
             nonlocal has_own_page
-            has_own_page = True
-            self._learn_page(parent, self._prefix_of(parent) + name[:-1], context)
+            has_own_page = first == name
+            self._learn_page(parent, self._prefix_of(parent) + first[:-1], context)
 
-        # Guesses come by the hundred and are mostly neighbours, so one page tends to answer them all.
-        for _ in range(0 if context.priority is Priority.DEMAND else _SHARED_PAGES):
-            self._pages.call(parent, learn, context)
-            if (fact := self._recall(path)) or has_own_page:
-                return fact
-        learn(context)
+        def learn_for_all(context: RequestContext) -> None:
+            awaited = (each for folder, each in self._awaiting_pages.copy() if folder == parent)
+            unknown = (each for each in awaited if not self._known.fresh_fact(join(parent, each)))
+            learn_from(min(unknown, default=name), context)
+
+        # Guesses come by the hundred and are mostly neighbours, so a page from the lowest may answer all.
+        if context.priority is not Priority.DEMAND:
+            self._awaiting_pages.append((parent, name))
+            try:
+                for _ in range(_SHARED_PAGES):
+                    self._pages.call(parent, learn_for_all, context)
+                    if (fact := self._recall(path)) or has_own_page:
+                        return fact
+            finally:
+                self._awaiting_pages.remove((parent, name))
+        learn_from(name, context)
         return self._recall(path)
 
     def _worth_paging(self, parent: str, name: str) -> bool:
