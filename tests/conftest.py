@@ -16,12 +16,13 @@ from hypothesis import HealthCheck, settings
 from s3mountfs import control
 from tests.support import FaultyS3, Mount, Sandbox, Service
 from tests.support.sandbox import detach_mounts_below, is_users_own
-from tests.support.services import run_moto
+from tests.support.services import parse_botocore_models_once, run_moto
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+parse_botocore_models_once()
 
 # Under nohup or a shell's &, these are ignored, and the commands that tests signal would inherit that.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:

@@ -1,6 +1,7 @@
 """The disk tier by itself: what it serves, how much room it takes, and who may use it."""
 
 import errno
+import gc
 import mmap
 import os
 import resource
@@ -77,21 +78,24 @@ def test_each_piece_of_a_chunk_takes_one_read_of_the_disk(
 
 
 @contextmanager
-def descriptor_limit(limit: int) -> Iterator[None]:
+def few_descriptors() -> Iterator[int]:
+    """Gives the limit, which leaves room beside those that earlier tests of this process hold."""
+    gc.collect()  # Or some of them might close halfway through.
     before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    limit = 2 * len(os.listdir("/proc/self/fd")) + 64
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, before[1]))
     try:
-        yield
+        yield limit
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, before)
 
 
 def test_open_segments_take_a_quarter_of_the_descriptors(open_cache: Opener, folder: Path) -> None:
     cache, data = open_cache(8 * MiB), chunks(100, 64 * KiB)
-    with descriptor_limit(128):
+    with few_descriptors() as limit:
         assert fill(cache, data) == hits(cache, data) == len(data)
     targets = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
-    assert sum(each.startswith(str(folder)) and each.endswith(".seg") for each in targets) == 32
+    assert sum(each.startswith(str(folder)) and each.endswith(".seg") for each in targets) == limit // 4
 
 
 def test_running_out_of_descriptors_loses_nothing(
@@ -99,7 +103,7 @@ def test_running_out_of_descriptors_loses_nothing(
 ) -> None:
     cache, old, new, taken = open_cache(8 * MiB), chunks(9, 64 * KiB), chunks(9, 64 * KiB, "new"), []
     fill(cache, old)
-    with descriptor_limit(128):
+    with few_descriptors():
         with suppress(OSError):
             while True:
                 taken.append(files.OpenFile(os.devnull))

@@ -14,7 +14,7 @@ from tests.support.sandbox import COMMAND
 
 CPUS = sorted(os.sched_getaffinity(0))
 FIRST, LAST = CPUS[0], CPUS[-1]
-pytestmark = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")]
 
 ONE, TWO = ("taskset", "-c", f"{FIRST}"), ("taskset", "-c", f"{FIRST},{LAST}")
 LAUNCHER = (

@@ -1,17 +1,19 @@
 """What the fork server of preloaded.py does once for all mounts. Nothing else imports this."""
 
 import gc
-from functools import cache
+import importlib
 
 import boto3
-from botocore.loaders import JSONFileLoader
 
-import s3mountfs.cli.commands.mount
+import s3mountfs.cli
 import s3mountfs.client.foreground
 import s3mountfs.server.server
 import s3mountfs.supervisor.service
-import s3mountfs.worker.worker  # noqa: F401
+import s3mountfs.worker.worker
+from tests.support.services import parse_botocore_models_once
 
-JSONFileLoader.load_file = staticmethod(cache(JSONFileLoader().load_file))
-boto3.Session("key", "secret", region_name="us-east-1").client("s3")  # Parses botocore's models.
+for command in s3mountfs.cli.SUMMARIES:
+    importlib.import_module(f"s3mountfs.cli.commands.{command}")
+parse_botocore_models_once()
+boto3.Session("key", "secret", region_name="us-east-1").client("s3")
 gc.freeze()

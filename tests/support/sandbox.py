@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 
 from tests.support.helpers import MiB, wait_until
-from tests.support.preloaded import PreloadedCommand
+from tests.support.preloaded import PreloadedCommand, run_preloaded
 from tests.support.processes import is_idle, mountpoints_below, report_of
 
 COMMAND = (sys.executable, "-m", "s3mountfs")
@@ -55,7 +55,7 @@ class Sandbox:
         self.root = Path(tempfile.mkdtemp(prefix="s3m-")).resolve()  # Short enough to hold Unix sockets.
         self.home = self.root / "home"
         self.cache_dir = ((cache_in_memory and _folder_in_memory()) or self.root) / "cache"
-        self.preloaded = preloaded
+        self._preloaded = preloaded
         self.mounts: list[Mount] = []
         self.home.mkdir()
         (self.root / "run").mkdir(mode=0o700)
@@ -75,20 +75,21 @@ class Sandbox:
         merged = {**inherited, **self.variables, **(changes or {})}
         return {name: value for name, value in merged.items() if value is not None}
 
+    def can_preload(self, changes: Variables | None) -> bool:
+        """Other variables, such as PYTHONPATH, may count only while an interpreter starts."""
+        return self._preloaded and all(map(is_users_own, changes or ()))
+
     def cli(
         self, *arguments: object, env: Variables | None = None, timeout: float = 60, **options: Any
     ) -> subprocess.CompletedProcess[str]:
         """Run `s3mountfs ARGUMENTS` to its end. Options such as check, cwd and input go to subprocess.run."""
         check = options.pop("check", False)
-        result = subprocess.run(
-            [*COMMAND, *map(str, arguments)],
-            env=self.environment(env),
-            capture_output=True,
-            text=True,
-            timeout=timeout,
-            check=False,
-            **options,
-        )
+        words, environment = list(map(str, arguments)), self.environment(env)
+        if self.can_preload(env) and not options:
+            result = run_preloaded(words, environment, timeout)
+        else:
+            options |= {"env": environment, "capture_output": True, "text": True, "timeout": timeout}
+            result = subprocess.run([*COMMAND, *words], check=False, **options)
         assert not (check and result.returncode), f"status {result.returncode}\n{result.stderr}"
         return result
 
@@ -148,9 +149,8 @@ class Mount:
         self._folder = folder
         words, environment = ["mount", *map(str, arguments)], sandbox.environment(env)
         with (folder / "output").open("wb") as output:
-            # Other variables, such as PYTHONPATH, may count only while an interpreter starts.
-            if sandbox.preloaded and all(map(is_users_own, env or ())):
-                self.process = PreloadedCommand(words, environment, folder / "output")
+            if sandbox.can_preload(env):
+                self.process = PreloadedCommand(words, environment, folder / "output", folder / "output")
             else:
                 self.process = subprocess.Popen(
                     [*COMMAND, *words],

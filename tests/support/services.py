@@ -8,17 +8,24 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import boto3
 import trustme
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.loaders import JSONFileLoader
 
 from tests.support.helpers import wait_until
 from tests.support.sandbox import ACCESS_KEY, SECRET_KEY
 
 _bucket_numbers = itertools.count()
+
+
+def parse_botocore_models_once() -> None:
+    """Each new session would parse megabytes of JSON again."""
+    JSONFileLoader.load_file = staticmethod(cache(JSONFileLoader().load_file))
 
 
 def unique_bucket_name() -> str:
