@@ -5,6 +5,7 @@ import os
 import random
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -38,15 +39,15 @@ def _minio(trial: Trial) -> Iterator[list[str]]:
         "MINIO_BROWSER": "off",
     }
     variables |= {"PATH": os.environ["PATH"], "HOME": str(scratch)}
-    command = ["minio", "server", "--quiet", "--address", address, scratch / "minio"]
-    with trial.launcher.log.open("ab") as log:
-        server = subprocess.Popen(command, env=variables, stdout=log, stderr=log)
-    try:
-        _make_bucket(url)
-        yield ["--shared-cache", f"s3://{_BUCKET}", "--shared-cache-endpoint-url", url]
-    finally:
-        server.kill()
-        server.wait()
+    # A real one would not share a disk with the nodes' caches.
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as data, trial.launcher.log.open("ab") as log:
+        command = ["minio", "server", "--quiet", "--address", address, data]
+        with subprocess.Popen(command, env=variables, stdout=log, stderr=log) as server:
+            try:
+                _make_bucket(url)
+                yield ["--shared-cache", f"s3://{_BUCKET}", "--shared-cache-endpoint-url", url]
+            finally:
+                server.kill()
 
 
 def _make_bucket(url: str) -> None:

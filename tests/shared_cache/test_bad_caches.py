@@ -30,7 +30,7 @@ def wait_for_state(node, words):
 
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [(faults.stall(), "no progress"), (faults.delay(0.4), "it takes 0.")],
+    [(faults.stall(), "no progress"), (faults.delay(0.5), "it takes 0.")],
     ids=["hung", "slow"],
 )
 def test_a_slow_cache_costs_a_few_seconds(s3, cache, sandbox, fault, words):

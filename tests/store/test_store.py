@@ -155,7 +155,8 @@ def test_it_serves_as_a_shared_cache(store, s3, sandbox):
     files = {f"{n}.bin": random_bytes(n * 3 * MiB + 1000, n) for n in range(4)}
     s3.put_many(files)
     s3.latency = 0.05
-    store.put("shared cache/first", bytes(MiB))  # SeaweedFS takes seconds over the first write to a bucket.
+    for key in ("a", "b"):  # A new SeaweedFS takes many seconds over its first writes.
+        store.put(f"shared cache/{key}", bytes(MiB))
     flags = ["--shared-cache", store.source("shared cache")]
     flags += ["--shared-cache-endpoint-url", store.client.meta.endpoint_url]
     nodes = [sandbox.mount(s3, *flags, cache_size=0, prefetch="off") for _ in range(3)]

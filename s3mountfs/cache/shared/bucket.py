@@ -18,8 +18,8 @@ from s3mountfs.store.http.transport import STOP, Exchange, Transport
 
 Report = Callable[[str, int, float, str], None]
 """Takes a request's purpose (get, claim or write), the bytes that it moved, its seconds, and any problem."""
-_READER_SECONDS, _BACKGROUND_SECONDS = 2.0, 10.0
-_SLOWEST_RATE = MIB
+_READER_SECONDS, _BACKGROUND_SECONDS = 3.0, 10.0
+_SLOWEST_RATE = 2 * MIB
 _LONGEST_ERROR = 4 * KIB
 
 

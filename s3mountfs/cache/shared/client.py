@@ -34,7 +34,7 @@ class SharedCacheClient:
             settings.shared_write_limit // settings.workers,
             settings.connections,
             lambda is_busy: send(("shared_writing", self._number, is_busy)),
-            lambda: send(("shared_backlog",)),
+            lambda seconds: send(("shared_backlog", seconds)),
         )
         self._loop, self._settings, self._send = loop, settings, send
         self._cache: CacheBucket | None = None

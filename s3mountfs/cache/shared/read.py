@@ -26,6 +26,7 @@ AskOrigin = Callable[[int, int, Done[bytes]], Exchange]
 """Starts a GET for a range of the object."""
 _CLAIM_SECONDS = 3.0
 _RENEW_SECONDS = 1.0
+_SLOW_CLAIM = 0.4
 _LONGEST_WAIT = 20.0
 """For a holder that is alive, but has a far slower link."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.04, 0.25
@@ -142,10 +143,27 @@ class SharedRead(Exchange):
         self._has_room = self._client.writes and await self._client.room.take(self._entry.stored_size)
         if not (self._has_room and self._client.writes) or self._is_answered:
             return False
-        self._claim = await self._cache.replace(self._entry, new_claim(), "" if is_forced else etag)
+        claiming = asyncio.create_task(
+            self._cache.replace(self._entry, new_claim(), "" if is_forced else etag)
+        )
+        if await self._is_overtaken(claiming):
+            claiming.cancel()
+        else:
+            self._claim = await claiming
         if self._claim is None:
             self._give_back_room()
         return self._claim is None
+
+    async def _is_overtaken(self, claiming: asyncio.Task[str | None]) -> bool:
+        """SeaweedFS has the losers of a race wait 2 s for its lock, and the entry is there long before."""
+        entry = self._entry
+        last_block = entry.blocks_around(entry.stop - 1, entry.stop)
+        with suppress(StoreError):
+            while not (await asyncio.wait([claiming], timeout=_SLOW_CLAIM))[0]:
+                found = await self._cache.get(entry, entry.stored_range(*last_block))
+                if found and not claiming.done() and entry.decode(found.body, *last_block) is not None:
+                    return True
+        return False
 
     async def _fetch_entry(self) -> bytes | Exception:
         outcome = await self._fetch(self._entry.start, self._entry.stop)

@@ -4,12 +4,12 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-_LONGEST_WAIT = 2.0
+_LONGEST_WAIT = 3.0
 
 
 class WriteRoom:
     def __init__(
-        self, limit: int, most: int, on_busy: Callable[[bool], None], on_timeout: Callable[[], None]
+        self, limit: int, most: int, on_busy: Callable[[bool], None], on_timeout: Callable[[float], None]
     ) -> None:
         """It takes `most` entries of `limit` bytes together, and always one."""
         self.entries = 0
@@ -26,7 +26,7 @@ class WriteRoom:
             await asyncio.wait([waiter[1]], timeout=_LONGEST_WAIT)
         if not waiter[1].done():
             self._waiting.remove(waiter)
-            self._on_timeout()
+            self._on_timeout(_LONGEST_WAIT)
         return waiter[1].done()
 
     def give_back(self, size: int) -> None:

@@ -101,16 +101,16 @@ class SharedTier:
             counters.puts += 1
             counters.writes += purpose == "write" and not problem
             counters.bytes_written += size
-        in_flight = max(1, self._origin.limiter.active)
-        waited = 0 if purpose == "write" else seconds
+        now, in_flight = time.monotonic(), max(1, self._origin.limiter.active)
+        is_late = seconds > allowed_seconds(size, in_flight, self._origin_seconds)
         if problem:
             counters.failures += 1
             self.latest_failure = reworded(problem)
-            health.note_trouble(time.monotonic(), self.latest_failure, waited / in_flight, has_failed=True)
-        elif waited > allowed_seconds(size, in_flight, self._origin_seconds):
-            health.note_trouble(time.monotonic(), _late(seconds), waited / in_flight, has_failed=False)
+            health.note_failure(now, self.latest_failure, seconds / in_flight if is_late else None)
+        elif is_late and purpose != "write":  # No reader waits for a write.
+            health.note_late(now, _late(seconds), seconds / in_flight)
         else:
-            return health.note_success()
+            return health.note_prompt()
         return self._instruct()
 
     def _count(self, counter: str) -> None:
@@ -122,8 +122,9 @@ class SharedTier:
     def _note_writing(self, worker: int, is_busy: bool) -> None:
         (self._writing.add if is_busy else self._writing.discard)(worker)
 
-    def _note_backlog(self) -> None:
-        self._writes.note_trouble(time.monotonic(), "writes do not keep up with reads", 0, has_failed=True)
+    def _note_backlog(self, seconds: float) -> None:
+        cost = seconds / max(1, self._origin.limiter.active)
+        self._writes.note_failure(time.monotonic(), "writes do not keep up with reads", cost)
         self._instruct()
 
     def _note_origin_get(self, size: int, seconds: float | None) -> None:
