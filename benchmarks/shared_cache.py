@@ -38,6 +38,8 @@ def _minio(trial: Trial) -> Iterator[list[str]]:
         "MINIO_UPDATE": "off",
         "MINIO_BROWSER": "off",
     }
+    # It competes with the nodes for the cores.
+    variables |= {"GOGC": "800", "MINIO_SCANNER_SPEED": "slowest", "MINIO_API_ODIRECT": "off"}
     variables |= {"PATH": os.environ["PATH"], "HOME": str(scratch)}
     # A real one would not share a disk with the nodes' caches.
     with tempfile.TemporaryDirectory(dir="/dev/shm") as data, trial.launcher.log.open("ab") as log:

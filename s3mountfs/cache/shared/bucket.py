@@ -27,10 +27,18 @@ class Found(NamedTuple):
     """What a GET has brought."""
 
     body: bytes
-    etag: str
-    age: int
-    """Seconds since it was written, by the cache's own clock."""
+    headers: dict[str, str]
     is_partial: bool
+
+    @property
+    def etag(self) -> str:
+        return self.headers.get("etag", "")
+
+    @property
+    def age(self) -> int:
+        """Seconds since it was written, by the cache's own clock."""
+        now, written = (parse_time(self.headers.get(name)) for name in ("date", "last-modified"))
+        return now - written if now and written else 0
 
 
 class CacheBucket:
@@ -48,10 +56,8 @@ class CacheBucket:
         reply = await self._send("get", entry, headers, None, (200, 206, 404, 416))
         if reply.status == 404:
             return None
-        now, written = (parse_time(reply.headers.get(name)) for name in ("date", "last-modified"))
-        age = now - written if now and written else 0
         body = b"" if reply.status == 416 else b"".join(reply.parts)
-        return Found(body, reply.headers.get("etag", ""), age, reply.status != 200)
+        return Found(body, reply.headers, reply.status != 200)
 
     async def replace(self, entry: Entry, body: bytes, etag: str | None) -> str | None:
         """Write over what has this ETag, or with None over nothing. Gives the new one, if it was written."""

@@ -30,17 +30,19 @@ class Health:
         """Why they are paused, if they are."""
         self._debt = self._lateness = 0.0
         self._pause = _FIRST_PAUSE
-        self._paused_at = self._resumed_at = float("-inf")
+        self._paused_at = self._resumed_at = self._replied_at = float("-inf")
 
     def is_due(self, now: float) -> bool:
         """Whether the pause has lasted long enough."""
         return bool(self.problem) and now >= self._paused_at + self._pause
 
-    def note_prompt(self) -> None:
+    def note_prompt(self, now: float) -> None:
         self._debt, self._lateness = max(0.0, self._debt - _REPAID), 0.0
+        self._replied_at = now
 
-    def note_late(self, now: float, problem: str, cost: float) -> None:
-        self._lateness += cost
+    def note_late(self, now: float, problem: str, seconds: float) -> None:
+        self._lateness += min(seconds, now - self._replied_at)
+        self._replied_at = now
         self._judge(now, problem)
 
     def note_failure(self, now: float, problem: str, cost: float | None = None) -> None:

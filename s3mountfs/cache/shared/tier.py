@@ -108,9 +108,9 @@ class SharedTier:
             self.latest_failure = reworded(problem)
             health.note_failure(now, self.latest_failure, seconds / in_flight if is_late else None)
         elif is_late and purpose != "write":  # No reader waits for a write.
-            health.note_late(now, _late(seconds), seconds / in_flight)
+            health.note_late(now, _late(seconds), seconds)
         else:
-            return health.note_prompt()
+            return health.note_prompt(now)
         return self._instruct()
 
     def _count(self, counter: str) -> None:
