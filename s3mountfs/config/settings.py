@@ -190,6 +190,7 @@ class Settings:
         except ValueError as error:
             raise ConfigError(f"The mountpoint: {error}.") from None
         chosen = {**(from_file or {}), **from_environment(OPTIONS.keys() - given.keys()), **given}
+        _require_shared_cache(given, chosen)
         return cls(source=parse_source(source), mountpoint=folder, **chosen)
 
     @property
@@ -265,13 +266,20 @@ def resolve_connection(given: Mapping[str, Any]) -> Connection:
 
 def resolve_shared_location(given: Mapping[str, Any]) -> Location | None:
     """Like `resolve_connection`."""
-    return _shared_location({**from_environment(SHARED_CACHE_OPTIONS.keys() - given.keys()), **given})
+    chosen = {**from_environment(SHARED_CACHE_OPTIONS.keys() - given.keys()), **given}
+    _require_shared_cache(given, chosen)
+    return _shared_location(chosen)
+
+
+def _require_shared_cache(given: Mapping[str, Any], chosen: Mapping[str, Any]) -> None:
+    """Variables and files may describe a shared cache that only some mounts use."""
+    for name, option in SHARED_CACHE_OPTIONS.items():
+        if given.get(name) and chosen.get("shared_cache") is None:
+            raise ConfigError(f"{option.flag} needs --shared-cache s3://BUCKET/PREFIX.")
 
 
 def _shared_location(chosen: Mapping[str, Any]) -> Location | None:
     if chosen.get("shared_cache") is None:
-        for name in filter(chosen.get, chosen):
-            raise ConfigError(f"{OPTIONS[name].flag} needs --shared-cache s3://BUCKET/PREFIX.")
         return None
     connection = Connection(
         endpoint_url=chosen.get("shared_cache_endpoint_url"),

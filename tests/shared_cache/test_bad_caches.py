@@ -80,4 +80,7 @@ def test_it_works_without_conditional_writes(s3, cache, sandbox):
         with cache.inject(fault, kind="PUT", when=lambda put: bool(conditions & put.headers.keys())):
             reader.read(node, 5)
             settle(node)
-    assert [len(stored.data) for stored in cache.objects.values()] == [KiB + 8] * 10
+    cache.inject(faults.delay(0.5), kind="PUT", when=lambda put: len(put.body) > KiB)
+    reader.read(node, 1)
+    node.unmount()  # It waits for that write.
+    assert [len(stored.data) for stored in cache.objects.values()] == [KiB + 8] * 11

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -144,6 +145,18 @@ def test_a_dead_holder_is_replaced_and_a_slow_one_is_waited_for(cluster, pool):
     assert time.monotonic() - began < 10
     assert [digest(read.result()) for read in reads] == expected
     assert (origin.count("GET", "holders/slow"), origin.count("GET", "holders/dead")) == (1, 2)
+
+
+def test_a_claim_that_hangs_gives_way_to_the_entry(cluster, pool):
+    origin, cache, (node, *_) = cluster
+    data = origin.put("overtaken/a", random_bytes(100 * KiB))
+    claim = cache.inject(faults.stall(released := threading.Event()), kind="PUT")
+    read = pool.submit((node / "overtaken/a").read_bytes)
+    wait_until(lambda: claim.hits)
+    cache.put(cluster.place("overtaken/a"), cluster.entry("overtaken/a").encode(data))
+    assert digest(read.result(timeout=2)) == digest(data)
+    assert origin.count("GET", "overtaken/a") == 0
+    released.set()
 
 
 def test_failures_of_the_origin_are_retried_as_ever(cluster):

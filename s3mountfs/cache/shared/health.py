@@ -13,7 +13,10 @@ _COST_OF_REFUSAL, _REPAID = 0.25, 0.02
 _PROMPT_SECONDS = 0.25
 _SECONDS_PER_REQUEST, _BYTES_PER_SECOND = 0.01, 50 * MIB
 """What a cache may take for each of the requests that a node has in flight."""
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+READ_PAUSES = (1, 2, 4, 8, 15, 30, 60)
+WRITE_PAUSES = (2, 10, 60, 300)
+"""These are longer, because it is readers who find out whether writes work again."""
+_RECOVERED_AFTER = 60.0
 
 
 def allowed_seconds(size: int, in_flight: int, origin_seconds: float) -> float:
@@ -25,16 +28,16 @@ def allowed_seconds(size: int, in_flight: int, origin_seconds: float) -> float:
 class Health:
     """Of either reads or writes."""
 
-    def __init__(self) -> None:
+    def __init__(self, pauses: tuple[float, ...]) -> None:
         self.problem = ""
         """Why they are paused, if they are."""
         self._debt = self._lateness = 0.0
-        self._pause = _FIRST_PAUSE
+        self._pauses, self._relapses = pauses, 0
         self._paused_at = self._resumed_at = self._replied_at = float("-inf")
 
     def is_due(self, now: float) -> bool:
         """Whether the pause has lasted long enough."""
-        return bool(self.problem) and now >= self._paused_at + self._pause
+        return bool(self.problem) and now >= self._paused_at + self._pauses[self._relapses]
 
     def note_prompt(self, now: float) -> None:
         self._debt, self._lateness = max(0.0, self._debt - _REPAID), 0.0
@@ -51,9 +54,9 @@ class Health:
         self._judge(now, problem)
 
     def pause(self, now: float, problem: str) -> None:
-        """For twice as long as the last time, unless all has been well for a while since."""
-        is_relapse = bool(self.problem) or now - self._resumed_at < _LONGEST_PAUSE
-        self._pause = min(2 * self._pause, _LONGEST_PAUSE) if is_relapse else _FIRST_PAUSE
+        """For longer than the last time, unless all has been well for a while since."""
+        is_relapse = bool(self.problem) or now - self._resumed_at < _RECOVERED_AFTER
+        self._relapses = min(self._relapses + 1, len(self._pauses) - 1) if is_relapse else 0
         self.problem, self._paused_at = problem, now
 
     def resume(self, now: float) -> None:

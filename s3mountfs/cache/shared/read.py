@@ -16,7 +16,7 @@ from s3mountfs.cache.shared.bucket import CacheBucket, Found
 from s3mountfs.cache.shared.entries import Entry, is_claim, new_claim
 from s3mountfs.errors import StoreError
 from s3mountfs.eventloop import Done
-from s3mountfs.store.failures import Cancelled, Interrupted, TimedOut
+from s3mountfs.store.failures import Cancelled, Interrupted, TimedOut, Transient
 from s3mountfs.store.http.transport import Exchange
 
 if TYPE_CHECKING:
@@ -92,7 +92,8 @@ class SharedRead(Exchange):
             if self._claim is not None:
                 fetched = await self._fetch_entry()
                 if await self._write(fetched) or isinstance(fetched, Exception):
-                    outcome = fetched
+                    # This cannot resume, so the scheduler must not take a cut body for progress.
+                    outcome = Transient(str(fetched)) if isinstance(fetched, Interrupted) else fetched
             self._answer(outcome)
         finally:
             self._give_back_room()

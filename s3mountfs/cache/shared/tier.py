@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import partial
 
 from s3mountfs.cache.shared.entries import PROBE
-from s3mountfs.cache.shared.health import Health, allowed_seconds
+from s3mountfs.cache.shared.health import READ_PAUSES, WRITE_PAUSES, Health, allowed_seconds
 from s3mountfs.cache.shared.location import Location, reworded
 from s3mountfs.errors import ConfigError, NotFound, ObjectChanged, StoreError, Unavailable
 from s3mountfs.eventloop import Loop
@@ -42,7 +42,7 @@ class SharedTier:
         self.latest_failure = "it did not take them in time"
         self._origin, self._metrics = origin.scheduler, metrics
         self._store = _open_store(location, origin.loop, is_first)
-        self._reads, self._writes = Health(), Health()
+        self._reads, self._writes = Health(READ_PAUSES), Health(WRITE_PAUSES)
         self._reads.problem = _UNTRIED
         self._is_tried = threading.Event()
         self._route: Route | None = None
