@@ -1,4 +1,4 @@
-"""Fixtures for both suites. Those named module_* let the tests of one file share a server and a mount."""
+"""Fixtures for all suites. Those named module_* let the tests of one file share a server and a mount."""
 
 import gc
 import os
