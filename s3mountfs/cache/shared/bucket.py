@@ -49,6 +49,7 @@ class CacheBucket:
         self._folder = f"{route.path}/{quote_key(prefix)}"
         self._get_signer, self._put_signer = Signer(route, False), Signer(route, False, has_body=True)
         self._takes_conditions = True
+        self.answered_at = 0.0
 
     async def get(self, entry: Entry, part: tuple[int, int] | None = None) -> Found | None:
         """None if there is nothing. Of an object that is too long for the entry, only the start comes."""
@@ -87,7 +88,7 @@ class CacheBucket:
         seconds += 0 if purpose == "claim" else entry.stored_size // _SLOWEST_RATE
 
         def start(done: Done[_Reply]) -> None:
-            reply = _Reply(seconds, done, entry.stored_size + _LONGEST_ERROR)
+            reply = _Reply(self, seconds, done, entry.stored_size + _LONGEST_ERROR)
             self._transport.start(reply, route.network, route.origin + path, headers, body=body)
 
         try:
@@ -100,18 +101,23 @@ class CacheBucket:
         except asyncio.CancelledError:
             self._report(purpose, 0, 0, "")
             raise
+        self.answered_at = time.monotonic()
         size = 0 if reply.status >= 300 else reply.size if body is None else len(body)
         self._report(purpose, size, time.monotonic() - began, "")
         return reply
 
 
 class _Reply(Exchange):
-    """It shows the transport no progress, so that its timeout is for the whole of it."""
+    """Its timeout is for the whole of it, and up to twice as long while the cache answers others."""
 
-    def __init__(self, timeout: float, done: Done[Any], largest: int) -> None:
+    def __init__(self, bucket: CacheBucket, timeout: float, done: Done[Any], largest: int) -> None:
         super().__init__(timeout, done)
         self.parts: list[bytes] = []
         self.size, self._largest = 0, largest
+        self._bucket, self._latest_start = bucket, self.progressed_at + timeout
+
+    def flush(self) -> None:
+        self.progressed_at = max(self.progressed_at, min(self._bucket.answered_at, self._latest_start))
 
     def write(self, piece: memoryview) -> int | None:
         self.parts.append(bytes(piece))

@@ -20,7 +20,7 @@ from s3mountfs.errors import ConfigError, NotFound, ObjectChanged, StoreError, U
 from s3mountfs.eventloop import Loop
 from s3mountfs.ipc.link import Link, Message
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import DEMAND
+from s3mountfs.model import DEMAND, KIB
 from s3mountfs.store.http.route import Route
 from s3mountfs.store.store import Store
 
@@ -48,6 +48,8 @@ class SharedTier:
         self._route: Route | None = None
         self._misses_in_a_row = 0
         self._origin_seconds = 0.0
+        self._entry_size = 0
+        """Of the latest one that was moved. Misses and claims queue behind those."""
         self._writing: set[int] = set()
         self._instructions: tuple[Route | None, bool, bool] = None, True, False
         self.handlers: dict[str, Callable[..., None]] = {
@@ -102,7 +104,8 @@ class SharedTier:
             counters.writes += purpose == "write" and not problem
             counters.bytes_written += size
         now, in_flight = time.monotonic(), max(1, self._origin.limiter.active)
-        is_late = seconds > allowed_seconds(size, in_flight, self._origin_seconds)
+        self._entry_size = size if size > KIB else self._entry_size
+        is_late = seconds > allowed_seconds(self._entry_size, in_flight, self._origin_seconds)
         if problem:
             counters.failures += 1
             self.latest_failure = reworded(problem)
