@@ -34,22 +34,20 @@ class Source(NamedTuple):
         return f"{self.scheme}://{self.bucket}/{self.prefix}".removesuffix("/")
 
 
-class Wording:
-    """How messages name objects. A process talks to one store, so no reference needs to carry this."""
-
-    scheme = "s3"
-
-
 class ObjectRef(NamedTuple):
     """An object in the mount's store or, with an empty bucket, the http(s) URL in `key`."""
 
     bucket: str
     key: str
 
+    def uri(self, scheme: str) -> str:
+        """For messages. `scheme` is that of the store, which no reference carries."""
+        return f"{scheme}://{self}" if self.bucket else str(self)
+
     def __str__(self) -> str:
-        # A URL's query and user part may hold a secret.
         if self.bucket:
-            return f"{Wording.scheme}://{self.bucket}/{self.key}"
+            return f"{self.bucket}/{self.key}"
+        # A URL's query and user part may hold a secret.
         scheme, _, rest = self.key.partition("?")[0].partition("://")
         host, slash, path = rest.partition("/")
         return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"

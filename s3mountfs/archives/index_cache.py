@@ -43,7 +43,7 @@ class IndexCache:
         self, cache: BlockingCache, store: Store, directory: Path | None, encoding: str | None = None
     ) -> None:
         self._cache = cache
-        self._storage_classes = store.storage_classes
+        self._store = store
         self._encoding = encoding
         self._index_store = IndexStore(directory, store.endpoint, encoding) if directory else None
         self._calls: SharedCalls[Index | str] = SharedCalls(store.tasks)
@@ -67,8 +67,11 @@ class IndexCache:
             with nullcontext() if in_demand else self._prefetches:
                 known = self._calls.call(_identity(archive), load, context)
         if isinstance(known, str):
-            raise ArchiveError(f"{printable(str(archive.ref))}: {known}")
+            raise ArchiveError(f"{self._name(archive)}: {known}")
         return known
+
+    def _name(self, archive: File) -> str:
+        return printable(self._store.uri(archive.ref))
 
     def _recall(self, archive: File) -> Index | str | None:
         with self._lock:
@@ -82,7 +85,7 @@ class IndexCache:
                 _identity(archive), self._build(archive, is_zip, asked_at, context)
             )
             if known.warning:
-                log.warning("%s: %s", printable(str(archive.ref)), known.warning)
+                log.warning("%s: %s", self._name(archive), known.warning)
         except ArchiveError as error:
             known = str(error)
         with self._lock:
@@ -96,7 +99,7 @@ class IndexCache:
 
     def _build(self, archive: File, is_zip: bool, asked_at: float, context: RequestContext) -> bytes:
         if context.priority is not Priority.DEMAND:
-            archive = self._storage_classes.sample(archive, context)
+            archive = self._store.storage_classes.sample(archive, context)
 
         def while_wanted(items: Iterable[tuple[str, Item]]) -> Iterator[tuple[str, Item]]:
             self._check_wanted(archive, asked_at, context)
@@ -118,9 +121,9 @@ class IndexCache:
             return
         idle = now - max(asked_at, self._reader_seen_at)
         if context.is_cancelled or (context.priority is Priority.AHEAD and idle > READER_GONE_AFTER):
-            raise Cancelled(f"the index of {archive.ref} is no longer wanted")
+            raise Cancelled(f"the index of {self._name(archive)} is no longer wanted")
         if archive.version.cold:
-            raise Cancelled(f"{archive.ref} has a retrieval fee, so it is not indexed on a guess")
+            raise Cancelled(f"{self._name(archive)} has a retrieval fee, so it is not indexed on a guess")
 
 
 def _identity(archive: File) -> Identity:

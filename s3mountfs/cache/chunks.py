@@ -69,7 +69,7 @@ class ChunkCache:
             store.scheduler, self.links, metrics, self._on_version, self._on_finish, shared is not None
         )
         self.batches = batches = Batches(self, store.scheduler, metrics)
-        self.reads = Reads(self, store.loop, self.links, handoff, metrics)
+        self.reads = Reads(self, store.loop, self.links, handoff, metrics, store.scheduler.scheme)
         handlers |= {"found": fetcher.found, "stalled": fetcher.stalled, "ended": fetcher.ended}
         handlers |= {"arrived": self._arrived, "written": self._written, "delivered": self.reads.delivered}
         handlers |= {"left": batches.left, "downloaded": batches.downloaded, "finished": batches.finished}

@@ -120,7 +120,8 @@ class Fetcher:
             fetch = self._attempts.pop(number)
             fetch.deaths += 1
             kind = Cancelled if fetch.deaths < MOST_DEATHS else StoreError
-            self._scheduler.attempt_ended(fetch, kind(f"{fetch.deaths} workers have died over {fetch.ref}"))
+            uri = fetch.ref.uri(self._scheduler.scheme)
+            self._scheduler.attempt_ended(fetch, kind(f"{fetch.deaths} workers have died over {uri}"))
 
     # What workers report
 

@@ -75,10 +75,16 @@ class Read:
 
 class Reads:
     def __init__(
-        self, cache: "ChunkCache", loop: Loop, links: Sequence[Link], handoff: int, metrics: Metrics
+        self,
+        cache: "ChunkCache",
+        loop: Loop,
+        links: Sequence[Link],
+        handoff: int,
+        metrics: Metrics,
+        scheme: str,
     ) -> None:
         self._cache, self._links, self._handoff, self._metrics = cache, links, handoff, metrics
-        self._loop = loop
+        self._loop, self._scheme = loop, scheme
         self._turns = itertools.cycle(range(len(links)))
         self._disk_pushes: list[tuple[int, list[Place], Callable[[int, int], None]]] = []
         self._numbers = itertools.count(1)
@@ -257,7 +263,7 @@ class Reads:
         elif error := next((chunk.error for chunk in read.chunks if chunk.error), None):
             read.done(error)
         elif read.deaths >= MOST_DEATHS:
-            read.done(StoreError(f"{read.deaths} workers have died over {read.ref}"))
+            read.done(StoreError(f"{read.deaths} workers have died over {read.ref.uri(self._scheme)}"))
         else:
             self._serve(read, is_first_try=False)
 

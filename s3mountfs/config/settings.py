@@ -286,7 +286,6 @@ def _shared_location(chosen: Mapping[str, Any]) -> Location | None:
         profile=chosen.get("shared_cache_profile"),
         region=chosen.get("shared_cache_region"),
         retry_deadline=_SHARED_CACHE_DEADLINE,
-        is_origin=False,
     )
     return Location(chosen["shared_cache"], connection)
 

@@ -103,7 +103,7 @@ def _check_reading(store: Store, ref: ObjectRef) -> Iterator[Finding]:
         store.get(ref, 0, 1)
         seconds.append(time.monotonic() - started)
 
-    yield (reading := attempt("GET", read_a_byte, f"allowed on {ref}"))
+    yield (reading := attempt("GET", read_a_byte, f"allowed on {store.uri(ref)}"))
     if reading.verdict != "ok":
         return
     for _ in range(LATENCY_SAMPLES):

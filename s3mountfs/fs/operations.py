@@ -41,6 +41,7 @@ class Operations:
         folder_times: FolderTimes,
     ) -> None:
         self.folder_times, self.attribute = folder_times, partial(xattrs.attribute, store)
+        self.known_attributes, self.uri = partial(xattrs.known_attributes, store), store.uri
         folder_times.on_move = self._expire_folder
         self.inodes, self.loop = inodes, store.loop
         self.expire: Callable[[int, str], None] = lambda node, path: None

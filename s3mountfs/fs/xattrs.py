@@ -10,12 +10,12 @@ from s3mountfs.store.store import Store
 VERSION_ID = "user.s3.version_id"
 
 
-def known_attributes(entry: Entry | None) -> dict[str, bytes]:
+def known_attributes(store: Store, entry: Entry | None) -> dict[str, bytes]:
     """Those that take no request. Only they are listed, so that a copy with attributes takes none either."""
     if not isinstance(entry, File) or (entry.derived and not entry.version.size):
         return {}
     etag = entry.version.etag if entry.ref.bucket and is_real_etag(entry.version.etag) else ""
-    values = {"etag": etag, "uri": str(entry.ref), "version_id": id_of(entry.version)}
+    values = {"etag": etag, "uri": store.uri(entry.ref), "version_id": id_of(entry.version)}
     # A member must not pass for its archive.
     prefix = "user.s3.archive." if entry.derived else "user.s3."
     return {prefix + name: encode(value) for name, value in values.items() if value}
@@ -23,15 +23,16 @@ def known_attributes(entry: Entry | None) -> dict[str, bytes]:
 
 def takes_a_request(entry: Entry | None, name: str) -> bool:
     """A listing does not tell version ids."""
-    is_object = isinstance(entry, File) and not entry.derived and bool(entry.ref.bucket)
-    return name == VERSION_ID and is_object and name not in known_attributes(entry)
+    if name != VERSION_ID or not isinstance(entry, File):
+        return False
+    return bool(entry.ref.bucket) and not entry.derived and not id_of(entry.version)
 
 
 def attribute(store: Store, entry: Entry | None, name: str) -> bytes | None:
     """It needs a thread if it `takes_a_request`."""
     if isinstance(entry, File) and takes_a_request(entry, name):
         return encode(store.version_id(entry.ref, entry.version)) or None
-    return known_attributes(entry).get(name)
+    return known_attributes(store, entry).get(name)
 
 
 def errno_for_missing(name: str) -> int:

@@ -108,7 +108,7 @@ class FusepyDriver:
 
     def listxattr(self, path: str) -> list[str]:
         with self._as_errno("stat", path[1:]):
-            return list(xattrs.known_attributes(self._entry(path[1:])))
+            return list(self._operations.known_attributes(self._entry(path[1:])))
 
     def open(self, path: str, flags: int) -> int:
         path = path[1:]
@@ -179,7 +179,8 @@ class FusepyDriver:
         if self._lock.wait_for(lambda: not held.handles, timeout):
             return self._open.get(path)
         if held.has_failed:
-            raise ObjectChanged(f"{held.file.ref} has changed, and a program still has the old version open")
+            uri = self._operations.uri(held.file.ref)
+            raise ObjectChanged(f"{uri} has changed, and a program still has the old version open")
         return held
 
     def _start(self, path: str, current: Entry | Exception) -> _OpenPath:

@@ -142,7 +142,7 @@ class KernelDriver:
 
     def _listxattr(self, request: int, node: int, _length: int) -> None:
         (room,) = wire.GETXATTR_IN.unpack_from(self._inbox, _BODY)
-        names = "".join(f"{name}\0" for name in xattrs.known_attributes(self._load(node)[1]))
+        names = "".join(f"{name}\0" for name in self._operations.known_attributes(self._load(node)[1]))
         self._send(wire.xattr_reply(request, names.encode(), room))
 
     def _expire(self, node: int, path: str) -> None:

@@ -42,6 +42,5 @@ class WorkerSettings(NamedTuple):
     cache_limit: int
     """0 without a disk cache."""
     ca_bundle: str | None
-    scheme: str
     shared_write_limit: int
     """Memory for entries on their way to the shared cache. 0 without one."""

@@ -43,7 +43,7 @@ def catalog_as_of(
             key = source.prefix + (only or "")
             for batch in [history.of_key(key)] if only else history.list_all(notify, snapshot.clear):
                 snapshot.add(batch)
-            blocks = write_blocks(partial(_write, _showable(snapshot.objects(), source, notify)))
+            blocks = write_blocks(partial(_write, _showable(snapshot.objects(), source, notify), source))
     except ParseError as error:
         raise ManifestError(f"{source}: {error}") from None
     except (OSError, sqlite3.Error, Damaged) as error:
@@ -73,8 +73,8 @@ def _showable(objects: Objects, source: Source, notify: Notify) -> Iterable[Name
         )
 
 
-def _write(files: Iterable[Named], path: Path) -> None:
-    with closing(BlockWriter(path)) as blocks, closing(Builder(blocks)) as builder:
+def _write(files: Iterable[Named], source: Source, path: Path) -> None:
+    with closing(BlockWriter(path)) as blocks, closing(Builder(blocks, source.scheme)) as builder:
         for named in files:
             builder.add_row((named,))
         blocks.finish({"contents": vars(builder.finish()), "is_pinned": True})

@@ -53,7 +53,7 @@ class ParseJob:
     mountpoint: str
 
     def write_catalog(self, path: Path) -> None:
-        with closing(BlockWriter(path)) as blocks, closing(Builder(blocks)) as builder:
+        with closing(BlockWriter(path)) as blocks, closing(Builder(blocks, self.source.scheme)) as builder:
             context = Context(
                 self.options, PathMapper(self.source), self.locator, self.mountpoint, builder.write_copy
             )

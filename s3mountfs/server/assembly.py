@@ -163,7 +163,6 @@ class Assembly:
                 state_dir,
                 cache_limit,
                 settings.ca_bundle,
-                connection.scheme,
                 shared_write_limit,
             ),
         )

@@ -24,8 +24,6 @@ class Connection:
     sse_c_key: bytes | None = field(default=None, repr=False)
     max_connections: int = 128
     retry_deadline: float = 120.0
-    is_origin: bool = True
-    """False for a shared cache, whose scheme is not the one that messages use."""
 
     @property
     def usable_connections(self) -> int:

@@ -107,6 +107,7 @@ class Request(ABC):
 class Scheduler:
     def __init__(self, loop: Loop, routes: Routes, metrics: Metrics, connection: Connection) -> None:
         self.limiter = ConcurrencyLimiter(connection.usable_connections)
+        self.scheme = connection.scheme
         self.answered_at = 0.0
         """When a request last succeeded, on the monotonic clock."""
         self.starting = False
@@ -192,7 +193,7 @@ class Scheduler:
                 self.promote(request)
             elif request.is_cancelled and request in self._queues[request.queue]:
                 del self._queues[request.queue][request]
-                self._finish(request, _cancelled(request))
+                self._finish(request, self._cancelled(request))
         for request in [request for request in self._running if request.is_cancelled]:
             request.abort()
 
@@ -290,7 +291,7 @@ class Scheduler:
     def _start(self, request: Request) -> None:
         now = time.monotonic()
         if request.is_cancelled:
-            return self._finish(request, _cancelled(request))
+            return self._finish(request, self._cancelled(request))
         if now - request.began > self._deadline and (failure := self._outage_since(request)):
             return self._give_up(request, failure)
         if bucket := request.ref.bucket:
@@ -325,7 +326,7 @@ class Scheduler:
     def _after_failure(self, request: Request, failure: Exception) -> None:
         bucket = request.ref.bucket
         if request.is_cancelled:
-            self._finish(request, _cancelled(request))
+            self._finish(request, self._cancelled(request))
         elif isinstance(failure, Cancelled):  # Somebody began to wait for it just as it was aborted.
             self._enqueue(request)
         elif isinstance(failure, HeadUnclear):
@@ -378,7 +379,7 @@ class Scheduler:
             return self._give_up(request, failure)
         self._metrics.retries += 1
         level = logging.WARNING if request.attempts == 5 and not self.starting else logging.DEBUG
-        what = f"{request.kind.upper()} {request.ref}"
+        what = f"{request.kind.upper()} {request.ref.uri(self.scheme)}"
         log.log(level, "retrying %s after %d attempts: %s", what, request.attempts, failure)
         if isinstance(failure, Interrupted):
             return self._enqueue(request)
@@ -391,7 +392,7 @@ class Scheduler:
         return None
 
     def _give_up(self, request: Request, failure: Exception) -> None:
-        what = f"{request.kind.upper()} {request.ref}"
+        what = f"{request.kind.upper()} {request.ref.uri(self.scheme)}"
         when = f"after {request.attempts} attempts" if request.attempts else "behind other requests"
         message = f"{what} still failed {when}: {failure}"
         if request.priority is _DEMAND:
@@ -407,6 +408,5 @@ class Scheduler:
         if request.terms.gzip and request.terms.tried_gzip:
             self._gzipped[request.ref] = True
 
-
-def _cancelled(request: Request) -> Cancelled:
-    return Cancelled(f"{request.ref} is no longer wanted")
+    def _cancelled(self, request: Request) -> Cancelled:
+        return Cancelled(f"{request.ref.uri(self.scheme)} is no longer wanted")

@@ -86,6 +86,9 @@ class Store:
     def answered_at(self) -> float:
         return self.scheduler.answered_at
 
+    def uri(self, ref: ObjectRef) -> str:
+        return ref.uri(self.scheduler.scheme)
+
     def reconsider(self) -> None:
         """Any thread may call this, after it has promoted or cancelled a context."""
         self.loop.call_soon_threadsafe(self.scheduler.reconsider)
@@ -116,7 +119,7 @@ class Store:
             try:
                 return self._get(ref, 0, 1, None, context)[0]
             except ObjectChanged:
-                raise StoreError(f"{ref} is empty, and {unclear}") from None
+                raise StoreError(f"{self.uri(ref)} is empty, and {unclear}") from None
 
     def version_id(self, ref: ObjectRef, version: Version) -> str:
         """Of the current version, which has to be this one. Empty if the store does not tell."""
@@ -125,9 +128,9 @@ class Store:
         except HeadUnclear:
             return ""
         except NotFound:
-            raise changed(str(ref)) from None
+            raise changed(self.uri(ref)) from None
         if not version.same_bytes(found):
-            raise changed(str(ref))
+            raise changed(self.uri(ref))
         return id_of(found)
 
     def get(
@@ -191,7 +194,9 @@ class Store:
             token = page.token if api == 2 else None
             marker = page.marker or page.highest or marker
             if (position := token or marker) in visited or not position:
-                raise StoreError(f"the listing of {ref} does not advance, so it cannot be completed")
+                raise StoreError(
+                    f"the listing of {self.uri(ref)} does not advance, so it cannot be completed"
+                )
             visited.add(position)
 
     def close(self) -> None:

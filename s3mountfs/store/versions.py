@@ -59,7 +59,7 @@ def history_pages(
             return
         if (position := page.following) in visited:
             raise StoreError(
-                f"the listing of the versions of {ref} does not advance, so it cannot be completed"
+                f"the listing of the versions of {store.uri(ref)} does not advance, so it cannot be completed"
             )
         visited.add(position)
         # MinIO appends a token to its marker, so the marker need not be a key.
@@ -140,11 +140,11 @@ def _ask_for_page(
         raise
     except AccessDenied:
         raise AccessDenied(
-            f"Listing the versions of {ref} is denied. "
+            f"Listing the versions of {store.uri(ref)} is denied. "
             "Use credentials that have s3:ListBucketVersions, and s3:GetObjectVersion to read them."
         ) from None
     except Unsupported:
-        raise Unsupported(f"The store of {ref} {_NO_VERSIONS}") from None
+        raise Unsupported(f"The store of {store.uri(ref)} {_NO_VERSIONS}") from None
 
 
 def _setting(store: Store, bucket: str, name: str) -> ElementTree.Element | None:

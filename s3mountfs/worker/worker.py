@@ -17,7 +17,7 @@ from s3mountfs.eventloop import Done, Loop
 from s3mountfs.ipc.jobs import ANSWER, DELIVERED, PUSH, WorkerSettings
 from s3mountfs.ipc.link import Link
 from s3mountfs.ipc.mailbox import Mailbox
-from s3mountfs.model import MIB, ObjectRef, Priority, Version, Wording, new_tuple, pinned
+from s3mountfs.model import MIB, ObjectRef, Priority, Version, new_tuple, pinned
 from s3mountfs.store.http.download import BytesSink, Sink
 from s3mountfs.store.http.s3 import Bucket, Terms
 from s3mountfs.store.http.transport import Exchange, Transport
@@ -40,7 +40,6 @@ class Worker:
     def __init__(
         self, loop: Loop, settings: WorkerSettings, server: socket.socket, handoff: int, mailbox: Mailbox
     ) -> None:
-        Wording.scheme = settings.scheme
         self.loop, self._settings, self._mailbox = loop, settings, mailbox
         self._loop_thread = threading.get_ident()
         spare = min(_SPARE_MEMORY, settings.memory_limit // 8) // settings.workers

@@ -59,11 +59,11 @@ class _GrowingCopy:
 
 
 class Builder:
-    def __init__(self, blocks: BlockWriter) -> None:
+    def __init__(self, blocks: BlockWriter, scheme: str) -> None:
         self.hidden = 0
         """How many names were given both to a file and to a folder."""
         self.last_hidden = ""
-        self._blocks = blocks
+        self._blocks, self._scheme = blocks, scheme
         self._contents = Contents()
         self._unsorted = scratch_database()
         self._unsorted.execute("CREATE TABLE entries (key TEXT, details TEXT)")
@@ -183,6 +183,7 @@ class Builder:
             return IS_FOLDER
         (rank, ref, version), (later_rank, later_ref, later_version) = map(parse_details, (first, later))
         if ref != later_ref:
-            objects = " and ".join(quoted(str(each or path_of(key))) for each in (ref, later_ref))
+            names = (each.uri(self._scheme) if each else path_of(key) for each in (ref, later_ref))
+            objects = " and ".join(map(quoted, names))
             raise ManifestError(f"The objects {objects} would both show as {quoted(path_of(key))}.")
         return details_of(Named("", ref, version or later_version), later_rank if rank == NO_RANK else rank)

@@ -55,9 +55,9 @@ class Layout(NamedTuple):
         folder = self.folder(data_type, sample.sequence, literal=self.literal_dot)
         return ObjectRef(self.root.bucket, f"{self.root.key}{folder}{sample.stem}.{extension}")
 
-    def __str__(self) -> str:
+    def pattern(self, context: Context) -> str:
         base = "<base>/" if self.has_base and not self.root_is_base else ""
-        return f"{self.root}{base}<type>/<sequence>/<stem>.<ext>"
+        return f"{context.uri(self.root)}{base}<type>/<sequence>/<stem>.<ext>"
 
 
 def recognise(document: Document, options: ManifestOptions) -> bool:
@@ -191,7 +191,7 @@ def _choose_layout(document: Document, context: Context, extensions: dict[str, s
         if wanted is None:
             kind = samples[0].types[0]
             keys = dict.fromkeys(
-                quoted(str(each.ref(samples[0], kind, extensions[kind]))) for each in layouts
+                quoted(context.uri(each.ref(samples[0], kind, extensions[kind]))) for each in layouts
             )
             raise ParseError(
                 f"its first files are in none of the usual places, such as {', '.join(keys)}. "
@@ -199,7 +199,7 @@ def _choose_layout(document: Document, context: Context, extensions: dict[str, s
             )
         chosen = layouts[0]
         context.missing += [ref for layout in layouts for ref in _probes(layout, samples, extensions)]
-    context.notes.append(f"Layout {chosen.name}: {chosen}. --manifest-layout overrides it.")
+    context.notes.append(f"Layout {chosen.name}: {chosen.pattern(context)}. --manifest-layout overrides it.")
     return chosen._replace(literal_dot=False)
 
 

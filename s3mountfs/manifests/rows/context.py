@@ -44,6 +44,9 @@ class Context:
         tallies = self._tallies.items()
         return self.notes + [f"{what}: {count:,} (the first is {first})." for what, (count, first) in tallies]
 
+    def uri(self, ref: ObjectRef) -> str:
+        return ref.uri(self.mapper.source.scheme)
+
     def folder_of(self, document: Document) -> ObjectRef:
         """The folder that a manifest lies in. A local file counts as lying at the source's root."""
         if document.stored is None:

@@ -143,7 +143,7 @@ class NameResolver:
         return self._bases[0]
 
     def _where(self, name: str) -> str:
-        return "" if "://" in name else f" under {' or '.join(map(str, self._bases))}"
+        return "" if "://" in name else f" under {' or '.join(map(self._context.uri, self._bases))}"
 
     def _names_nothing(self, word: str) -> bool:
         if word not in self._is_stray and len(self._is_stray) < _MOST_PROBED_WORDS:

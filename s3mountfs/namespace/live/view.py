@@ -183,7 +183,7 @@ class LiveNamespace(Namespace):
         return self._known.fresh_fact(path)
 
     def _not_found(self, path: str) -> NotFound:
-        return NotFound(f"{self._ref(path)} does not exist")
+        return NotFound(f"{self._store.uri(self._ref(path))} does not exist")
 
     def _ask(self, path: str, context: RequestContext) -> Fact:
         if not is_valid_name(split(path)[1]) or not _is_key(self._prefix + path):

@@ -145,7 +145,7 @@ class ManifestVersions:
         if known and is_fresh:
             return known
         if known is None and self._known.is_absent(path):
-            raise NotFound(f"{ref} does not exist")
+            raise NotFound(f"{self._store.uri(ref)} does not exist")
         try:
             version = request(ref, context)
         except NotFound:

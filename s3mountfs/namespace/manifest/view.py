@@ -182,7 +182,9 @@ class ManifestNamespace(Namespace):
             # Nobody else reports a failed stat, since most are routine.
             if isinstance(error, NotFound) and context is DEMAND and not to_read:
                 log.error(
-                    "%s is in the manifest, but %s does not exist", printable(path), printable(str(ref))
+                    "%s is in the manifest, but %s does not exist",
+                    printable(path),
+                    printable(ref.uri(self._source.scheme)),
                 )
             raise
 

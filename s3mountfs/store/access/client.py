@@ -17,7 +17,7 @@ from botocore.exceptions import BotoCoreError, ClientError, ProfileNotFound
 
 from s3mountfs._version import __version__
 from s3mountfs.errors import ConfigError
-from s3mountfs.model import KIB, Wording
+from s3mountfs.model import KIB
 from s3mountfs.store.access.boto_failures import classify
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import CREDENTIALS_CURE, BadCredentials
@@ -42,8 +42,6 @@ class Login:
     """The credentials and settings that boto3's chain and the credentials file give right now."""
 
     def __init__(self, connection: Connection) -> None:
-        if connection.is_origin:
-            Wording.scheme = connection.scheme
         if connection.requester_pays and connection.scheme == "gs":
             raise ConfigError(
                 "--requester-pays does not work on gs://, as Google wants the name of a project to bill. "

@@ -21,7 +21,6 @@ from botocore.httpsession import ProxyConfiguration, get_cert_path
 from botocore.utils import get_environ_proxies
 
 from s3mountfs.errors import ConfigError, StoreError
-from s3mountfs.model import Wording
 from s3mountfs.store.access.boto_failures import classify
 from s3mountfs.store.access.client import Login
 from s3mountfs.store.connection import Connection
@@ -54,8 +53,6 @@ class _Template(NamedTuple):
 class Router:
     def __init__(self, connection: Connection, endpoint: str | None = None) -> None:
         """If an earlier router has found the `endpoint`, this one logs in only once it has to."""
-        if connection.is_origin:
-            Wording.scheme = connection.scheme
         self._connection = connection
         self._lock = threading.Lock()
         if endpoint is None:
@@ -174,6 +171,7 @@ class Router:
             self._login.cure,
             (("x-amz-request-payer", "requester"),) if connection.requester_pays else (),
             _sse_c_headers(connection.sse_c_key) if connection.sse_c_key else (),
+            connection.scheme,
         )
         sessions = signing.get("identity_cache") if service == "s3express" and scheme else None
         return _Template(route, sessions and sessions.get_credentials(signing["cache_key"]))

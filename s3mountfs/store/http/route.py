@@ -43,3 +43,5 @@ class Route:
     """The x-amz- headers of every request."""
     object_headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     """Those that HEAD and GET add, for SSE-C."""
+    uri_scheme: str = "s3"
+    """How messages name the bucket's objects."""

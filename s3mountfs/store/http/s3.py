@@ -172,7 +172,7 @@ class _Get(Download):
         return Body(self._agreed_version(length), 0, length)
 
     def refusal(self) -> StoreError:
-        what = str(self._ref)
+        what = self._ref.uri(self._route.uri_scheme)
         if self.status == 412 and self._conditional:
             return IfMatchRefused("the store refused If-Match")
         failure = refusal_in(self, self._route, what)
@@ -205,7 +205,7 @@ class _Get(Download):
             raise Transient(f"the reply gives the size as {found.size}, not {expected.size}")
         elif not is_real_etag(found.etag):
             raise Transient("the reply has no ETag, so its version is unknown")
-        raise changed(str(self._ref))
+        raise changed(self._ref.uri(self._route.uri_scheme))
 
 
 class _GetWhole(Exchange):
@@ -239,7 +239,9 @@ class _GetWhole(Exchange):
             if headers.get("etag", "").removeprefix("W/").strip('"') == etag and not is_encoded:
                 return data
         self.body += data[:_LONGEST_ERROR]
-        if self.status >= 300 and isinstance(failure := refusal_in(self, route, str(ref)), Transient):
+        if self.status >= 300 and isinstance(
+            failure := refusal_in(self, route, ref.uri(route.uri_scheme)), Transient
+        ):
             raise failure
         raise Interrupted("the reply is not the plain one that was expected")
 
@@ -254,7 +256,7 @@ class _Head(_Question):
     def conclude(self, breakage: Transient | None) -> Version:
         super().conclude(breakage)
         if self.status >= 300:
-            failure = refusal_in(self, self._route, str(self._ref))
+            failure = refusal_in(self, self._route, self._ref.uri(self._route.uri_scheme))
             # Expired keys look like any other denial.
             if self.status in (400, 403) and not isinstance(failure, failures.WrongRegion):
                 raise HeadUnclear(f"the store refused HEAD ({self.status})")
@@ -274,8 +276,9 @@ class _PinningHead(_Head):
 class _List(_Question):
     def conclude(self, breakage: Transient | None) -> bytes:
         super().conclude(breakage)
+        if self.status < 300:
+            return bytes(self.body)
+        what = self._ref.uri(self._route.uri_scheme)
         if self.status == 404:
-            raise failures.no_such_bucket(str(self._ref))
-        if self.status >= 300:
-            raise refusal_in(self, self._route, f"the listing of {self._ref}")
-        return bytes(self.body)
+            raise failures.no_such_bucket(what)
+        raise refusal_in(self, self._route, f"the listing of {what}")
