@@ -8,7 +8,7 @@ A longer listing is not worth that: such a folder's time moves once per TTL, in 
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -19,10 +19,11 @@ from s3mountfs.errors import S3MountError
 from s3mountfs.fs.inodes import encode, inode_number
 from s3mountfs.model import DEMAND, Listing, is_below
 from s3mountfs.namespace.base import Namespace
+from s3mountfs.namespace.renewal import Renewals
 from s3mountfs.store.store import Store
 
 _PAGE = 1000
-_PATIENCE = 1.0
+_TIMEOUT_SECONDS = 1.0
 _SECONDS_BETWEEN_CHECKS = 0.5
 _SECONDS_PER_NAME = 5e-6
 """More time between the checks of a huge folder, since comparing its names is work."""
@@ -52,7 +53,7 @@ class FolderTimes:
         self._namespace, self._store, self._ttl, self._start = namespace, store, ttl, start
         self._lock = threading.Lock()
         self._watched: dict[int, _Watched] = {}
-        self._overdue: tuple[Future[None], float] | None = None
+        self._renewals = Renewals(store)
 
     def mtime(self, number: int) -> int:
         folder = self._watched.get(number)
@@ -105,17 +106,14 @@ class FolderTimes:
         return above
 
     def _await_renewal(self, folder: _Watched, now: float) -> None:
-        overdue = self._overdue
-        if overdue and not overdue[0].done() and self._store.answered_at < overdue[1]:
-            return  # The store is down.
+        if self._renewals.is_store_down:
+            return
         if (renewal := folder.renewal) is None or renewal[0].done():
             future = self._store.tasks.submit(partial(self._renew, folder), DEMAND)
-            renewal = folder.renewal = future, now + _PATIENCE
+            renewal = folder.renewal = future, now + _TIMEOUT_SECONDS
         future, until = renewal
-        if wait([future], max(until - now, 0)).done:
+        if until > now and self._renewals.wait(future, until - now):
             folder.renewal = None
-        elif until > now:
-            self._overdue = future, time.monotonic()
 
     def _renew(self, folder: _Watched) -> None:
         with suppress(S3MountError):  # The old time serves, and a reader who lists meets the failure.

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable
+from concurrent import futures
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from s3mountfs.errors import Unavailable
@@ -22,13 +24,23 @@ class Renewals:
     def renew(self, ask: Callable[[], T], old: T, context: RequestContext = DEMAND) -> T:
         if context.priority is not Priority.DEMAND:  # Nobody waits, so there is no call for an old answer.
             return ask()
-        if self._overdue and not self._overdue[0].done() and self._store.answered_at < self._overdue[1]:
+        if self.is_store_down:
             return old
         renewal = self._store.tasks.submit(ask, DEMAND)
-        try:
-            return renewal.result(_TIMEOUT_SECONDS)
-        except TimeoutError:
-            self._overdue = renewal, time.monotonic()
-        except Unavailable:
-            pass
+        if self.wait(renewal, _TIMEOUT_SECONDS):
+            with suppress(Unavailable):
+                return renewal.result()
         return old
+
+    @property
+    def is_store_down(self) -> bool:
+        """Whether a renewal is overdue, and the store has answered nothing since. Another would only wait."""
+        overdue = self._overdue
+        return overdue is not None and not overdue[0].done() and self._store.answered_at < overdue[1]
+
+    def wait(self, renewal: Future[Any], seconds: float) -> bool:
+        """Whether it has ended in time. If not, it is overdue."""
+        if futures.wait([renewal], seconds).done:
+            return True
+        self._overdue = renewal, time.monotonic()
+        return False
