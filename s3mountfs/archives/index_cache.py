@@ -24,8 +24,8 @@ from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.cache.object_file import open_object
 from s3mountfs.errors import ArchiveError, printable
 from s3mountfs.model import KIB, MIB, File, ObjectRef, Priority, RequestContext
+from s3mountfs.store.concurrency.shared_calls import SharedCalls
 from s3mountfs.store.failures import Cancelled
-from s3mountfs.store.shared_calls import SharedCalls
 from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)

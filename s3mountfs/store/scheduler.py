@@ -20,6 +20,7 @@ from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, Priority, RequestContext
 from s3mountfs.store import retry
 from s3mountfs.store.access.routes import Routes
+from s3mountfs.store.concurrency.limiter import BLIND, ConcurrencyLimiter
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import (
     BadCredentials,
@@ -35,7 +36,6 @@ from s3mountfs.store.failures import (
 )
 from s3mountfs.store.http.route import Route
 from s3mountfs.store.http.s3 import Terms
-from s3mountfs.store.limiter import BLIND, ConcurrencyLimiter
 
 log = logging.getLogger(__name__)
 

@@ -19,6 +19,7 @@ from s3mountfs.model import DEMAND, ObjectRef, RequestContext, Version, id_of
 from s3mountfs.store.access.client import GOOGLE_ENDPOINT
 from s3mountfs.store.access.router import Router
 from s3mountfs.store.access.routes import Routes
+from s3mountfs.store.concurrency.tasks import TaskPool
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import (
     BadCredentials,
@@ -33,11 +34,10 @@ from s3mountfs.store.http.download import BytesSink
 from s3mountfs.store.http.replies import is_real_etag
 from s3mountfs.store.http.s3 import Bucket, Terms
 from s3mountfs.store.http.transport import Exchange, Transport
-from s3mountfs.store.listing import Page, parse_page
-from s3mountfs.store.order import NameOrder
+from s3mountfs.store.listing.order import NameOrder
+from s3mountfs.store.listing.page import Page, parse_page
+from s3mountfs.store.listing.storage_classes import StorageClasses
 from s3mountfs.store.scheduler import Request, Scheduler
-from s3mountfs.store.storage_classes import StorageClasses
-from s3mountfs.store.tasks import TaskPool
 
 T = TypeVar("T")
 _Attempt = Callable[[Bucket, Terms, Done[Any]], Exchange]

@@ -15,7 +15,7 @@ from s3mountfs.errors import ConfigError, NotFound, printable
 from s3mountfs.manifests.listing.parallel import Batch, list_all
 from s3mountfs.model import DEMAND, ObjectRef, RequestContext, Source
 from s3mountfs.store.failures import EXPIRY_CURE
-from s3mountfs.store.listing import Page
+from s3mountfs.store.listing.page import Page
 from s3mountfs.store.store import Store
 from s3mountfs.store.versions import NULL_ID, Event, days_until_expiry, history_pages, versioning_status
 

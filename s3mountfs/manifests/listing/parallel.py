@@ -12,7 +12,7 @@ from itertools import pairwise, takewhile
 from queue import SimpleQueue
 
 from s3mountfs.model import DEMAND, Priority, RequestContext, Source, Version
-from s3mountfs.store.listing import Page
+from s3mountfs.store.listing.page import Page
 from s3mountfs.store.store import Store
 
 Batch = list[tuple[str, Version]]

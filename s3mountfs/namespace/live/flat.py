@@ -20,9 +20,9 @@ from s3mountfs.locks import BriefLock
 from s3mountfs.model import Listing, RequestContext, join
 from s3mountfs.namespace.known import KnownNames, Stem
 from s3mountfs.namespace.live.folder_builder import FolderBuilder
+from s3mountfs.store.concurrency.shared_calls import SharedCalls
 from s3mountfs.store.failures import Unsupported
-from s3mountfs.store.listing import Page
-from s3mountfs.store.shared_calls import SharedCalls
+from s3mountfs.store.listing.page import Page
 from s3mountfs.store.store import Store
 
 MOST_PAGES = 6

@@ -7,7 +7,7 @@ from cachetools import LRUCache, cached
 
 from s3mountfs.model import FOLDER, Listing, Version, is_hadoop_marker, is_valid_name
 from s3mountfs.namespace.known import record_of
-from s3mountfs.store.listing import Page
+from s3mountfs.store.listing.page import Page
 
 log = logging.getLogger(__name__)
 

@@ -38,10 +38,10 @@ from s3mountfs.namespace.live.flat import FlatListings
 from s3mountfs.namespace.live.folder_builder import FolderBuilder
 from s3mountfs.namespace.live.relisting import Relister
 from s3mountfs.namespace.renewal import Renewals
+from s3mountfs.store.concurrency.shared_calls import SharedCalls
 from s3mountfs.store.failures import BadCredentials
-from s3mountfs.store.listing import Page
-from s3mountfs.store.order import is_directory_bucket
-from s3mountfs.store.shared_calls import SharedCalls
+from s3mountfs.store.listing.order import is_directory_bucket
+from s3mountfs.store.listing.page import Page
 from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from s3mountfs.model import DEMAND, File, ObjectRef, Priority, RequestContext, S
 from s3mountfs.namespace.known import KnownNames
 from s3mountfs.namespace.live.view import LiveNamespace
 from s3mountfs.namespace.renewal import Renewals
-from s3mountfs.store.shared_calls import SharedCalls
+from s3mountfs.store.concurrency.shared_calls import SharedCalls
 from s3mountfs.store.store import Store
 
 Request = Callable[[ObjectRef, RequestContext], Version]

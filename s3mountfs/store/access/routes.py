@@ -7,8 +7,8 @@ from functools import partial
 from s3mountfs.eventloop import Done, Loop, attempt
 from s3mountfs.model import DEMAND
 from s3mountfs.store.access.router import Router
+from s3mountfs.store.concurrency.tasks import TaskPool
 from s3mountfs.store.http.route import Route
-from s3mountfs.store.tasks import TaskPool
 
 _RENEW_AFTER = 10.0
 _USE_FOR = 30.0

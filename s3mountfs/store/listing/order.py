@@ -10,7 +10,7 @@ import logging
 from collections.abc import Callable, Iterator
 
 from s3mountfs.errors import StoreError
-from s3mountfs.store.listing import Page
+from s3mountfs.store.listing.page import Page
 
 log = logging.getLogger(__name__)
 _LEAST_EVIDENCE = 8
