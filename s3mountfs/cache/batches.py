@@ -118,7 +118,7 @@ class Batches:
     def lose(self, worker: int) -> None:
         for batch in [batch for batch in self._batches.values() if batch.worker == worker and batch.is_sent]:
             if self._scheduler.is_running(batch):
-                self._scheduler.lease_ended(batch, [], None)
+                self._scheduler.batch_ended(batch, [], None)
             self.finished(batch.number, [])
 
     # What workers report
@@ -135,7 +135,7 @@ class Batches:
             self._metrics.bytes_fetched += received
             if seconds:
                 self._metrics.note_latency("get", seconds[-1])
-        self._scheduler.lease_ended(self._batches[batch], seconds, pickle.loads(failure) if failure else None)
+        self._scheduler.batch_ended(self._batches[batch], seconds, pickle.loads(failure) if failure else None)
 
     def finished(self, number: int, outcomes: list[tuple[int, int, bool]], retry: bool = True) -> None:
         """A file without an outcome has failed."""

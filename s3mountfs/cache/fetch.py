@@ -90,10 +90,10 @@ class Fetcher:
             self.links[worker].send(("route", pickle.dumps(route)))
         return self.links[worker]
 
-    def adopt_attempt(self, fetch: Fetch, number: int, lessee: Request) -> None:
+    def adopt_attempt(self, fetch: Fetch, number: int, batch: Request) -> None:
         fetch.attempt_number = number
         self._attempts[number] = fetch
-        self._scheduler.hand_over(lessee, fetch)
+        self._scheduler.hand_over(batch, fetch)
 
     def start_attempt(self, fetch: Fetch) -> None:
         link = self.link_with_route(fetch.worker, fetch.route)

@@ -15,7 +15,7 @@ from s3mountfs.errors import AccessDenied, NotFound, S3MountError
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import Source
 from s3mountfs.store.access.boto_failures import classify, status_of
-from s3mountfs.store.access.client import Login, make_client
+from s3mountfs.store.access.client import BotoSession, make_client
 from s3mountfs.store.store import Store
 
 SUBJECT = "Shared cache"
@@ -50,7 +50,7 @@ def _check_reading(location: Location) -> Iterator[Finding]:
     if seconds > allowed_seconds(0, 1, 0):
         yield Finding(SUBJECT, "warn", f"{detail}. Mounts go round it unless the origin is slower still.")
     else:
-        yield Finding(SUBJECT, "ok", f"{detail}, with keys from {Login(location.connection).source}")
+        yield Finding(SUBJECT, "ok", f"{detail}, with keys from {BotoSession(location.connection).source}")
 
 
 def _time_a_get(store: Store, location: Location) -> float:

@@ -14,7 +14,7 @@ from s3mountfs.doctor.findings import Finding, attempt
 from s3mountfs.errors import S3MountError
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, Source
-from s3mountfs.store.access.client import Login, make_client
+from s3mountfs.store.access.client import BotoSession, make_client
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import CREDENTIALS_CURE, BadCredentials
 from s3mountfs.store.store import Store
@@ -51,17 +51,17 @@ def check_store(connection: Connection, source: Source | None, key: str | None) 
 
 def _credentials(connection: Connection, *, needed: bool) -> Finding:
     try:
-        login = Login(connection)
-        if (credentials := login.credentials) is not None:
-            login.refuse_prompts()
-            login.keys()
+        session = BotoSession(connection)
+        if (credentials := session.credentials) is not None:
+            session.refuse_prompts()
+            session.keys()
     except S3MountError as error:
         return Finding("Credentials", "FAIL", str(error))
     if connection.anonymous:
         return Finding("Credentials", "ok", "none needed with --no-sign-request")
     if credentials is None:
         return Finding("Credentials", "FAIL" if needed else "warn", f"None found. {CREDENTIALS_CURE}")
-    return Finding("Credentials", "ok", f"from {login.source}")
+    return Finding("Credentials", "ok", f"from {session.source}")
 
 
 def _check_bucket(store: Store, connection: Connection, source: Source, key: str | None) -> Iterator[Finding]:

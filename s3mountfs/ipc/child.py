@@ -15,7 +15,7 @@ import uvloop
 from s3mountfs import logs
 from s3mountfs._version import __version__
 from s3mountfs.eventloop import Loop
-from s3mountfs.ipc.mailbox import Birth, Mailbox
+from s3mountfs.ipc.mailbox import ChildSettings, Mailbox
 from s3mountfs.ipc.state import SharedState
 from s3mountfs.model import GIB, KIB, MIB
 
@@ -34,28 +34,28 @@ class Child(NamedTuple):
 
 def start_child() -> Child:
     mailbox = Mailbox(int(sys.argv[1]))
-    letter = mailbox.receive() or sys.exit(1)
-    birth: Birth = letter.content
+    message = mailbox.receive() or sys.exit(1)
+    settings: ChildSettings = message.content
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != birth.supervisor:
+    if os.getppid() != settings.supervisor:
         sys.exit(1)
     # A terminal, systemd and Slurm signal every process, and the supervisor alone knows the order to end in.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    logs.start_logging(birth.log_file, debug=birth.debug)
-    if birth.version != __version__:  # It may lay out the shared state in another way.
-        log.error("s3mountfs %s has replaced %s, which made this mount.", __version__, birth.version)
+    logs.start_logging(settings.log_file, debug=settings.debug)
+    if settings.version != __version__:  # It may lay out the shared state in another way.
+        log.error("s3mountfs %s has replaced %s, which made this mount.", __version__, settings.version)
         sys.exit(1)
-    _tune(birth.memory_limit)
+    _tune(settings.memory_limit)
 
-    loop, state = uvloop.new_event_loop(), SharedState(*letter.descriptors)
+    loop, state = uvloop.new_event_loop(), SharedState(*message.descriptors)
     loop.set_exception_handler(_crash)
     logs.drop_repeats(state.warnings)
     heartbeats = state.open_heartbeats()
 
     def beat() -> None:
-        heartbeats[birth.number] += 1
+        heartbeats[settings.number] += 1
         loop.call_later(HEARTBEAT_SECONDS, beat)
 
     beat()

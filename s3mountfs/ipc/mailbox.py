@@ -13,7 +13,7 @@ _LARGEST = 1 << 17
 _MOST_DESCRIPTORS = 16
 
 
-class Birth(NamedTuple):
+class ChildSettings(NamedTuple):
     """The first thing that a child is told."""
 
     version: str
@@ -25,7 +25,7 @@ class Birth(NamedTuple):
     memory_limit: int
 
 
-class Letter(NamedTuple):
+class MailboxMessage(NamedTuple):
     subject: str
     content: Any
     descriptors: list[int]
@@ -38,7 +38,7 @@ class Mailbox:
         os.set_inheritable(descriptor, False)
         self.socket = socket.socket(fileno=descriptor)
         self._lock = threading.Lock()
-        """Keeps a letter from going to whatever has the descriptor's number after `close`."""
+        """Keeps a message from going to whatever has the descriptor's number after `close`."""
 
     @staticmethod
     def pair() -> tuple["Mailbox", socket.socket]:
@@ -56,7 +56,7 @@ class Mailbox:
         with self._lock:
             self.socket.close()
 
-    def receive(self) -> Letter | None:
+    def receive(self) -> MailboxMessage | None:
         """None once the other end has left."""
         try:
             data, descriptors, _, _ = socket.recv_fds(self.socket, _LARGEST, _MOST_DESCRIPTORS)
@@ -64,4 +64,4 @@ class Mailbox:
             return None
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
-        return Letter(*pickle.loads(data), descriptors) if data else None  # type: ignore[call-arg]
+        return MailboxMessage(*pickle.loads(data), descriptors) if data else None  # type: ignore[call-arg]

@@ -1,4 +1,4 @@
-"""The server's life, as letters to and from the supervisor.
+"""The server's life, as messages to and from the supervisor.
 
 settings  ->              It checks the bucket.
           <-  workers     Their settings, once it has a chunk cache for them to serve.
@@ -30,7 +30,7 @@ from s3mountfs.fuse.kernel_driver import KernelDriver
 from s3mountfs.ipc.child import Child
 from s3mountfs.ipc.control_server import Conversation
 from s3mountfs.ipc.jobs import WorkerSettings
-from s3mountfs.ipc.mailbox import Letter
+from s3mountfs.ipc.mailbox import MailboxMessage
 from s3mountfs.server.assembly import Assembly, Parts, kernel_ttl, ownership
 from s3mountfs.server.warming import Warming
 
@@ -52,19 +52,19 @@ class Server:
         self._loop.run_forever()
 
     def _receive(self) -> None:
-        letter = self._mailbox.receive()
-        if letter is None:
+        message = self._mailbox.receive()
+        if message is None:
             self._loop.stop()
-        elif letter.subject == "settings":
-            self._settings = letter.content[0]
-            self._on_thread("assembly", partial(self._assemble, letter))
-        elif letter.subject == "worker":
-            self._cache.links[letter.content].connect(socket.socket(fileno=letter.descriptors[0]))
-        elif letter.subject == "device":
-            self._serve(letter)
+        elif message.subject == "settings":
+            self._settings = message.content[0]
+            self._on_thread("assembly", partial(self._assemble, message))
+        elif message.subject == "worker":
+            self._cache.links[message.content].connect(socket.socket(fileno=message.descriptors[0]))
+        elif message.subject == "device":
+            self._serve(message)
         else:
             handlers = {"refresh": self._refresh, "hint": self._hint, "warm": self._warm, "idle": self._idle}
-            channel = Channel(socket.socket(fileno=letter.descriptors[0]))
+            channel = Channel(socket.socket(fileno=message.descriptors[0]))
             self._on_thread("command", partial(Conversation(handlers, {}).hold, channel))
 
     def _on_thread(self, name: str, work: Callable[[], None]) -> None:
@@ -79,13 +79,13 @@ class Server:
 
         threading.Thread(target=run, name=name, daemon=True).start()
 
-    def _assemble(self, letter: Letter) -> None:
+    def _assemble(self, message: MailboxMessage) -> None:
         def on_cache(cache: ChunkCache, workers: WorkerSettings) -> None:
             self._cache = cache
             self._mailbox.send("workers", workers)
 
-        settings, findings = letter.content
-        handoff, *catalog = letter.descriptors
+        settings, findings = message.content
+        handoff, *catalog = message.descriptors
         notify = partial(self._mailbox.send, "notice")
         assembly = Assembly(settings, self._loop, self._state, self._metrics, notify)
         self._parts = assembly.build(findings, next(iter(catalog), None), handoff, on_cache)
@@ -95,7 +95,7 @@ class Server:
         kept = self._parts.catalog_file
         self._mailbox.send("prepared", self._parts.findings, [] if kept is None else [kept])
 
-    def _serve(self, letter: Letter) -> None:
+    def _serve(self, message: MailboxMessage) -> None:
         settings, operations, reporter = (
             self._settings,
             self._parts.operations,
@@ -108,7 +108,7 @@ class Server:
             )
 
             def serve() -> None:
-                fusepy_driver.serve(driver, letter.descriptors[0])
+                fusepy_driver.serve(driver, message.descriptors[0])
                 self._mailbox.send("unmounted")
 
             self._on_thread("fusepy", serve)
@@ -118,7 +118,7 @@ class Server:
             self._mailbox.send(*(("failed", failure) if failure else ("serving",)))
 
         on_unmount = partial(self._mailbox.send, "unmounted")
-        device = Device(self._loop, letter.descriptors[0], self._state, operations.inodes, on_unmount)
+        device = Device(self._loop, message.descriptors[0], self._state, operations.inodes, on_unmount)
         listings, lifetime = self._state.listings, kernel_ttl(settings)
         KernelDriver(
             device,
@@ -130,7 +130,7 @@ class Server:
             settings.kernel_read_ahead,
             on_init,
         ).serve()
-        if letter.content:  # The kernel has greeted an earlier server.
+        if message.content:  # The kernel has greeted an earlier server.
             announce()
 
     def _update_gauges(self) -> None:

@@ -226,7 +226,7 @@ class Scheduler:
             self._finish(request, outcome)
         self._dispatch()
 
-    def lease_ended(self, request: Request, seconds: list[float], failure: Exception | None) -> None:
+    def batch_ended(self, request: Request, seconds: list[float], failure: Exception | None) -> None:
         """For a request that has made many GETs, and retries none. `seconds` is of the good ones."""
         now = time.monotonic()
         self._leave(request, now)
@@ -240,12 +240,12 @@ class Scheduler:
         self._finish(request, None)
         self._dispatch()
 
-    def hand_over(self, lessee: Request, request: Request) -> None:
-        """One of the GETs of a lease goes on as a request of its own, and takes a place with it."""
-        lessee.places -= 1
-        request.terms, request.route, request.attempted_at = lessee.terms, lessee.route, lessee.attempted_at
+    def hand_over(self, batch: Request, request: Request) -> None:
+        """One of the GETs of a batch goes on as a request of its own, and takes a place with it."""
+        batch.places -= 1
+        request.terms, request.route, request.attempted_at = batch.terms, batch.route, batch.attempted_at
         request.attempts = request.places = 1
-        self._running[request] = self._running[lessee]
+        self._running[request] = self._running[batch]
         self._unfinished += 1
 
     def _leave(self, request: Request, now: float) -> None:
@@ -343,7 +343,9 @@ class Scheduler:
             self._routes.relocate(bucket, failure.region, partial(self._after_relocation, request, failure))
         elif isinstance(failure, AccessDenied) and bucket:
             keys_are_bad = isinstance(failure, BadCredentials)
-            self._routes.log_in_again(bucket, keys_are_bad, partial(self._after_login, request, failure))
+            self._routes.reload_credentials(
+                bucket, keys_are_bad, partial(self._after_reload, request, failure)
+            )
         else:
             self._finish(request, failure)
 
@@ -354,7 +356,7 @@ class Scheduler:
         else:
             self._finish(request, failure)
 
-    def _after_login(self, request: Request, failure: Exception, route: Route | Exception) -> None:
+    def _after_reload(self, request: Request, failure: Exception, route: Route | Exception) -> None:
         has_new_keys = isinstance(route, Route) and route.keys != (request.route and request.route.keys)
         # Some providers hand out new keys whenever asked, so only one renewal goes without a pause.
         if has_new_keys and not request.has_new_keys:

@@ -254,8 +254,8 @@ class Store:
                 return self.tasks.start(lambda: self.loop.call_soon_threadsafe(done, parsing()), DEMAND)
 
             # Or each page of a slow listing would first time out.
-            patient = terms._replace(timeout=max(terms.timeout, self._list_seconds))
-            return bucket.list(ref, arguments, patient, parse)
+            extended = terms._replace(timeout=max(terms.timeout, self._list_seconds))
+            return bucket.list(ref, arguments, extended, parse)
 
         answer: T = self._ask("list", ref, context, attempt)
         return answer

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from s3mountfs._version import __version__
 from s3mountfs.config import Settings
-from s3mountfs.ipc.mailbox import Birth, Mailbox
+from s3mountfs.ipc.mailbox import ChildSettings, Mailbox
 from s3mountfs.ipc.state import SharedState
 from s3mountfs.supervisor.identity import python_environment
 
@@ -55,10 +55,10 @@ class ChildProcess:
                 )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked_before)
-        birth = Birth(
+        child_settings = ChildSettings(
             __version__, os.getpid(), number, settings.log_file, settings.debug, settings.memory_limit
         )
-        self.mailbox.send("birth", birth, state)
+        self.mailbox.send("setup", child_settings, state)
 
     def __str__(self) -> str:
         return f"{self.role} {self.process.pid}"

@@ -3,7 +3,7 @@
 The supervisor holds the connection to the kernel, so while a child is being replaced, readers wait instead of
 failing. A worker is replaced alone. A server takes its workers with it, since only it knew what they hold.
 If a child keeps dying, the connection is closed: readers then get errors, and never an empty folder.
-server/server.py lists the letters that pass between them.
+server/server.py lists the messages that pass between them.
 """
 
 import logging
@@ -24,7 +24,7 @@ from s3mountfs.errors import MountError
 from s3mountfs.host import mounting
 from s3mountfs.host.mountpoint import clear_dead_mounts, reveal_folder, unmount
 from s3mountfs.ipc.jobs import MOST_DEATHS
-from s3mountfs.ipc.mailbox import Letter
+from s3mountfs.ipc.mailbox import MailboxMessage
 from s3mountfs.ipc.state import SharedState
 from s3mountfs.supervisor.children import CHECK_SECONDS, ChildProcess
 
@@ -117,10 +117,10 @@ class Supervisor:
             # The server comes first: if it has died, its workers are leaving for that reason.
             ready = [by_socket[descriptor] for descriptor, _ in poll.poll(CHECK_SECONDS * 400)]
             if child := min(ready, key=lambda each: each.number, default=None):
-                if (letter := child.mailbox.receive()) is None:
+                if (message := child.mailbox.receive()) is None:
                     self._replace(child, "has died")
                 else:
-                    self._read(letter)
+                    self._read(message)
             elif time.monotonic() >= check_at:
                 check_at = time.monotonic() + CHECK_SECONDS
                 self._retired = [child for child in self._retired if not child.has_left()]
@@ -129,36 +129,36 @@ class Supervisor:
                         self._replace(child, trouble)
                         break
 
-    def _read(self, letter: Letter) -> None:
+    def _read(self, message: MailboxMessage) -> None:
         server, *workers = self.children
-        if letter.subject == "notice" and not self._has_mounted:
-            self._notify(letter.content)
-        elif letter.subject == "workers":
-            self._worker_settings = letter.content
+        if message.subject == "notice" and not self._has_mounted:
+            self._notify(message.content)
+        elif message.subject == "workers":
+            self._worker_settings = message.content
             for worker in workers:
                 self._connect(worker)
-        elif letter.subject == "prepared":
+        elif message.subject == "prepared":
             if self._has_mounted:
-                _close(letter.descriptors)
+                _close(message.descriptors)
             else:
-                self._findings, self._catalog = letter.content, letter.descriptors
+                self._findings, self._catalog = message.content, message.descriptors
                 self._open_device()
             server.mailbox.send("device", self._mount is not None, self._device)
-        elif letter.subject == "serving":
+        elif message.subject == "serving":
             server.serving_since, is_first = time.monotonic(), self._mount is None
             if self._mount is None:
                 self._mount = control.mount_table()[str(self._settings.mountpoint)]
                 if self._settings.driver == "kernel":
                     mounting.raise_read_ahead(self._mount, self._settings.kernel_read_ahead)
             self._on_serving(self._mount, is_first)
-        elif letter.subject == "unmounted":
+        elif message.subject == "unmounted":
             self._is_ending, self._has_mounted = True, False
             if self._covers_dead_mount:
                 clear_dead_mounts(self._settings.mountpoint)
-        elif letter.subject == "failed" and self._mount is None:
-            raise letter.content
-        elif letter.subject == "failed":
-            self._replace(server, f"has failed ({letter.content})")
+        elif message.subject == "failed" and self._mount is None:
+            raise message.content
+        elif message.subject == "failed":
+            self._replace(server, f"has failed ({message.content})")
 
     def _open_device(self) -> None:
         settings = self._settings
@@ -177,8 +177,8 @@ class Supervisor:
         _close([old] if old >= 0 else [])
         self._worker_settings = None
         self.children = [self._start(number) for number in range(1 + self._settings.workers)]
-        letter = self._settings, self._findings
-        self.children[0].mailbox.send("settings", letter, [self._handoff, *self._catalog])
+        content = self._settings, self._findings
+        self.children[0].mailbox.send("settings", content, [self._handoff, *self._catalog])
 
     def _start(self, number: int) -> ChildProcess:
         return ChildProcess(number, self._settings, self._state)

@@ -10,11 +10,11 @@ from s3mountfs.worker.worker import Worker
 
 def main() -> None:
     loop, mailbox, _ = start_child()
-    letter = mailbox.receive()
-    if letter is None:
+    message = mailbox.receive()
+    if message is None:
         return
-    link, handoff, *device = letter.descriptors
-    worker = Worker(loop, letter.content, socket.socket(fileno=link), handoff, mailbox)
+    link, handoff, *device = message.descriptors
+    worker = Worker(loop, message.content, socket.socket(fileno=link), handoff, mailbox)
     worker.reads.device = next(iter(device), None)
     os.chdir("/")  # Don't keep the caller's filesystem busy.
     gc.freeze()

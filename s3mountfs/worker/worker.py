@@ -288,9 +288,9 @@ class Worker:
 
     def _receive_device(self) -> int:
         """The supervisor sends it before the server can hear from the kernel."""
-        letter = self._mailbox.receive()
-        assert letter is not None
-        return letter.descriptors[0]
+        message = self._mailbox.receive()
+        assert message is not None
+        return message.descriptors[0]
 
     @cached_property
     def _urls(self) -> "UrlReader":

@@ -229,5 +229,5 @@ def test_a_role_is_asked_ever_more_rarely(s3, sts, sandbox, monkeypatch, keys_ar
     asker = router.Router(Connection(endpoint_url=s3.url))
     for second in range(150):
         clock.monotonic = partial(float, second)
-        asker.log_in_again(keys_are_bad)
+        asker.reload_credentials(keys_are_bad)
     assert sts.count() in logins

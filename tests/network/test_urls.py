@@ -209,7 +209,7 @@ def test_a_redirect_may_hold_unescaped_bytes_and_a_login_may_lack_a_password(cli
 def test_a_dead_url_fails_long_before_the_deadline_and_keeps_its_secrets(
     client, web, fault, error, monkeypatch
 ):
-    monkeypatch.setattr(url_web, "PATIENCE_WITH_NEW_HOST", 0.2)
+    monkeypatch.setattr(url_web, "RETRY_SECONDS_FOR_NEW_HOST", 0.2)
     web.inject(fault)
     with pytest.raises(error) as raised:
         client.head(url_of(web).replace("://", "://user:secret@") + "?token=secret")
@@ -218,7 +218,7 @@ def test_a_dead_url_fails_long_before_the_deadline_and_keeps_its_secrets(
 
 
 def test_the_urls_of_a_dead_host_do_not_each_wait(client, web, monkeypatch):
-    monkeypatch.setattr(url_web, "PATIENCE_WITH_NEW_HOST", 0.2)
+    monkeypatch.setattr(url_web, "RETRY_SECONDS_FOR_NEW_HOST", 0.2)
     web.inject(faults.reset)
     for key in ("first", "second"):
         with pytest.raises(Unavailable):

@@ -59,7 +59,7 @@ class DiskCache:
         self._warned: set[str] = set()
         self._closed = threading.Event()
         self._change(self._tidy)
-        threading.Thread(target=self._keep_house, name="disk-cache", daemon=True).start()
+        threading.Thread(target=self._tidy_periodically, name="disk-cache", daemon=True).start()
 
     def read(self, key: ChunkKey, start: int, stop: int) -> Bytes | None:
         """Verified bytes at these offsets within the chunk, or None if it is absent or damaged."""
@@ -194,7 +194,7 @@ class DiskCache:
             self._warned.add(topic)
             log.warning("The cache in %s %s.", printable(str(self._directory)), message, extra=logs.ONCE)
 
-    def _keep_house(self) -> None:
+    def _tidy_periodically(self) -> None:
         if writer := self._writer:
             writer.space.index.preload()
         del writer  # Its descriptors close with the last reference.

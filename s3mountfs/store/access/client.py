@@ -38,7 +38,7 @@ _ARGUMENT_TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
-class Login:
+class BotoSession:
     """The credentials and settings that boto3's chain and the credentials file give right now."""
 
     def __init__(self, connection: Connection) -> None:
@@ -133,14 +133,14 @@ class Login:
         connection = self._connection
         google = connection.scheme == "gs"
         endpoint = connection.endpoint_url or self._arguments.get("endpoint_url")
-        patience = stall_seconds(connection.retry_deadline)
+        timeout = stall_seconds(connection.retry_deadline)
         # With a custom endpoint botocore picks path style by itself.
         defaults = Config(
             signature_version=UNSIGNED if connection.anonymous else connection.signature_version,
             s3={"addressing_style": "path"} if connection.force_path_style else None,
             retries={"mode": "standard", "total_max_attempts": attempts},
-            connect_timeout=patience,
-            read_timeout=patience,
+            connect_timeout=timeout,
+            read_timeout=timeout,
             max_pool_connections=connection.max_connections,
             # Several stores send the whole object's checksum with a range, and Google rejects the new ones.
             request_checksum_calculation="when_required",
@@ -167,7 +167,7 @@ class Login:
 
 
 def make_client(connection: Connection, *, attempts: int = 1, config: Config | None = None) -> S3Client:
-    return Login(connection).client(attempts, config)
+    return BotoSession(connection).client(attempts, config)
 
 
 def request_arguments(connection: Connection) -> dict[str, Any]:

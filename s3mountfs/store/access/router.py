@@ -22,7 +22,7 @@ from botocore.utils import get_environ_proxies
 
 from s3mountfs.errors import ConfigError, StoreError
 from s3mountfs.store.access.boto_failures import classify
-from s3mountfs.store.access.client import Login
+from s3mountfs.store.access.client import BotoSession
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.http.route import Keys, Network, Route
@@ -56,7 +56,7 @@ class Router:
         self._connection = connection
         self._lock = threading.Lock()
         if endpoint is None:
-            self._login = Login(connection)
+            self._session = BotoSession(connection)
         self._clients: dict[str | None, Any] = {}
         self._regions: dict[str, str] = {}
         self._templates: dict[str, _Template] = {}
@@ -68,20 +68,20 @@ class Router:
         self.endpoint: str = endpoint or self._client(None).meta.endpoint_url
 
     @cached_property
-    def _login(self) -> Login:
+    def _session(self) -> BotoSession:
         try:
-            return Login(self._connection)
+            return BotoSession(self._connection)
         except ConfigError as error:  # It has worked before, so a file may be on its way back.
             raise BadCredentials(str(error)) from None
 
     def refuse_prompts(self) -> None:
-        self._login.refuse_prompts()
+        self._session.refuse_prompts()
 
     def route(self, bucket: str) -> Route:
         """With today's keys and addresses."""
         with self._lock:
             try:
-                keys = self._login.keys()
+                keys = self._session.keys()
                 if bucket not in self._templates:
                     self._templates[bucket] = self._template(bucket)
                 route, session = self._templates[bucket]
@@ -97,7 +97,7 @@ class Router:
                 self._regions[bucket] = region
                 self._templates.pop(bucket, None)
 
-    def log_in_again(self, keys_are_bad: bool) -> None:
+    def reload_credentials(self, keys_are_bad: bool) -> None:
         """Go through the whole chain of credentials, after a denial.
 
         Mere denials are routine where LIST is not allowed, and a role hands out new keys whenever it is
@@ -111,7 +111,7 @@ class Router:
             if waited < (self._pause_for_bad_keys() if keys_are_bad else self._login_pause):
                 return
             try:
-                self._adopt(Login(self._connection), keys_are_bad)
+                self._adopt(BotoSession(self._connection), keys_are_bad)
             except Exception as error:  # A file may be half written, or a provider down.
                 log.debug("no new credentials: %s", type(error).__name__)
             self._logged_in_at = time.monotonic()
@@ -120,21 +120,21 @@ class Router:
         doublings = min(max(self._logins_in_a_row - _QUICK_LOGINS, 0), 10)
         return min(_SHORTEST_LOGIN_PAUSE * 2.0**doublings, _LONGEST_PAUSE_FOR_BAD_KEYS)
 
-    def _adopt(self, login: Login, keys_are_bad: bool) -> None:
-        if login.is_issued_on_request and keys_are_bad:
+    def _adopt(self, session: BotoSession, keys_are_bad: bool) -> None:
+        if session.is_issued_on_request and keys_are_bad:
             self._logins_in_a_row += 1
-        elif login.is_issued_on_request:
+        elif session.is_issued_on_request:
             self._login_pause = min(4 * self._login_pause, _LONGEST_LOGIN_PAUSE)
-        keys = login.keys()
+        keys = session.keys()
         with suppress(StoreError):  # The old provider may have stopped working altogether.
-            if keys is None or keys == self._login.keys():
+            if keys is None or keys == self._session.keys():
                 return
-        self._login, self._clients, self._templates = login, {}, {}
+        self._session, self._clients, self._templates = session, {}, {}
         log.info("picked up new credentials")
 
     def _client(self, region: str | None) -> Any:
         if region not in self._clients:
-            client = self._clients[region] = self._login.client(region=region)
+            client = self._clients[region] = self._session.client(region=region)
             client.meta.events.register("before-send.s3.GetObject", _stop_before_sending)
         return self._clients[region]
 
@@ -157,7 +157,7 @@ class Router:
             raise StoreError(f"{bucket} needs {scheme} signatures. Mount the bucket in one region instead.")
         proxy = ProxyConfiguration(get_environ_proxies(client.meta.endpoint_url)).proxy_url_for(request.url)
         port = url.port or (443 if url.scheme == "https" else 80)
-        verify = self._login.verify
+        verify = self._session.verify
         bundle = verify if isinstance(verify, str) else get_cert_path(True) if verify else None
         route = Route(
             bucket,
@@ -168,7 +168,7 @@ class Router:
             service,
             "v2" if scheme == "AWS" else "v4" if scheme else "none",
             None,
-            self._login.cure,
+            self._session.cure,
             (("x-amz-request-payer", "requester"),) if connection.requester_pays else (),
             _sse_c_headers(connection.sse_c_key) if connection.sse_c_key else (),
             connection.scheme,

@@ -36,8 +36,8 @@ class Routes:
     def relocate(self, bucket: str, region: str, done: Done[Route]) -> None:
         self._ask(bucket, region, partial(self._router.relocate, bucket, region), done)
 
-    def log_in_again(self, bucket: str, keys_are_bad: bool, done: Done[Route]) -> None:
-        self._ask(bucket, keys_are_bad, partial(self._router.log_in_again, keys_are_bad), done)
+    def reload_credentials(self, bucket: str, keys_are_bad: bool, done: Done[Route]) -> None:
+        self._ask(bucket, keys_are_bad, partial(self._router.reload_credentials, keys_are_bad), done)
 
     def _ask(self, bucket: str, reason: object, first: Callable[[], None], done: Done[Route]) -> None:
         """Those who ask for the same reason at the same time share one thread."""

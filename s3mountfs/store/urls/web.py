@@ -25,8 +25,8 @@ MAX_REDIRECTS = 10
 
 # Lists of URLs are full of dead ones. So opening a URL gets these seconds instead of the whole retry
 # deadline, which is kept for files that are already being read.
-PATIENCE_WITH_NEW_HOST = 3
-PATIENCE_WITH_WORKING_HOST = 25
+RETRY_SECONDS_FOR_NEW_HOST = 3
+RETRY_SECONDS_FOR_WORKING_HOST = 25
 FAILURE_MEMORY = 60
 
 
@@ -107,8 +107,10 @@ class Web:
         """The culprit is a URL or its whole host, so that a dead host's URLs don't each wait in turn."""
         now = time.monotonic()
         since = self._failing_since[culprit] = self._failing_since.get(culprit, now)
-        patience = PATIENCE_WITH_WORKING_HOST if host in self._working_hosts else PATIENCE_WITH_NEW_HOST
-        return Unavailable(message) if opening and now - since > patience else Transient(message)
+        timeout = (
+            RETRY_SECONDS_FOR_WORKING_HOST if host in self._working_hosts else RETRY_SECONDS_FOR_NEW_HOST
+        )
+        return Unavailable(message) if opening and now - since > timeout else Transient(message)
 
 
 def _parse(ref: ObjectRef, base: str, location: str) -> Url:
