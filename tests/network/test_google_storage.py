@@ -9,6 +9,7 @@ import pytest
 import s3mountfs
 from s3mountfs.store.access.client import make_client
 from s3mountfs.store.connection import Connection
+from tests.archives.samples import make_tar
 from tests.support import MiB, faults, random_bytes, read_tree
 from tests.support.messages import Reply, error_reply
 from tests.support.services import unique_bucket_name
@@ -105,3 +106,14 @@ def test_look_ahead_samples_the_storage_class_that_listings_lack(google, mount, 
 def test_requester_pays_says_what_to_use(google, cli, tmp_path):
     result = cli("mount", "gs://bucket", tmp_path, "--requester-pays", "--endpoint-url", google.url)
     assert result.returncode != 0 and "--billing-project" in result.stderr
+
+
+def test_look_ahead_indexes_no_cold_archive_on_google(google, mount):
+    for number in range(20):
+        google.put(f"{number:02}.tar", make_tar({"a": b"x"}), storage_class="ARCHIVE")
+    google.inject(without_classes_in_listings)
+    mounted = mount(source="gs://bucket", archives=True, manifest="off")
+    for folder in sorted(path for path in mounted.path.iterdir() if not path.suffix)[:5]:
+        assert [path.name for path in folder.iterdir()] == ["a"]
+    mounted.settle()
+    assert {request.key for request in google.requests("GET")} == {f"{number:02}.tar" for number in range(5)}
