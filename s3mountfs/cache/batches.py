@@ -115,8 +115,11 @@ class Batches:
             ("batch", batch.number, batch.ref.bucket, files, ids, terms, batch.places, int(batch.priority))
         )
 
-    def lose(self, worker: int) -> None:
-        for batch in [batch for batch in self._batches.values() if batch.worker == worker and batch.is_sent]:
+    def held_by(self, worker: int) -> list[int]:
+        return [number for number, batch in self._batches.items() if batch.worker == worker and batch.is_sent]
+
+    def lose(self, numbers: list[int]) -> None:
+        for batch in [self._batches[number] for number in numbers]:
             if self._scheduler.is_running(batch):
                 self._scheduler.batch_ended(batch, [], None)
             self.finished(batch.number, [])

@@ -394,14 +394,16 @@ class ChunkCache:
 
     def _lose(self, worker: int) -> None:
         """A worker has died. Its successor gets the fetches and reads that were under way."""
+        # Giving up one thing starts others. Those are for the successor, so the losses are counted first.
+        attempts, batches, jobs = (part.held_by(worker) for part in (self.fetcher, self.batches, self.reads))
         for chunk in [chunk for chunk in self._by_number.values() if chunk.worker == worker]:
             if chunk.fetch is None and chunk.pool is not None:
                 self._drop(chunk)
         if self.shared:
             self.shared.lose(worker)
-        self.fetcher.lose(worker)
-        self.batches.lose(worker)
-        self.reads.lose(worker)
+        self.fetcher.lose(worker, attempts)
+        self.batches.lose(batches)
+        self.reads.lose(jobs)
         self.start_demanded()
 
     def _runs(self, keys: Iterable[ChunkKey], request_size: int) -> Iterator[list[ChunkKey]]:

@@ -114,9 +114,12 @@ class Fetcher:
         if not fetch.is_hedge:
             self._on_finish(fetch, failure)
 
-    def lose(self, worker: int) -> None:
+    def held_by(self, worker: int) -> list[int]:
+        return [number for number, fetch in self._attempts.items() if fetch.worker == worker]
+
+    def lose(self, worker: int, attempts: list[int]) -> None:
         self._routes[worker].clear()
-        for number in [number for number, fetch in self._attempts.items() if fetch.worker == worker]:
+        for number in attempts:
             fetch = self._attempts.pop(number)
             fetch.deaths += 1
             kind = Cancelled if fetch.deaths < MOST_DEATHS else StoreError

@@ -161,11 +161,14 @@ class Reads:
         _, done, subject = self._jobs.pop(job)
         done(subject, result)
 
-    def lose(self, worker: int) -> None:
-        lost = {job: subject for job, (owner, _, subject) in self._jobs.items() if owner == worker}
-        for read in {subject for subject in lost.values() if isinstance(subject, Read)}:
+    def held_by(self, worker: int) -> list[int]:
+        return [job for job, (owner, _, _) in self._jobs.items() if owner == worker]
+
+    def lose(self, jobs: list[int]) -> None:
+        subjects = (self._jobs[job][2] for job in jobs)
+        for read in {subject for subject in subjects if isinstance(subject, Read)}:
             read.deaths += 1
-        for job in lost:
+        for job in jobs:
             self.delivered(job, CHUNK_LOST)
 
     def _serve(self, read: Read, is_first_try: bool) -> None:

@@ -168,6 +168,20 @@ def test_hints_and_commands_carry_over(s3, mount, cli, pool, stalled):
     wait_until(lambda: {request.key for request in s3.requests("GET")} == {*keys, "warmed"})
 
 
+def test_what_is_sent_again_for_a_dead_worker_is_not_lost_with_it(s3, mount, pool, stalled):
+    """The reader waits for its file to leave a batch, so its job is made while the loss is dealt with."""
+    s3.put("file", SMALL)
+    mounted = mount(driver="fusepy", workers=1)
+    os.listdir(mounted.path)
+    s3.inject(faults.stall(stalled), kind="GET", times=1)
+    s3mountfs.prefetch([mounted / "file"])
+    wait_until(lambda: s3.count("GET"))
+    kill_all(children_of(mounted.path, "worker"), signal.SIGSTOP)  # It is replaced a second later.
+    assert pool.submit((mounted / "file").read_bytes).result(60) == SMALL
+    mounted.settle()
+    assert mounted.stats()["restarts"] == {"server": 0, "worker": 1}
+
+
 def test_busy_readers_notice_nothing_of_kills_at_random_moments(s3, mount, pool):
     objects = {f"{n % 5}/{n}": random_bytes(n * 3 * KiB, n) for n in range(100)} | {"large": LARGE}
     s3.put_many(objects)
