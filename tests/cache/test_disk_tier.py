@@ -78,24 +78,27 @@ def test_each_piece_of_a_chunk_takes_one_read_of_the_disk(
 
 
 @contextmanager
-def few_descriptors() -> Iterator[int]:
-    """Gives the limit, which leaves room beside those that earlier tests of this process hold."""
+def few_descriptors() -> Iterator[None]:
+    """The limit leaves room beside those that earlier tests of this process hold."""
     gc.collect()  # Or some of them might close halfway through.
     before = resource.getrlimit(resource.RLIMIT_NOFILE)
-    limit = 2 * len(os.listdir("/proc/self/fd")) + 64
+    limit = len(os.listdir("/proc/self/fd")) + 100
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, before[1]))
     try:
-        yield limit
+        yield
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, before)
 
 
-def test_open_segments_take_a_quarter_of_the_descriptors(open_cache: Opener, folder: Path) -> None:
+def test_open_segments_take_a_quarter_of_the_descriptors(
+    open_cache: Opener, folder: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
     cache, data = open_cache(8 * MiB), chunks(100, 64 * KiB)
-    with few_descriptors() as limit:
+    with few_descriptors():
+        monkeypatch.setattr(resource, "getrlimit", lambda _: (128, 128))
         assert fill(cache, data) == hits(cache, data) == len(data)
     targets = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
-    assert sum(each.startswith(str(folder)) and each.endswith(".seg") for each in targets) == limit // 4
+    assert sum(each.startswith(str(folder)) and each.endswith(".seg") for each in targets) == 32
 
 
 def test_running_out_of_descriptors_loses_nothing(

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from s3mountfs.namespace.live.view import PROBE_PAGE_SECONDS
 from tests.support import KiB, MiB, faults, random_bytes, read_tree
 from tests.support.helpers import digest, open_uncached
 
@@ -33,6 +34,7 @@ def test_stalls_and_trickles_are_given_up(s3, mount):
     def suffer(folder, kind, name, fault):
         s3.put_many({f"{folder}/file": SMALL, f"{folder}/other": SMALL})
         (mounted / folder).stat()
+        time.sleep(PROBE_PAGE_SECONDS)
         with s3.inject(fault, kind=kind, key=f"{folder}/{name}", times=1) as rule:
             assert (mounted / folder / "file").stat().st_size == len(SMALL)
             assert [digest(data) for data in read_tree(mounted / folder).values()] == [digest(SMALL)] * 2
