@@ -151,7 +151,7 @@ def test_a_wrong_key_is_refused_at_the_start(store, cli, tmp_path, variable):
 
 
 def test_it_serves_as_a_shared_cache(store, s3, sandbox):
-    """Whether nodes can divide the fetching is for `doctor` to tell."""
+    """Nodes race only where `doctor` finds conditional writes: rclone may lose both of two writes."""
     files = {f"{n}.bin": random_bytes(n * 3 * MiB + 1000, n) for n in range(4)}
     s3.put_many(files)
     s3.latency = 0.05
@@ -160,16 +160,13 @@ def test_it_serves_as_a_shared_cache(store, s3, sandbox):
     flags = ["--shared-cache", store.source("shared cache")]
     flags += ["--shared-cache-endpoint-url", store.client.meta.endpoint_url]
     nodes = [sandbox.mount(s3, *flags, cache_size=0, prefetch="off") for _ in range(3)]
+    racing = nodes[: 2 if "and conditional ones" in sandbox.cli("doctor", *flags).stdout else 1]
     try:
         for key, data in files.items():
-            assert read_at_once([node / key for node in nodes[:2]]) == [digest(data)] * 2
+            assert read_at_once([node / key for node in racing]) == [digest(data)] * len(racing)
         settle(*nodes)
         assert all(digest((nodes[2] / key).read_bytes()) == digest(data) for key, data in files.items())
-        settle(*nodes)
-        if "and conditional ones" in sandbox.cli("doctor", *flags).stdout:
-            assert s3.bytes_sent() == sum(map(len, files.values()))
-        # Without conditions, two writes of one key may race. rclone then loses both at times.
-        assert shared_stats(nodes[2])["hits"] >= 15
+        assert s3.bytes_sent() == sum(map(len, files.values())), shared_stats(nodes[2])
         assert json.loads(sandbox.cli("cache", "info", "--json", *flags, check=True).stdout)["entries"] == 22
     finally:
         for node in nodes:
