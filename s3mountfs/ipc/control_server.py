@@ -61,24 +61,27 @@ class ControlServer:
         self._listener = socket.socket(socket.AF_UNIX)
         self._closed = False
 
-    def start(self, device: str) -> None:
+    def start(self, device: str, is_still_ours: Callable[[], bool]) -> None:
+        """Clients go by the device number, which the next mount may get before we hear of the unmount."""
         self._listener.bind(f"\0{control.socket_prefix(device)}{secrets.token_hex(8)}")
         self._listener.listen(socket.SOMAXCONN)
-        threading.Thread(target=self._accept, name="control", daemon=True).start()
+        threading.Thread(target=self._accept, args=(is_still_ours,), name="control", daemon=True).start()
 
     def close(self) -> None:
-        """Stop listening, since the next mount may get the same device number."""
         self._closed = True
         with contextlib.suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
 
-    def _accept(self) -> None:
+    def _accept(self, is_still_ours: Callable[[], bool]) -> None:
         while not self._closed:
             try:
                 channel = Channel(self._listener.accept()[0])
             except OSError:
                 time.sleep(0.1)  # Closed, or out of descriptors for now.
+                continue
+            if not is_still_ours():
+                channel.close()
                 continue
             if channel.peer_uid() in (os.geteuid(), 0):
                 threading.Thread(

@@ -42,7 +42,7 @@ def serve(
 
     def on_serving(mount: MountInfo, is_first: bool) -> None:
         if is_first:
-            control_server.start(mount.device)
+            control_server.start(mount.device, supervisor.is_connected)
             lifetime.mounted(mount)
             log.info("Mounted %s on %s", settings.source, settings.mountpoint)
             on_ready()

@@ -86,6 +86,13 @@ class Supervisor:
                 self._unmount()
             self._stop_all(at_once=has_failed or not self._mount)
 
+    def is_connected(self) -> bool:
+        """Whether the kernel still has the filesystem. For any thread."""
+        poll = select.poll()
+        for descriptor in (device := self._device.copy()):
+            poll.register(descriptor, select.POLLERR)
+        return bool(device) and not poll.poll(0)
+
     def connections_to_servers(self) -> Iterator[Channel]:
         """For a command: to the server, and then to each successor once it serves. For any thread."""
         asked = None

@@ -163,7 +163,8 @@ def test_a_client_trusts_only_a_daemon_of_the_mounts_owner(tmp_path):
         import os
         from s3mountfs.ipc.control_server import ControlServer
         os.seteuid({NOBODY})
-        ControlServer({{"stats": lambda _: iter([{{"pid": 1}}])}}, {{}}).start("test{os.getpid()}")
+        server = ControlServer({{"stats": lambda _: iter([{{"pid": 1}}])}}, {{}})
+        server.start("test{os.getpid()}", lambda: True)
         print("listening")
         input()
     """

@@ -282,6 +282,19 @@ def test_unmounting_during_a_restart(mount, how):
     assert all(map(has_ended, pids)) and "Traceback" not in mounted.log + mounted.output
 
 
+def test_a_daemon_that_has_not_noticed_its_unmount_answers_for_no_later_mount(mount):
+    """The next mount gets the same device number, which is all that a client goes by."""
+    mounted = mount()
+    successor = control.find_mount(mounted.path)
+    kill_all(children_of(mounted.path, "server"), signal.SIGSTOP)
+    subprocess.run(["fusermount3", "-uz", mounted.path], check=True, timeout=30)
+    answered_by = []
+    with suppress(MountError):  # Another test's mount may have the number by now.
+        answered_by += [report["pid"] for report in control.call(successor, "stats")]
+    assert mounted.pid not in answered_by
+    assert mounted.process.wait(30) == 0
+
+
 @pytest.mark.parametrize("driver", ["kernel", "fusepy"])
 def test_mounting_over_a_dead_mount_never_shows_the_bare_folder(s3, cli, tmp_path, driver):
     s3.put("a.txt", "hello")
