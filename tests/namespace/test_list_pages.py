@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from s3mountfs.store import listing
 from s3mountfs.store.failures import Transient
+from s3mountfs.store.listing.page import Page, _parse_usual, parse_page
 
 LOOKALIKE = (
     "<Contents><Key>ghost</Key><LastModified>2020-01-01T00:00:00Z</LastModified>"
@@ -95,7 +95,7 @@ def by_a_real_parser(body):
     ]
     prefixes = [decode(text(item, "Prefix")) for item in children(root, "CommonPrefixes")]
     token = text(root, "NextContinuationToken") or None
-    return listing.Page(objects, prefixes, text(root, "IsTruncated") == "false", token)
+    return Page(objects, prefixes, text(root, "IsTruncated") == "false", token)
 
 
 def test_a_page_says_what_its_xml_says():
@@ -104,10 +104,10 @@ def test_a_page_says_what_its_xml_says():
     @settings(max_examples=300)
     @given(replies())
     def check(body):
-        page = listing.parse_page(body)
+        page = parse_page(body)
         assert page == by_a_real_parser(body)
         if page.objects:
-            took_quick_path.add(listing._parse_usual(body) is not None)
+            took_quick_path.add(_parse_usual(body) is not None)
 
     check()
     assert took_quick_path == {True, False}
@@ -116,4 +116,4 @@ def test_a_page_says_what_its_xml_says():
 @given(replies(), st.floats(0, 1, exclude_max=True))
 def test_a_reply_that_is_cut_short_is_never_a_page(body, share):
     with pytest.raises(Transient):
-        listing.parse_page(body[: min(int(len(body) * share), len(body) - 1)])
+        parse_page(body[: min(int(len(body) * share), len(body) - 1)])
