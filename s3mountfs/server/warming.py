@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -21,6 +21,7 @@ T = TypeVar("T")
 _REQUESTS_AHEAD = 192
 _BYTES_AHEAD = 192 * MIB
 _REPORT_SECONDS = 0.1
+_PATIENCE_SECONDS = 0.25
 _FAILURES_NAMED = 10
 
 
@@ -118,9 +119,22 @@ class Warming:
             width = min(width + 1, _REQUESTS_AHEAD)
             path, answer = pending.popleft()
             try:
-                yield path, ask(path, DEMAND) if answer.exception() else answer.result()
+                yield path, answer.result() if self._succeeds(answer) else ask(path, DEMAND)
             except S3MountError as error:
                 self._fail(path, error)
+
+    def _succeeds(self, answer: Future[T]) -> bool:
+        """A fill's paused listing may be the one that this has joined, or have the thread that it needs.
+
+        Only a request in demand gets past that.
+        """
+        while not answer.done():
+            is_any_paused = self._store.scheduler.held > 0
+            if is_any_paused and answer.cancel():
+                return False
+            if wait([answer], _PATIENCE_SECONDS).not_done and is_any_paused:
+                return False
+        return answer.exception() is None
 
     def _fail(self, path: str, error: S3MountError) -> None:
         if isinstance(error, ObjectChanged):  # Or every further run would ask for the old version too.

@@ -1,6 +1,7 @@
 """`s3mountfs warm`."""
 
 import json
+import random
 
 import pytest
 from hypothesis import given
@@ -51,6 +52,12 @@ def test_warm_gets_the_new_version_on_the_run_after_it_met_a_change(s3, mount, c
     s3.clear_log()
     assert (mounted / "file").read_bytes() == b"newer"
     assert fetched(s3) == []
+
+
+def test_warm_of_a_mistyped_path_claims_nothing(mount, cli, files):
+    result = cli("warm", mount() / "trian")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "trian does not exist" in result.stderr
 
 
 def test_warm_displaces_old_data(s3, mount, cli):
@@ -137,3 +144,15 @@ def test_shards_are_contiguous_and_the_longer_come_first(count, hosts):
     lengths = list(map(len, shares))
     assert lengths == sorted(lengths, reverse=True)
     assert lengths[0] - lengths[-1] <= 1
+
+
+@pytest.mark.parametrize(("connections", "folder"), [(128, "images"), (1, "val")])
+def test_warm_does_not_wait_for_a_listing_that_has_paused(s3, mount, cli, connections, folder):
+    """A fill's listing pauses with its reader, and holds on to its thread."""
+    keys = [f"images/{number:04}.jpg" for number in range(1500)]
+    s3.put_many(dict.fromkeys([*keys, "val/0.jpg"], b"x"))
+    s3.page_size = 5
+    mounted = mount(max_connections=connections)
+    assert all((mounted / key).read_bytes() == b"x" for key in random.Random(0).sample(keys, 40))
+    mounted.settle()
+    cli("warm", mounted / folder, check=True, timeout=20)

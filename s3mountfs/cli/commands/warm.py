@@ -123,15 +123,18 @@ def _summarise(outcome: control.Message) -> None:
         raise ConfigError(
             f"{format_size(outcome['missing_after'])} of {what} did not fit on the disk. {cure}"
         )
+    if outcome["failed"] and not outcome["files"]:
+        raise StoreError("Nothing could be fetched. Mend the causes, and run this again.")
     if outcome.get("on_disk", True):
         click.echo(printable(f"Cached {what}; {format_size(outcome['missing_before'])} had to be fetched."))
     if shared := outcome.get("shared"):
         if shared["missing"]:
             raise StoreError(
                 f"{format_size(shared['missing'])} of {what} did not reach the shared cache: "
-                f"{shared['problem'].removesuffix('.')}. `s3mountfs doctor --shared-cache` checks it."
+                f"{shared['problem'].removesuffix('.')}. "
+                f"`s3mountfs doctor --shared-cache {shared['location']}` checks it."
             )
-        alone = "" if outcome["on_disk"] else " The disk cache has no room for that, and was left as it is."
+        alone = "" if outcome["on_disk"] else " This node's disk cache is off, or too small for that."
         click.echo(printable(f"The shared cache {shared['location']} holds {what}.{alone}"))
     if outcome["failed"]:
         raise StoreError(
