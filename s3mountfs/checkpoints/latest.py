@@ -27,8 +27,8 @@ def latest_checkpoint(path: str | os.PathLike[str]) -> Path | None:
     that is half uploaded or half replaced is passed over. If the mount or the store fails, this raises an
     S3MountError rather than give an older checkpoint.
     """
+    refresh(path)
     root = Path(path)
-    refresh(root)
     try:
         marked = sorted(_marked_below(root), key=lambda pair: (pair[1].saved, pair[1].uploaded))
         for folder, marker in reversed(marked):

@@ -17,6 +17,7 @@ _GIVE_UP_AFTER = 6.0
 _QUEUE = 256
 _LISTINGS_AHEAD = 4
 _FREE_LISTS, _READS_PER_LIST, _MOST_LISTS = 8, 2, 5000
+_PAUSED_LISTING_SECONDS = 5.0
 _FORECAST_SECONDS = 7.5
 """Half of the time within which a fill has to make up for slowing readers down."""
 _SAMPLED_FOLDERS = 2000
@@ -46,6 +47,7 @@ class Fill:
             self._listing_context.allowance = self._lists_granted = _FREE_LISTS
         self._folders = deque(dataset.subtrees)
         self._listings: deque[tuple[Subtree, Future[Listing]]] = deque()
+        self._is_watching_listings = False
         self._files: Iterator[str] | None = None
         self._is_unfinished = True
         self._stuck_since: float | None = None
@@ -131,6 +133,8 @@ class Fill:
             subtree, own = self._folders.popleft(), context.child()
             listing = self._store.tasks.submit(partial(self._namespace.list, subtree.folder, own), own)
             self._listings.append((subtree, listing))
+            if self.is_blind and not self._is_watching_listings:
+                self._watch_listings(None)
         while len(self._queue.paths) < _QUEUE:
             if self._files is None:
                 if not self._listings or not self._listings[0][1].done():
@@ -141,6 +145,19 @@ class Fill:
             self._queue.paths.extend(found)
             if not found:
                 self._files = None
+
+    def _watch_listings(self, earlier_reads: int | None) -> None:
+        """A paused listing keeps its thread, so one whose reader stays away ends, and starts afresh later."""
+        is_unfinished = not all(listing.done() for _, listing in self._listings)
+        self._is_watching_listings = is_unfinished and self.reads != earlier_reads
+        if self._is_watching_listings:
+            self._store.loop.call_later(_PAUSED_LISTING_SECONDS, self._watch_listings, self.reads)
+        elif is_unfinished:
+            self._folders.extendleft(subtree for subtree, _ in reversed(self._listings))
+            self._listings.clear()
+            self._listing_context.cancelled = True
+            self._listing_context = RequestContext(Priority.AHEAD, allowance=0)
+            self._store.scheduler.reconsider()
 
     def _files_of(self, subtree: Subtree, listing: Listing) -> Iterator[str]:
         if subtree.deep:

@@ -21,7 +21,7 @@ T = TypeVar("T")
 _REQUESTS_AHEAD = 192
 _BYTES_AHEAD = 192 * MIB
 _REPORT_SECONDS = 0.1
-_PATIENCE_SECONDS = 0.25
+_PAUSE_CHECK_SECONDS = 0.25
 _FAILURES_NAMED = 10
 
 
@@ -132,7 +132,7 @@ class Warming:
             is_any_paused = self._store.scheduler.held > 0
             if is_any_paused and answer.cancel():
                 return False
-            if wait([answer], _PATIENCE_SECONDS).not_done and is_any_paused:
+            if wait([answer], _PAUSE_CHECK_SECONDS).not_done and is_any_paused:
                 return False
         return answer.exception() is None
 

@@ -170,7 +170,11 @@ class Scheduler:
 
     def _admit(self, request: Request) -> None:
         root = request.context.root
-        if root.allowance is not None and request.context.priority is not _DEMAND:
+        if (
+            root.allowance is not None
+            and request.context.priority is not _DEMAND
+            and not request.is_cancelled
+        ):
             if root.allowance <= 0:
                 self._held[request] = None
                 return

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.support import KiB, MiB, random_bytes, run_python
+import s3mountfs
+from tests.support import KiB, MiB, random_bytes, run_python, wait_until
 from tests.support.bucket import Object
 
 
@@ -102,3 +103,17 @@ def test_listing_ahead_pauses_with_the_reader(s3, mount):
     assert all((mounted / key).read_bytes() == b"x" for key in random.Random(0).sample(keys, 40))
     mounted.settle()
     assert s3.count("LIST") < 100
+
+
+@pytest.mark.slow
+def test_a_paused_listing_gives_its_thread_back_and_goes_on_with_the_reader(s3, mount):
+    keys = [f"images/{number:04}.jpg" for number in range(1500)]
+    put_copies(s3, [*keys, "val/0.jpg"], b"x")
+    s3.page_size = 10
+    mounted, order = mount(max_connections=1), iter(random.Random(0).sample(keys, len(keys)))
+    assert all((mounted / next(order)).read_bytes() == b"x" for _ in range(40))
+    mounted.settle()
+    s3mountfs.prefetch([mounted / "val/0.jpg"])
+    wait_until(lambda: s3.count("GET", "val/0.jpg"))
+    assert all((mounted / next(order)).read_bytes() == b"x" for _ in range(600))
+    wait_until(lambda: (mounted / next(order)).read_bytes() and s3.count("GET") > len(keys), every=0.1)
