@@ -6,6 +6,7 @@ from typing import Any
 
 from s3mountfs import eventloop
 from s3mountfs.archives.formats.tar_member import TarMember
+from s3mountfs.archives.formats.zip_member import CheckedMembers, ZipMember
 from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.errors import StoreError
@@ -23,7 +24,15 @@ def is_verbatim(file: File) -> bool:
 
 
 class OpenFile:
-    def __init__(self, path: str, file: File, cache: ChunkCache, lookahead: Lookahead, loop: Loop) -> None:
+    def __init__(
+        self,
+        path: str,
+        file: File,
+        cache: ChunkCache,
+        lookahead: Lookahead,
+        loop: Loop,
+        checked: CheckedMembers,
+    ) -> None:
         self.path, self.file, self.size = path, file, file.size
         self._cache, self._lookahead, self._loop = cache, lookahead, loop
         self.has_failed = False
@@ -31,7 +40,9 @@ class OpenFile:
         self._is_unread, self._is_closed = True, False
         self._ahead: ReadAhead | None = None
         self._decode: ReadRange | None = None
-        if file.derived is not None and not is_verbatim(file):
+        if isinstance(file.derived, ZipMember):
+            self._decode = file.derived.open(self._read_object_from_thread, checked)
+        elif file.derived is not None and not is_verbatim(file):
             self._decode = file.derived.open(self._read_object_from_thread)
 
     def read(

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from s3mountfs.archives.formats.zip_member import CheckedMembers
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.errors import ManifestError, ObjectChanged, StoreError
 from s3mountfs.eventloop import Done, WouldBlock, attempt
@@ -53,6 +54,7 @@ class Operations:
         """Objects with the ETags that the store has refused, while the kernel may still offer them."""
         cache.on_change = self._note_change
         self._reading: dict[int, OpenFile] = {}
+        self._checked_members = CheckedMembers()
         self._inherited = Renewals(store) if len(inodes) > 1 else None
         """After a restart the inodes stand in for expired metadata, so that an outage does not hide them."""
 
@@ -183,7 +185,9 @@ class Operations:
 
     def _start_reading(self, node: int, path: str, file: File) -> OpenFile:
         self._namespace.note_read()
-        opened = self._reading[node] = OpenFile(path, file, self._cache, self._lookahead, self.loop)
+        opened = self._reading[node] = OpenFile(
+            path, file, self._cache, self._lookahead, self.loop, self._checked_members
+        )
         return opened
 
     def _read_copy(

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 from s3mountfs.archives.entries import Kind, Record
 from s3mountfs.archives.formats.tar import tar_items
 from s3mountfs.archives.formats.zip import zip_items
+from s3mountfs.archives.formats.zip_member import CheckedMembers, ZipMember
 from s3mountfs.archives.index import Index, pack
 from s3mountfs.archives.names import archive_for, folder_for, is_archive_name
 from s3mountfs.archives.tree import Tree
@@ -37,6 +38,7 @@ class Opened:
         self.data = data
         self.index = Index(object(), pack(Tree(parse(io.BytesIO(data), len(data)))))
         self.bytes_read = 0
+        self.checked = CheckedMembers()
 
     def open(self, path: str) -> ReadRange:
         member = self.index.lookup(path)
@@ -46,7 +48,11 @@ class Opened:
             self.bytes_read += stop - start
             return [self.data[start:stop]]
 
-        return member.open(read_object)
+        return (
+            member.open(read_object, self.checked)
+            if isinstance(member, ZipMember)
+            else member.open(read_object)
+        )
 
     def read(self, path: str) -> bytes:
         return b"".join(self.open(path)(0, self.index.lookup(path).size))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import struct
 import threading
 import zlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 from zipfile import ZIP_DEFLATED, ZIP_STORED, compressor_names  # type: ignore[attr-defined]
@@ -57,8 +57,8 @@ class ZipMember:
         record = self.record
         return not record.size and (record.crc != 0 or record.packed_size > EMPTY_DEFLATE_SIZE)
 
-    def open(self, read_object: ReadRange) -> ReadRange:
-        return _Reader(self, read_object).read
+    def open(self, read_object: ReadRange, checked: CheckedMembers | None = None) -> ReadRange:
+        return _Reader(self, read_object, checked).read
 
 
 class _Cursor:
@@ -99,19 +99,31 @@ class _Checked(NamedTuple):
     """By the number of the block that each is about to give."""
 
 
-_checked_members: LRUCache[ZipMember, _Checked] = LRUCache(
-    4 * MAX_CHECKPOINTS, getsizeof=lambda checked: len(checked.checkpoints)
-)
-"""A memo by value, like `lru_cache`. A member cannot carry it, since inodes store members pickled."""
-_checked_members_lock = threading.Lock()
+class CheckedMembers:
+    """Spares large members a check at every open. A member cannot carry this, as inodes store it pickled."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._checked: LRUCache[ZipMember, _Checked] = LRUCache(
+            4 * MAX_CHECKPOINTS, getsizeof=lambda checked: len(checked.checkpoints)
+        )
+
+    def check_once(self, member: ZipMember, check: Callable[[], _Checked]) -> _Checked:
+        with self._lock:
+            checked = self._checked.get(member)
+        checked = checked or check()
+        with self._lock:
+            self._checked[member] = checked
+        return checked
 
 
 class _Reader:
-    def __init__(self, member: ZipMember, read_object: ReadRange) -> None:
+    def __init__(self, member: ZipMember, read_object: ReadRange, earlier: CheckedMembers | None) -> None:
         self._member = member
         self._record = member.record
         self._read_object = read_object
         self._block_count = -(-member.size // BLOCK)
+        self._earlier = earlier if self._block_count > RECENT_BLOCKS else None
         self._lock = threading.Lock()
         self._checked: _Checked | None = None
         self._damage: str | None = None
@@ -131,18 +143,12 @@ class _Reader:
     def _check_once(self) -> _Checked:
         if self._damage:
             raise ArchiveError(self._damage)
-        is_large = self._block_count > RECENT_BLOCKS
-        if is_large:
-            with _checked_members_lock:
-                self._checked = _checked_members.get(self._member)
+        earlier = self._earlier
         try:
-            self._checked = self._checked or self._check()
+            self._checked = earlier.check_once(self._member, self._check) if earlier else self._check()
         except (ArchiveError, zlib.error) as error:
             self._damage = f"this zip member cannot be read: {error}"
             raise ArchiveError(self._damage) from error
-        if is_large:
-            with _checked_members_lock:
-                _checked_members[self._member] = self._checked
         return self._checked
 
     def _check(self) -> _Checked:
