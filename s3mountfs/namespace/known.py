@@ -9,7 +9,7 @@ import math
 import struct
 import time
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from s3mountfs.locks import BriefLock
 from s3mountfs.model import FOLDER, Folder, Listing, Version, is_below, new_tuple, split
 
 Fact = Version | Folder
+Clock = Callable[[], float]
 ABSENCE_TTL = 4.0
 NAME_LIMIT = 1_500_000
 _ROOM_BESIDE_A_HUGE_FOLDER = 150_000
@@ -61,10 +62,10 @@ class KnownFolder:
 
 
 class KnownNames:
-    """Every `since` is the time at which a request began."""
+    """Every `since` is the time at which a request began, by `clock`."""
 
-    def __init__(self, ttl: float = math.inf) -> None:
-        self._ttl = ttl
+    def __init__(self, ttl: float = math.inf, clock: Clock = time.monotonic) -> None:
+        self._ttl, self.clock = ttl, clock
         self._lock = BriefLock()
         self._folders: OrderedDict[str, KnownFolder] = OrderedDict()
         self._weight = 0
@@ -88,11 +89,11 @@ class KnownNames:
 
     def fresh_fact(self, path: str) -> Fact | None:
         known = self.fact(path)
-        return known[0] if known and time.monotonic() - known[1] < self._ttl else None
+        return known[0] if known and self.clock() - known[1] < self._ttl else None
 
     def is_absent(self, path: str) -> bool:
         """Whether the path was seen to be missing, and so recently that asking again is needless."""
-        return time.monotonic() - self.absent_since(path) < min(self._ttl, ABSENCE_TTL)
+        return self.clock() - self.absent_since(path) < min(self._ttl, ABSENCE_TTL)
 
     def absent_since(self, path: str) -> float:
         """When the path was last seen to be missing, unless it is known to exist."""
@@ -156,7 +157,7 @@ class KnownNames:
 
     def forget(self, path: str) -> None:
         with self._lock:
-            self._forgotten_at = time.monotonic()
+            self._forgotten_at = self.clock()
             self._absent.clear()
             for below in [known for known in self._folders if is_below(known, path)]:
                 self._drop_folder(below)

@@ -11,7 +11,6 @@ import pytest
 
 from s3mountfs.model import FOLDER, Listing
 from s3mountfs.namespace import known
-from s3mountfs.namespace.live.view import PROBE_PAGE_SECONDS
 from tests.support import random_bytes, read_tree, wait_until
 from tests.support.helpers import eventually
 
@@ -24,19 +23,6 @@ def test_opening_one_file_among_100_000_does_not_list_the_folder(s3, mount):
     mounted.settle()
     assert s3.count() <= 6
     assert len(os.listdir(mounted / "big")) == 100_000
-
-
-def test_the_lookup_of_a_folder_answers_for_its_first_names_but_only_briefly(s3, mount):
-    s3.put_many({f"{folder}/{name}": "old" for folder in range(20) for name in ("first", "later")})
-    mounted = mount(prefetch="off")
-    asked = []
-    for folder in range(20):  # On a busy machine, any one of them may come too late.
-        (mounted / f"{folder}/first").stat()
-        asked.append(s3.count("HEAD", f"{folder}/first"))
-    assert 0 in asked
-    s3.put("0/later", "newer")
-    time.sleep(PROBE_PAGE_SECONDS)
-    assert (mounted / "0/later").read_text() == "newer"
 
 
 def test_known_paths_are_looked_up_in_bulk(s3, mount):

@@ -5,7 +5,6 @@ A flat listing covers a stem: every name in a folder that starts with some text,
 thrown away, so nothing here depends on the order in which the store lists.
 """
 
-import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -61,7 +60,7 @@ class FlatListings:
         self._known, self._ttl = known, ttl
         self._calls: SharedCalls[_Count] = SharedCalls(store.tasks)
         self._lock = BriefLock()
-        self._parents: TTLCache[str, _Parent] = TTLCache(1024, max(ttl, 60.0))
+        self._parents: TTLCache[str, _Parent] = TTLCache(1024, max(ttl, 60.0), known.clock)
         self._listed_at: LRUCache[Stem, float] = LRUCache(4096)
         self._too_large: LRUCache[Stem, bool] = LRUCache(4096)
 
@@ -97,7 +96,7 @@ class FlatListings:
                 return False
             stem, parent = found
             listed_at = self._listed_at.get(stem)
-        if listed_at is not None and time.monotonic() - listed_at < self._ttl:
+        if listed_at is not None and self._known.clock() - listed_at < self._ttl:
             return False
         count, length = self.learn(stem, context, _PAGES_FOR_A_LOOKUP), len(stem.text)
         if count.keys > _FEW_KEYS * max(count.folders, 1):
@@ -121,7 +120,7 @@ class FlatListings:
             folder = join(folder, name)
 
     def _learn(self, stem: Stem, most_pages: int, context: RequestContext) -> _Count:
-        since, base = time.monotonic(), self._prefix_of(stem.folder)
+        since, base = self._known.clock(), self._prefix_of(stem.folder)
         listing = self._store.pages(self._bucket, base + stem.text, recursive=True, context=context)
         try:
             pages = list(islice(listing, most_pages))

@@ -6,7 +6,6 @@ alone or with its stem, and only if it has had a lookup for each page: otherwise
 """
 
 import logging
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -45,11 +44,11 @@ class Relister:
     def _plan(self, path: str, since: float) -> None:
         folder = self._known.peek_folder(path)
         lead = _EARLY_SHARE * self._ttl + _SECONDS_PER_PAGE * (folder.pages if folder else 0)
-        delay = since + self._ttl - lead - time.monotonic()
+        delay = since + self._ttl - lead - self._known.clock()
         self._store.loop.call_later(max(delay, 0), self._start, path, since)
 
     def _start(self, path: str, since: float) -> None:
-        folder, left = self._known.peek_folder(path), since + self._ttl - time.monotonic()
+        folder, left = self._known.peek_folder(path), since + self._ttl - self._known.clock()
         if folder and folder.listed_at <= since and (folder.listing or len(folder.records) >= _FEWEST_NAMES):
             if self._lookups.get(path, 0) < folder.pages:
                 if left > 0:  # The lookups may yet come.

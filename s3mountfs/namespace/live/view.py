@@ -33,7 +33,7 @@ from s3mountfs.model import (
     split,
 )
 from s3mountfs.namespace.base import Namespace
-from s3mountfs.namespace.known import Fact, KnownNames, Stem, is_folder
+from s3mountfs.namespace.known import Clock, Fact, KnownNames, Stem, is_folder
 from s3mountfs.namespace.live.flat import FlatListings
 from s3mountfs.namespace.live.folder_builder import FolderBuilder
 from s3mountfs.namespace.live.relisting import Relister
@@ -65,16 +65,17 @@ class LiveNamespace(Namespace):
         can_list: bool = True,
         has_listed: bool = False,
         lists_ahead: bool = False,
+        clock: Clock = time.monotonic,
     ) -> None:
         """`has_listed` says that LIST is known to work, so that a later denial cannot pass for absence.
 
         `lists_ahead` allows listings that no reader has asked for.
         """
-        self.can_list = can_list
+        self.can_list, self.clock = can_list, clock
         self._has_listed = has_listed
         self._store, self._bucket, self._prefix, self._ttl = store, bucket, prefix, ttl
         self._order = store.order(bucket)
-        self._known = KnownNames(ttl)
+        self._known = KnownNames(ttl, clock)
         self._listings: SharedCalls[Listing] = SharedCalls(store.tasks)
         self._pages: SharedCalls[None] = SharedCalls(store.tasks)
         self._awaiting_pages: list[tuple[str, str]] = []
@@ -95,7 +96,7 @@ class LiveNamespace(Namespace):
         known = self._known.fact(path)
         if known is None:
             fact = self._ask(path, context)
-        elif time.monotonic() - known[1] < self._relisting_age or self._note_late_use(path, known[1]):
+        elif self.clock() - known[1] < self._relisting_age or self._note_late_use(path, known[1]):
             fact = known[0]
         else:
             fact = self._renewals.renew(partial(self._ask, path, context), known[0], context)
@@ -108,13 +109,13 @@ class LiveNamespace(Namespace):
         known = self._known.fact(path)
         if known is None or isinstance(fact := known[0], Folder):
             return None
-        if time.monotonic() - known[1] < self._relisting_age or self._note_late_use(path, known[1]):
+        if self.clock() - known[1] < self._relisting_age or self._note_late_use(path, known[1]):
             ref = new_tuple(ObjectRef, (self._bucket, self._prefix + path))
             return new_tuple(File, (ref, fact, None))
         return None
 
     def peek_list(self, path: str) -> Listing | None:
-        return self._known.listing(path, time.monotonic() - self._ttl)
+        return self._known.listing(path, self.clock() - self._ttl)
 
     def last_list(self, path: str) -> Listing | None:
         folder = self._known.peek_folder(path)
@@ -150,7 +151,7 @@ class LiveNamespace(Namespace):
 
     def _note_late_use(self, path: str, since: float) -> bool:
         """Whether what was learned at `since` is still fresh."""
-        if time.monotonic() - since >= self._ttl:
+        if self.clock() - since >= self._ttl:
             return False
         self._relister.note_lookup(path, since)
         return True
@@ -161,7 +162,7 @@ class LiveNamespace(Namespace):
         elif self.last_list(unit):
             self._listings.call(unit, partial(self._list, unit), context)
         elif self.can_list and not (folder := self._known.folder(unit)).is_mostly_unknown:
-            since, prefix = time.monotonic(), self._prefix_of(unit)
+            since, prefix = self.clock(), self._prefix_of(unit)
             builder = FolderBuilder(prefix, since)
             for page in islice(self._store.pages(self._bucket, prefix, context=context), 2 * folder.pages):
                 builder.add_page(page)
@@ -216,7 +217,7 @@ class LiveNamespace(Namespace):
         parent, name = split(path)
         with self._probe_pages_lock:
             records, since = self._probe_pages.get(parent, ({}, 0.0))
-        if name not in records or time.monotonic() - since >= min(self._ttl, PROBE_PAGE_SECONDS):
+        if name not in records or self.clock() - since >= min(self._ttl, PROBE_PAGE_SECONDS):
             return None
         self._known.learn_some(parent, {name: records[name]}, since)
         return self._known.fresh_fact(path)
@@ -252,7 +253,7 @@ class LiveNamespace(Namespace):
         """Whether this miss is one of many, so that a page of its neighbours will save requests."""
         if not self.can_list or self._ttl < _SHORTEST_TTL_FOR_PAGING:
             return False
-        folder, now = self._known.folder(parent), time.monotonic()
+        folder, now = self._known.folder(parent), self.clock()
         folder.misses = folder.misses + 1 if now - folder.missed_at < self._ttl else 1
         folder.missed_at = now
         if name in folder.records:
@@ -263,7 +264,7 @@ class LiveNamespace(Namespace):
 
     def _probe(self, path: str, context: RequestContext) -> Fact:
         """Ask about one name, as a file and as a folder at once."""
-        since = time.monotonic()
+        since = self.clock()
         head = self._store.tasks.submit(partial(self._store.head, self._ref(path), context), DEMAND)
         denial, may_list = None, False
         try:
@@ -301,7 +302,7 @@ class LiveNamespace(Namespace):
         return False
 
     def _has_keys_below(self, path: str, context: RequestContext) -> bool:
-        since, prefix = time.monotonic(), self._prefix_of(path)
+        since, prefix = self.clock(), self._prefix_of(path)
         pages = self._store.pages(self._bucket, prefix, page_size=_PROBE_PAGE_KEYS, context=context)
         page = next((page for page in pages if page.objects or page.prefixes), None)
         self.can_list = self._has_listed = True
@@ -318,7 +319,7 @@ class LiveNamespace(Namespace):
         self.can_list = self._has_listed
 
     def _list(self, path: str, context: RequestContext) -> Listing:
-        since, prefix = time.monotonic(), self._prefix_of(path)
+        since, prefix = self.clock(), self._prefix_of(path)
         builder = FolderBuilder(prefix, since)
         try:
             for page in self._store.pages(self._bucket, prefix, context=context):
@@ -337,7 +338,7 @@ class LiveNamespace(Namespace):
         return listing
 
     def _learn_page(self, path: str, start_after: str, context: RequestContext) -> None:
-        since, prefix = time.monotonic(), self._prefix_of(path)
+        since, prefix = self.clock(), self._prefix_of(path)
         page = next(self._store.pages(self._bucket, prefix, start_after=start_after, context=context))
         self._has_listed = True
         if page.last and not start_after:
