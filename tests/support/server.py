@@ -173,7 +173,7 @@ class FaultyS3(Bucket):
     def _converse(self, connection: socket.socket) -> None:
         with suppress(OSError), connection, connection.makefile("rb") as incoming:
             try:
-                while request := _read_request(incoming):
+                while request := _read_request(incoming, connection):
                     self._serve(request, connection)
             except Disconnect as disconnect:
                 if disconnect.reset:
@@ -207,7 +207,7 @@ class FaultyS3(Bucket):
         return bucket.answer(request) if bucket else error_reply(404, "NoSuchBucket")
 
 
-def _read_request(incoming: BinaryIO) -> Request | None:
+def _read_request(incoming: BinaryIO, connection: socket.socket) -> Request | None:
     words = incoming.readline().decode("latin-1").split()
     if len(words) != 3 or not words[2].startswith("HTTP/"):
         return None
@@ -216,6 +216,8 @@ def _read_request(incoming: BinaryIO) -> Request | None:
         name, _, value = line.partition(":")
         headers[name.lower()] = value.strip()
     request = Request.parse(words[0], words[1], headers)
+    if headers.get("expect") == "100-continue":  # boto3 would wait a second for this.
+        connection.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
     request.body = incoming.read(int(headers.get("content-length", 0)))
     return request
 

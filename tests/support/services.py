@@ -15,7 +15,7 @@ import boto3
 import trustme
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
-from botocore.loaders import JSONFileLoader
+from botocore.loaders import JSONFileLoader, Loader
 
 from tests.support.helpers import wait_until
 from tests.support.sandbox import ACCESS_KEY, SECRET_KEY
@@ -24,8 +24,9 @@ _bucket_numbers = itertools.count()
 
 
 def parse_botocore_models_once() -> None:
-    """Each new session would parse megabytes of JSON again."""
+    """Each new session would parse megabytes of JSON again, and search hundreds of folders."""
     JSONFileLoader.load_file = staticmethod(cache(JSONFileLoader().load_file))
+    Loader.list_available_services = staticmethod(cache(Loader().list_available_services))
 
 
 def unique_bucket_name() -> str:
