@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -40,10 +41,12 @@ STARTS = {
 
 
 def cpus_of(report: dict) -> set[frozenset[int]]:
-    threads = [
-        thread for process in report["processes"] for thread in os.listdir(f"/proc/{process['pid']}/task")
-    ]
-    return {frozenset(os.sched_getaffinity(int(thread))) for thread in threads}
+    found = set()
+    for process in report["processes"]:
+        for thread in os.listdir(f"/proc/{process['pid']}/task"):
+            with suppress(ProcessLookupError):  # The thread that made the report is just ending.
+                found.add(frozenset(os.sched_getaffinity(int(thread))))
+    return found
 
 
 @pytest.mark.parametrize("start", STARTS)
