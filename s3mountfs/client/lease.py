@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 
 from s3mountfs import control
@@ -58,13 +59,20 @@ class Lease:
 
 
 def unmount_and_wait(mount: MountInfo, *, lazy: bool) -> None:
-    """Unmount whoever uses the mount, and give its daemon time to flush the cache."""
+    """Unmount whoever uses the mount."""
+    with awaiting_exit(mount):
+        unmount(mount, lazy=lazy)
+
+
+@contextlib.contextmanager
+def awaiting_exit(mount: MountInfo) -> Iterator[None]:
+    """For a block in which the mount goes. Afterwards, its daemon gets time to flush the cache."""
     with contextlib.ExitStack() as afterwards:
         with contextlib.suppress(MountError, OSError):  # A dead or foreign daemon can't be waited for.
             channel = control.connect(mount)
             afterwards.callback(hang_up, channel)
             channel.send({"command": "see_off"})
-        unmount(mount, lazy=lazy)
+        yield
 
 
 def hang_up(channel: Channel) -> None:

@@ -10,11 +10,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from s3mountfs import control
+from s3mountfs.client.lease import awaiting_exit
 from s3mountfs.errors import S3MountError
+
+_POLL_SECONDS = 0.5
 
 
 @contextmanager
@@ -58,8 +61,11 @@ def _serve(folder: Path) -> None:
     with suppress(BrokenPipeError):
         print(f"http://{host}:{port}", flush=True)
     sys.stdin.read()
-    while mounts_in(folder):
-        time.sleep(1)
+    with ExitStack() as daemons:  # One that is still ending would make its cache directory again.
+        for mount in mounts_in(folder):
+            daemons.enter_context(awaiting_exit(mount))
+        while mounts_in(folder):
+            time.sleep(_POLL_SECONDS)
     shutil.rmtree(folder, ignore_errors=True)
 
 

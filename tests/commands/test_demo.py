@@ -1,12 +1,16 @@
 """`s3mountfs demo`, as a new user runs it."""
 
 import re
+import signal
 import socket
+import time
 
 import pytest
 
+from s3mountfs import control
+from s3mountfs.host.mountpoint import unmount
 from tests.support import wait_until
-from tests.support.processes import mountpoints_below
+from tests.support.processes import has_ended, kill_all, mountpoints_below, report_of
 
 pytestmark = pytest.mark.slow
 
@@ -45,7 +49,17 @@ def test_kept_demo_lasts_until_its_last_unmount(cli, temporary):
     assert [path.name for path in mountpoints] == ["shapes", "videos", "captions", "flat"]
     assert (mountpoints[0] / "train/square/000.jpg").read_bytes().startswith(b"\xff\xd8")
     assert f"unmount {' '.join(map(str, mountpoints))}" in output
-    for mountpoint in mountpoints:
-        assert is_server_up(output)
+    *others, last = mountpoints
+    for mountpoint in others:
         cli("unmount", mountpoint, check=True)
+        assert is_server_up(output)
+
+    # A daemon that is slow to end must not make its cache directory again after the clean-up.
+    kill_all(daemon := [process["pid"] for process in report_of(last)["processes"]], signal.SIGSTOP)
+    try:
+        unmount(control.mount_table()[str(last)], lazy=True)
+        time.sleep(1.5)
+    finally:
+        kill_all(daemon, signal.SIGCONT)
+    wait_until(lambda: all(map(has_ended, daemon)))
     wait_until(lambda: not list(temporary.iterdir()) and not is_server_up(output))
