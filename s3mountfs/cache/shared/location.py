@@ -1,5 +1,6 @@
 """Where a shared cache is, and how to word its failures."""
 
+import posixpath
 import re
 from typing import NamedTuple
 
@@ -25,12 +26,21 @@ class Location(NamedTuple):
 
     def refuse_overlap(self, source: Source) -> None:
         """Whatever the endpoints are, since two addresses can lead to one store."""
-        ours, theirs = self.folder.prefix, source.prefix
-        if self.folder.bucket == source.bucket and (ours.startswith(theirs) or theirs.startswith(ours)):
+        prefixes = self.folder.prefix, source.prefix
+        if self.folder.bucket == source.bucket and (_nest(*prefixes) or _nest(*map(_resolved, prefixes))):
             raise ConfigError(
                 f"The shared cache {self} overlaps the source {source}, which is never written to. "
                 "Give it a bucket of another name, or a prefix outside the source."
             )
+
+
+def _nest(one: str, other: str) -> bool:
+    return one.startswith(other) or other.startswith(one)
+
+
+def _resolved(prefix: str) -> str:
+    """Stores on a filesystem, MinIO among them, read `/a//b/` as `a/b/`, and some follow `..` too."""
+    return posixpath.join(posixpath.normpath(f"/{prefix.lstrip('/')}"), "")
 
 
 def reworded(failure: object) -> str:
