@@ -20,7 +20,7 @@ from s3mountfs.manifests.rows.fields import NoFileField, given_keys
 from s3mountfs.manifests.rows.labels import DistinctNames
 from s3mountfs.model import Source
 
-REVISION = 1
+REVISION = 2
 """Of the readers. Raise it whenever a manifest would be read differently."""
 
 Manifest = Document | str

@@ -24,6 +24,7 @@ T = TypeVar("T")
 SAMPLED_ROWS = 200
 PROBED_NAMES = 5
 _MOST_PROBED_WORDS = 20
+_DIGIT = re.compile(r"\d")
 _EXTENSION = re.compile(r"\d{0,7}[A-Za-z][A-Za-z0-9]{0,10}")
 
 
@@ -77,12 +78,12 @@ class NameResolver:
         hand_written: bool = False,
     ) -> None:
         self._document, self._context, self._rule = document, context, rule
-        sample = [rule.fill(name) for name in islice(first, SAMPLED_ROWS) if not name.endswith("/")]
-        paths = [name for name in sample if not _is_word(name)]
+        self._is_word = _is_unlike_an_id if rule.template else _is_word
+        sample = [name for name in islice(first, SAMPLED_ROWS) if not name.endswith("/")]
+        paths = [name for name in sample if not self._is_word(name)]
         self._doubts_words = hand_written and 2 * len(paths) >= len(sample)
-        self._sample = [
-            name for name in (paths if self._doubts_words else sample) if not is_url(name.lstrip())
-        ]
+        filled = map(rule.fill, paths if self._doubts_words else sample)
+        self._sample = [name for name in filled if not is_url(name.lstrip())]
         self._is_stray: dict[str, bool] = {}
         self._bases = _likely_bases(self._sample, document, context, rule)
         self.lead_nowhere = False
@@ -91,9 +92,10 @@ class NameResolver:
         self._first = self._last = ""
 
     def resolve(self, name: str) -> Named | None:
+        is_doubted = self._doubts_words and self._is_word(name)
         if self._rule.template:
             name = self._rule.fill(name)
-        if self._doubts_words and _is_word(name) and self._names_nothing(name):
+        if is_doubted and self._names_nothing(name):
             self._context.tally(
                 "Words left out that name no object, like a header or a total", self._document
             )
@@ -197,3 +199,8 @@ def _refs(names: Iterable[str], base: ObjectRef, context: Context) -> list[Objec
 def _is_word(name: str) -> bool:
     """Whether it has neither a folder nor an extension, or looks like a comment."""
     return name[0] == "#" or not ("." in name or "/" in name or "\\" in name)
+
+
+def _is_unlike_an_id(name: str) -> bool:
+    """Where a template adds the extension, only a digit tells an id from a header or a total."""
+    return name[0] == "#" or " " in name or not _DIGIT.search(name)
