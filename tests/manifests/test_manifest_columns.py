@@ -124,6 +124,20 @@ def test_what_is_unclear_is_refused_with_its_line_and_flag(content, options, mes
         parsed_among(content, NAMES, **options)
 
 
+@pytest.mark.parametrize("keys", [(), ("1",)])
+def test_lines_of_annotations_between_the_names_are_not_mounted(keys):
+    content = "".join(f"{name}\n2\n449 330 122 149\n361 98 263 339\n" for name in NAMES)
+    with pytest.raises(ManifestError, match=r"line 2: '2' .*Keep only the lines that name files"):
+        parsed_among(content, NAMES, keys=keys)
+
+
+def test_many_words_may_be_files_or_folders():
+    words = [f"n{number}" for number in range(30)]
+    assert parsed_among("\n".join([*words, "a.jpg"]), [*words, "a.jpg"]).rows == [*words, "a.jpg"]
+    files = [f"{word}/{number}.jpg" for word in words[:2] for number in range(5)]
+    assert parsed_among("\n".join(words + files), files).catalog.listing("n1").names[0] == "0.jpg"
+
+
 def test_a_manifest_of_which_only_later_files_exist_mounts_with_a_warning():
     names = [f"{number}.jpg" for number in range(1000)]
     parsed = parsed_among("\n".join(names), names[500:900])

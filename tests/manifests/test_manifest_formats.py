@@ -291,7 +291,7 @@ def test_a_guess_is_announced_and_kept_only_until_the_files_appear(tmp_path):
         ("file_name,n\na.jpg,1\nNA,2\nb.jpg,3\nSumme,6\n", ["a.jpg"], ["a.jpg", "b.jpg"]),
         ("LICENSE\na.jpg\n", ["a.jpg", "LICENSE"], ["LICENSE", "a.jpg"]),
         ("LICENSE\na.jpg\n", [], ["LICENSE", "a.jpg"]),
-        ("0a1\n0b2\na.jpg\n", ["a.jpg"], ["0a1", "0b2", "a.jpg"]),
+        ("0a1\n0b2\na.jpg\n", ["0a1", "a.jpg"], ["0a1", "0b2", "a.jpg"]),
         ('["LICENSE", "a.jpg"]', ["a.jpg"], ["LICENSE", "a.jpg"]),
     ],
 )

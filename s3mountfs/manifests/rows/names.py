@@ -82,6 +82,9 @@ class NameResolver:
         sample = [name for name in islice(first, SAMPLED_ROWS) if not name.endswith("/")]
         paths = [name for name in sample if not self._is_word(name)]
         self._doubts_words = hand_written and 2 * len(paths) >= len(sample)
+        self._refuses_words = (
+            hand_written and not self._doubts_words and self._only_paths_exist(sample, paths)
+        )
         filled = map(rule.fill, paths if self._doubts_words else sample)
         self._sample = [name for name in filled if not is_url(name.lstrip())]
         self._is_stray: dict[str, bool] = {}
@@ -92,6 +95,11 @@ class NameResolver:
         self._first = self._last = ""
 
     def resolve(self, name: str) -> Named | None:
+        if self._refuses_words and self._is_word(name):
+            raise ParseError(
+                f"{quoted(name)} is like most of the first names, and none of those that were tried is an "
+                "object. Keep only the lines that name files, each with its extension."
+            )
         is_doubted = self._doubts_words and self._is_word(name)
         if self._rule.template:
             name = self._rule.fill(name)
@@ -146,6 +154,14 @@ class NameResolver:
 
     def _where(self, name: str) -> str:
         return "" if "://" in name else f" under {' or '.join(map(self._context.uri, self._bases))}"
+
+    def _only_paths_exist(self, sample: list[str], paths: list[str]) -> bool:
+        def some_exist(names: list[str]) -> bool:
+            return bool(found(spread(names, PROBED_NAMES), self._document, self._context, self._rule))
+
+        words = list(filter(self._is_word, sample))
+        are_folders = not {path.partition("/")[0] for path in paths}.isdisjoint(words)
+        return bool(paths) and not are_folders and not some_exist(words) and some_exist(paths)
 
     def _names_nothing(self, word: str) -> bool:
         if word not in self._is_stray and len(self._is_stray) < _MOST_PROBED_WORDS:
