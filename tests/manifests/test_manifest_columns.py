@@ -160,6 +160,27 @@ def test_a_json_object_is_streamed_past_the_limit_of_a_line(monkeypatch, indent,
     assert parsed_among(json.dumps(coco, indent=indent), expected, keys=keys).rows == expected
 
 
+@pytest.mark.parametrize("count", [2, 300])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_each_table_of_a_json_object_must_name_objects(indent, count):
+    images, masks = ([f"{number}.{ending}" for number in range(count)] for ending in ("jpg", "png"))
+    tables = {"images": images, "annotations": masks}
+    panoptic = json.dumps(
+        {key: [{"file_name": name} for name in tables[key]] for key in tables}, indent=indent
+    )
+    stored = images + [f"masks/{name}" for name in masks]
+    with pytest.raises(ManifestError, match=r"'0.png' was not found.*key annotations.file_name=FOLDER"):
+        parsed_among(panoptic, stored)
+    keys = ("images.file_name", "annotations.file_name=masks")
+    assert parsed_among(panoptic, stored, keys=keys).rows == stored
+
+
+def test_an_object_of_many_tables_may_lack_a_file():
+    clips = {str(number): [{"file_name": f"{number}/{frame}.jpg"} for frame in "ab"] for number in range(9)}
+    names = [frame["file_name"] for frames in clips.values() for frame in frames]
+    assert parsed_among(json.dumps(clips, indent=1), names[1:-2]).rows == names
+
+
 ROWS = [{"file_name": "a/1.jpg", "kind": 0}, {"file_name": "a/grey  heron.jpg", "kind": 10}]
 
 

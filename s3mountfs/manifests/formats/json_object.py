@@ -67,26 +67,30 @@ class _Walk:
     def records(self, document: Document) -> Iterator[Record]:
         stream = events(document, several=True)
         for event in stream:
-            yield from self._value(event, stream, "")
+            yield from self._value(event, stream, "", False)
 
-    def _value(self, first: Event, stream: Iterator[Event], path: str) -> Iterator[Record]:
+    def _value(self, first: Event, stream: Iterator[Event], path: str, in_list: bool) -> Iterator[Record]:
         is_row = path in self._rows if self._rows else is_well_known(path.rpartition(".")[2], first[1])
         if first[0] == "start_array":
             for event in stream:
                 if event[0] == "end_array":
                     return
                 if is_row or event[0] in OPENERS:
-                    yield from self._value(event, stream, path)
+                    yield from self._value(event, stream, path, in_list or not is_row)
         elif is_row:
             value = build(first, stream)
-            yield {path if self._rows else path.rpartition(".")[2]: value} if path else value
+            if self._rows:
+                yield {path: value} if path else value
+            else:
+                parent, _, name = path.rpartition(".")
+                yield {parent: [{name: value}]} if in_list and parent else {name: value}
         elif first[0] == "start_map":
             for kind, name in stream:
                 if kind == "end_map":
                     return
                 inner = f"{path}.{plain(name)}" if path else plain(name)
                 if not self._rows or inner in self._rows or inner in self._on_the_way:
-                    yield from self._value(next(stream), stream, inner)
+                    yield from self._value(next(stream), stream, inner, in_list)
                 else:
                     _skip(stream)
 

@@ -26,7 +26,9 @@ Slot = tuple[str, Record, str]
 """A selected field, as: the key that selected it, the object that holds it, its name there."""
 
 _WELL_KNOWN = ""
-"""Stands for the key of fields that need none."""
+"""Stands for the key of fields that need none. One in a list of objects has its dotted path instead."""
+_MOST_TABLES = 4
+"""Such lists whose names are looked for apart. In COCO's panoptic files, each has a folder of its own."""
 
 
 class NoFileField(ParseError):
@@ -111,18 +113,13 @@ class _Reader:
         self._document, self._context, self._keys = document, context, keys
         self._url_keys = set(context.options.url_keys).intersection(keys)
         self._copy_path = _copy_path(document, context)
-        rules = {key: rules_for(key, document, context) for key in keys or [_WELL_KNOWN]}
-        self._takes_numbers = {key for key in rules if all(rule.template for rule in rules[key])}
-        slots = [slot for record in sample for slot in self._slots(record)]
-        self._names = {
-            key: [
-                NameResolver(
-                    document, context, self._first_names(key, slots), rule, hand_written=hand_written
-                )
-                for rule in rules[key]
-            ]
-            for key in rules
+        self._hand_written = hand_written
+        self._takes_numbers = {
+            key for key in keys if all(rule.template for rule in rules_for(key, document, context))
         }
+        slots = [slot for record in sample for slot in self._slots(record)]
+        keys = keys or list(dict.fromkeys(key for key, _, _ in slots))[:_MOST_TABLES]
+        self._names = {key: self._resolvers(key, slots) for key in keys}
 
     def row(self, record: Record) -> list[Named]:
         context, slots = self._context, self._slots(record)
@@ -151,7 +148,25 @@ class _Reader:
                 names.finish(key or "FIELD")
 
     def _slots(self, record: Record) -> list[Slot]:
-        return _given_slots(record, self._keys) if self._keys else _well_known_slots(record)
+        if self._keys:
+            return _given_slots(record, self._keys)
+        slots = _well_known_slots(record)
+        return [(_WELL_KNOWN, *slot[1:]) for slot in slots] if self._context.options.label else slots
+
+    def _resolvers(self, key: str, slots: list[Slot]) -> list[NameResolver]:
+        document, context = self._document, self._context
+        return [
+            NameResolver(
+                document, context, self._first_names(key, slots), rule, hand_written=self._hand_written
+            )
+            for rule in rules_for(key, document, context)
+        ]
+
+    def _late_resolvers(self, slot: Slot) -> list[NameResolver]:
+        """For a well-known field that was not in the sample."""
+        if len(self._names) == _MOST_TABLES:
+            return next(iter(self._names.values()))
+        return self._names.setdefault(slot[0], self._resolvers(slot[0], [slot]))
 
     def _first_names(self, key: str, slots: list[Slot]) -> Iterator[str]:
         for _, holder, name in (slot for slot in slots if slot[0] == key):
@@ -171,7 +186,7 @@ class _Reader:
             if is_url_key and is_url(text.lstrip()):
                 files.append(context.mapper.of_url(text.strip()))
             else:
-                for names in self._names[key]:
+                for names in self._names.get(key) or self._late_resolvers(slot):
                     if named := names.resolve(text):
                         files.append(named)
             if folders is not None:
@@ -240,15 +255,16 @@ def _follow(value: object, dotted: str) -> Iterator[tuple[Record, str]]:
                 yield from _follow(inner, dotted[len(plain(name)) + 1 :])
 
 
-def _well_known_slots(record: Record) -> list[Slot]:
+def _well_known_slots(record: Record, path: str = "", in_list: bool = False) -> list[Slot]:
     slots = []
     for name, value in record.items():
         if is_well_known(name, value):
-            slots.append((_WELL_KNOWN, record, name))
+            slots.append((path + name if in_list else _WELL_KNOWN, record, name))
         elif type(value) is dict:
-            slots += _well_known_slots(value)
+            slots += _well_known_slots(value, f"{path}{name}.", in_list)
         elif type(value) is list and value and type(value[0]) is dict:
-            slots += [slot for item in value if type(item) is dict for slot in _well_known_slots(item)]
+            for item in value:
+                slots += _well_known_slots(item, f"{path}{name}.", True) if type(item) is dict else ()
     return slots
 
 
