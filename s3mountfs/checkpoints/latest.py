@@ -71,10 +71,10 @@ def disagreement(folder: Path, marker: Marker) -> str | None:
 def _marked_below(folder: Path) -> Iterator[tuple[Path, Marker]]:
     for child in (folder / entry.name for entry in _entries(folder) if entry.is_dir()):
         # By listing, since a mount may remember for some seconds that a name does not exist.
-        if not any(entry.name == MARKER_NAME and entry.is_file() for entry in _entries(child)):
-            yield from _marked_below(child)
-        elif marker := _read_marker(child):
+        has_marker = any(entry.name == MARKER_NAME and entry.is_file() for entry in _entries(child))
+        if has_marker and (marker := _read_marker(child)):
             yield child, marker
+        yield from _marked_below(child)
 
 
 def _read_marker(folder: Path) -> Marker | None:

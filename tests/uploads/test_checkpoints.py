@@ -205,6 +205,13 @@ def test_the_latest_is_the_one_saved_last_in_a_current_listing(s3, mount, upload
     assert "search the one above" in caplog.text
 
 
+def test_an_uploaded_folder_does_not_hide_a_later_one_inside_it(mount, upload):
+    runs = mount().path
+    upload(OLD, "run", mtime=1000)
+    upload(NEW, "run/step-2", mtime=2000)
+    assert s3mountfs.latest_checkpoint(runs) == runs / "run/step-2"
+
+
 @pytest.mark.parametrize("denied", [(), ("DELETE",), ("DELETE", "HEAD", "LIST")])
 def test_a_half_replaced_folder_is_passed_over(s3, mount, upload, denied):
     def is_denied(request):
