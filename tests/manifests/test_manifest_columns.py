@@ -104,6 +104,7 @@ def test_the_listings_of_common_tools_need_no_flag(line, footer):
         ("0 a/1.jpg\n1\n", {"keys": ("2",)}, "line 2: '1' has too few columns"),
         ("cat a/1.jpg\nbig cat a/1.jpg\n", {"keys": ("2",)}, "line 2: .*unclear where the name ends"),
         ("a/1.jpg 0\n" * 300 + "a/1.jpg,0\n", {"keys": ("1",)}, "line 301: .*--manifest-separator"),
+        ('a/1.jpg\t"A heron.\nAt dusk."\na/1.jpg\tx\n', {"keys": ("1",)}, "line 2: .*cell that began above"),
         ("x.jpg a,b\n", {"keys": ("1",)}, "line 1: .*comma or space. Choose with --manifest-separator"),
         ("a/1.jpg grey heron\n", {"keys": ("1",), "label": "2"}, "line 1: .*--manifest-label 2-"),
         ("a/1.jpg 0\n", {"keys": ("1",), "label": "class"}, "line 1: no column is called 'class'"),

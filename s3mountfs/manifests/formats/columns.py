@@ -235,6 +235,11 @@ class _Table:
     def _check_missing(self, row: Cells, start: int) -> None:
         """An object may be missing, but then its row must leave no doubt about its name."""
         name = row.cells[start].strip()
+        if name.endswith('"') and name.count('"') % 2:
+            raise ParseError(
+                f"{quoted(name)} is no object, and seems to end a cell that began above. Only commas and "
+                "semicolons, or a header whose name --manifest-key gives, let a cell span lines."
+            )
         is_cut_short = not extension(name) and row.separator != "\t" and _endings(row, start)
         if name and not is_url(name) and (is_cut_short or holds_more_than_a_name(name)):
             raise ParseError(
