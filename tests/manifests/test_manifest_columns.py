@@ -42,6 +42,16 @@ def test_a_list_with_columns_is_refused_with_the_flag_that_reads_it(names, layou
     assert parsed_among(ending.join(names), names).rows == names
 
 
+def test_the_advised_key_takes_the_whole_of_a_name_after_a_size():
+    names = ["a.jpg", "b.jpg copy"]
+    content = "".join(f"   48211 {name}\n" for name in names)
+    with pytest.raises(ManifestError, match=r"Give --manifest-key 2-\.$"):
+        parsed_among(content, names)
+    assert parsed_among(content, names, keys=("2-",)).rows == names
+    with pytest.raises(ManifestError, match=r"Give --manifest-key 2\.$"):
+        parsed_among("cat a.jpg\nbig cat a.jpg\n", names)
+
+
 @pytest.mark.parametrize(
     ("content", "keys", "expected"),
     [

@@ -71,8 +71,8 @@ class _ColumnGuard:
         self.has_doubts = True
         columns = _columns(line)
         if existing := self._found(list(columns)):
-            number = columns[max(existing, key=len)]
-            problem = f"is no object, but its column {number} is. Give --manifest-key {number}"
+            key = columns[max(existing, key=len)]
+            problem = f"is no object, but its column {key.rstrip('-')} is. Give --manifest-key {key}"
         elif has_inner_extension:
             problem = "seems to hold more than a name. Give the name's column, as in --manifest-key 1"
         else:
@@ -84,13 +84,18 @@ class _ColumnGuard:
         return found(names, self._document, self._context, NameRule())
 
 
-def _columns(line: str) -> dict[str, int]:
-    """The parts of a line that could be a name, and the number of the column at which each begins."""
-    columns: dict[str, int] = {}
+def _columns(line: str) -> dict[str, str]:
+    """The parts of a line that could be a name, and the --manifest-key for each."""
+    columns: dict[str, str] = {}
     for separator in SEPARATORS.values():
         row = cut(line, separator)
         ends = [index for index, cell in enumerate(row.cells) if separator == SPACE and extension(cell)]
         for start in range(min(len(row.cells), _MOST_COLUMNS)):
+            # A size, a time or a digest is one word, whereas a label may have more in the next row.
+            follows_a_number = (
+                separator == SPACE and start > 0 and any(map(str.isdigit, row.cells[start - 1]))
+            )
             for last in (start, next((end for end in ends if end >= start), start)):
-                columns.setdefault(row.text(start, last + 1), start + 1)
-    return {text: number for text, number in columns.items() if text not in ("", line)}
+                takes_the_rest = follows_a_number and last + 1 == len(row.cells)
+                columns.setdefault(row.text(start, last + 1), f"{start + 1}{'-' * takes_the_rest}")
+    return {text: key for text, key in columns.items() if text not in ("", line)}
