@@ -120,6 +120,7 @@ def test_the_listings_of_common_tools_need_no_flag(line, footer):
         ("a/1.jpg 0\n", {"keys": ("1",), "label": "class"}, "line 1: no column is called 'class'"),
         ("a/1.jpg 0\n", {"label": "2"}, ".*Give --manifest-key too"),
         ("file_name,kind\na/1.jpg,0\n", {"label": "label"}, "line 2: .*no field 'label'.*'kind'"),
+        ("file_name,n,N\na/1.jpg,0,1\n", {"label": "n"}, "line 1: the header repeats"),
         (f"file_name,n\na/1.jpg,{'x' * 256}\n", {"label": "n"}, "line 2: .*over 255 bytes"),
         ('{"file_names": ["a/1.jpg", "b"], "n": [1, 2]}', {"label": "n"}, "line 1: .*which go together"),
         ("2025/06/01 12:00:00    4  a/1.jpg\n      DIR  b/\n", {}, "line 2: .*recursively"),

@@ -72,8 +72,12 @@ def _records(document: Document, options: ManifestOptions, skipped: int, delimit
     while header and not header[-1]:
         header.pop()
     selected = [name for name in header if may_name_files(name, options)]
-    if len(set(map(plain, selected))) < len(selected):
-        raise ParseError(f"the header repeats one of the columns {quoted(selected)}. Give each its own name.")
+    labels = [name for name in header if options.label and plain(name) == plain(options.label)]
+    for names in (selected, labels):
+        if len(set(map(plain, names))) < len(names):
+            raise ParseError(
+                f"the header repeats one of the columns {quoted(names)}. Give each its own name."
+            )
     width = len(header)
     for cells in rows:
         if not "".join(cells).strip():
