@@ -110,6 +110,7 @@ def test_the_listings_of_common_tools_need_no_flag(line, footer):
         ("a/1.jpg 0\n", {"format": "list"}, "line 1: .*Give --manifest-key 1"),
         ("\n1.jpg\n2.jpg\n", {}, "line 2: '1.jpg' was not found.*--manifest-key 1=FOLDER"),
         ("s3://bucket/e/1.jpg\n", {}, "line 1: .* was not found"),
+        ('[{"prefix": "s3://bucket/d/a"},\n"1.jpg"]', {}, "line 2: .*d/a1.jpg' was not found.*last slash"),
         ("a/1.jpg 0\n", {"keys": ("2",)}, "line 1: '0' was not found"),
         ("0 a/1.jpg\n1\n", {"keys": ("2",)}, "line 2: '1' has too few columns"),
         ("cat a/1.jpg\nbig cat a/1.jpg\n", {"keys": ("2",)}, "line 2: .*unclear where the name ends"),

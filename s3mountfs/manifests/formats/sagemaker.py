@@ -6,8 +6,9 @@ from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.documents.json_stream import array_items
 from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.paths import parse_uri
+from s3mountfs.manifests.paths import Named, parse_uri
 from s3mountfs.manifests.rows.context import Context, Rows
+from s3mountfs.manifests.rows.names import NameResolver, NameRule
 
 
 def recognise(document: Document, options: ManifestOptions) -> bool:
@@ -15,6 +16,19 @@ def recognise(document: Document, options: ManifestOptions) -> bool:
 
 
 def read(document: Document, context: Context) -> Rows:
+    def uri(named: Named) -> str:
+        return context.uri(context.mapper.ref_of(named))
+
+    first = (uri(named) for row in _rows(document, context) for named in row)
+    names = NameResolver(document, context, first, NameRule())
+    for row in _rows(document, context):
+        for named in row if names.lead_nowhere else ():
+            names.resolve(uri(named))
+        yield row
+    names.refuse_if_none_exists("Check the prefix, and its last slash: names are appended to it as text.")
+
+
+def _rows(document: Document, context: Context) -> Rows:
     prefix = None
     for item in array_items(document):
         if isinstance(item, dict) and [name.lower() for name in item] == ["prefix"]:

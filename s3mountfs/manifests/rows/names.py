@@ -115,14 +115,19 @@ class NameResolver:
 
     def finish(self, field: str) -> None:
         """`field` is what --manifest-key calls these names."""
+        self.refuse_if_none_exists(
+            f"Give their folder with --manifest-key {field}=FOLDER, or {field}=FOLDER/{{}}.jpg if they "
+            "lack an extension. If they are members of archives, add --archives."
+        )
+
+    def refuse_if_none_exists(self, cure: str) -> None:
         context = self._context
         is_asked_for = context.options.explicit or context.options.keys
         if self.lead_nowhere and context.locator.has_store and is_asked_for and not self._exist([self._last]):
             self._document.line = self._first_line
             raise ParseError(
                 f"{quoted(self._first)} was not found{self._where(self._first)}, nor any other name tried. "
-                f"Give their folder with --manifest-key {field}=FOLDER, or {field}=FOLDER/{{}}.jpg if they "
-                "lack an extension. If they are members of archives, add --archives."
+                + cure
             )
 
     def _try_again(self, name: str) -> None:
