@@ -11,6 +11,7 @@ from dataclasses import replace
 import pytest
 
 from s3mountfs.namespace.live.view import PROBE_PAGE_SECONDS
+from s3mountfs.store import retry
 from tests.support import KiB, MiB, fails_with, faults, random_bytes, read_tree
 from tests.support.helpers import digest, eventually, open_uncached
 
@@ -185,6 +186,16 @@ def test_backoff_is_jittered_and_grows(module_s3, shared, folder):
     early, late = ([row[index + 1] - row[index] for row in times] for index in (1, 4))
     assert sum(late) > sum(early)
     assert max(late) > 1.2 * min(late)
+
+
+@pytest.mark.parametrize("deadline", [12, 30, 35, 120, 600])
+def test_attempts_that_stall_leave_time_for_one_at_the_deadline(deadline):
+    """A stalled attempt does not notice that the store is back."""
+    began, timeout = 0, retry.stall_seconds(deadline)
+    while began + timeout < deadline:
+        began += timeout
+        timeout = retry.longer_stall(timeout, deadline - began)
+    assert deadline - 2 <= began < began + timeout <= deadline + 2
 
 
 def test_cached_files_stay_readable_in_an_outage_that_outlasts_their_metadata(s3, mount):
