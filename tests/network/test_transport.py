@@ -1,5 +1,6 @@
 """Slow links, proxies, certificates, encodings, and replies that only look like the store's."""
 
+import base64
 import gzip
 import os
 import resource
@@ -69,6 +70,25 @@ def test_every_request_takes_the_way_that_botocore_would(s3, mount, variables, i
         env = {name: value.format(proxy=proxy.url, port=s3.port) for name, value in variables.items()}
         assert read_tree(mount(env=env).path) == {"folder/file": b"data"}
         assert (bool(proxy.log), bool(s3.log)) == (is_used, not is_used)
+
+
+@pytest.mark.parametrize("password", ["p@ss:word", "p%40ss%3Aword"])
+def test_a_proxy_gets_its_password_as_botocore_reads_it(s3, mount, password):
+    s3.put("file", b"data")
+    with FaultyS3() as proxy:
+        proxy.inject(as_proxy(s3))
+        mounted = mount(env={"http_proxy": proxy.url.replace("//", f"//me:{password}@")})
+        assert (mounted / "file").read_bytes() == b"data"
+    logins = {request.headers["proxy-authorization"] for request in proxy.log}
+    assert logins == {f"Basic {base64.b64encode(b'me:p@ss:word').decode()}"}
+
+
+def test_a_mistyped_proxy_is_quoted_without_its_password(s3, cli, tmp_path):
+    flags = "--endpoint-url", s3.url, "--retry-deadline", 0.1
+    result = cli(
+        "mount", s3.source(), tmp_path, *flags, env={"http_proxy": "http://me:secret@127.0.0.1:port"}
+    )
+    assert result.returncode == 1 and "127.0.0.1:port" in result.stderr and "secret" not in result.stderr
 
 
 def test_a_404_that_is_not_the_stores_is_no_deletion(s3, mount):

@@ -254,7 +254,13 @@ def _new_handle() -> _Handle:
 
 def _configure(handle: _Handle, network: Network) -> None:
     handle.network = network
-    handle.setopt(pycurl.PROXY, network.proxy)
+    # Apart from the address, since libcurl refuses a password with an @ there, and quotes what it refuses.
+    scheme, _, rest = (network.proxy if "://" in network.proxy else f"http://{network.proxy}").partition(
+        "://"
+    )
+    login, _, address = rest.rpartition("@")
+    handle.setopt(pycurl.PROXY, address and f"{scheme}://{address}")
+    handle.setopt(pycurl.PROXYUSERPWD, os.fsencode(login) or None)
     handle.setopt(pycurl.SSL_VERIFYPEER, network.ca_bundle is not None)
     handle.setopt(pycurl.SSL_VERIFYHOST, 0 if network.ca_bundle is None else 2)
     handle.setopt(pycurl.CAINFO_BLOB, network.certificates or None)
