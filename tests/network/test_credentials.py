@@ -189,9 +189,31 @@ def wrong_key_in_a_file(sandbox, s3, sts):
     return ["--credentials-file", path], f"the credentials file {path}"
 
 
+def line_break_after_a_token(sandbox, s3, sts):
+    keys = {
+        "aws_access_key_id": "key",
+        "aws_secret_access_key": "x",
+        "aws_session_token": "secret-of-token\n",
+    }
+    (path := sandbox.home / "keys.json").write_text(json.dumps(keys))
+    return ["--credentials-file", path], f"the credentials file {path} has a line break"
+
+
+def process_that_prints_no_json(sandbox, s3, sts):
+    (sandbox.home / ".aws/config").write_text("[default]\ncredential_process = echo secret-of-process\n")
+    return [], "the profile 'default'"
+
+
 @pytest.mark.parametrize(
     "trouble",
-    [refused_role, expired_web_token, mfa_behind_another_role, wrong_key_in_a_file],
+    [
+        refused_role,
+        expired_web_token,
+        mfa_behind_another_role,
+        wrong_key_in_a_file,
+        line_break_after_a_token,
+        process_that_prints_no_json,
+    ],
     ids=lambda trouble: trouble.__name__,
 )
 def test_credentials_that_cannot_work_fail_and_name_their_source(

@@ -61,6 +61,11 @@ class BotoSession:
             raise ConfigError(f"{error}. Check --profile and AWS_PROFILE against ~/.aws/config.") from None
         except BotoCoreError as error:
             raise classify(error, "the store") from None
+        except (ValueError, AttributeError, OSError) as error:  # botocore passes these on as they come.
+            raise BadCredentials(
+                f"cannot get credentials from the profile {core.profile or 'default'!r}: {error}. "
+                "If it has a credential_process, that has to run, and to print one JSON object."
+            ) from None
         self.verify: str | bool = connection.ca_bundle or self._arguments.get(
             "verify", configured_bundle or os.environ.get("REQUESTS_CA_BUNDLE") or True
         )
@@ -127,6 +132,12 @@ class BotoSession:
                 f"cannot get credentials from {self.source}: {cause or type(error).__name__}. "
                 "Check that, or choose another --profile."
             ) from None
+        # These two go into headers, where a line break would cut off the signature.
+        if not (sent := f"{frozen.access_key}{frozen.token}").isascii() or not sent.isprintable():
+            raise BadCredentials(
+                f"the access key or session token from {self.source} has a line break, "
+                "or another character that no key has. Copy it again."
+            )
         return Keys(frozen.access_key or "", frozen.secret_key or "", frozen.token)
 
     def client(self, attempts: int = 1, config: Config | None = None, region: str | None = None) -> S3Client:
