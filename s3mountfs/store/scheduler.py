@@ -42,6 +42,7 @@ log = logging.getLogger(__name__)
 _STARTUP_SECONDS = 3.0
 _REMEMBERED_SECONDS = 1.0
 """The kernel repeats a failed read or lookup at once, and that must not wait out a second deadline."""
+_TICK_SECONDS, _SUSPENDED_SECONDS = 0.5, 2.0
 _DEMAND, _BULK = Priority.DEMAND, Priority.BULK
 
 
@@ -129,6 +130,8 @@ class Scheduler:
         self._exhausted: TTLCache[tuple[str, ObjectRef], str] = TTLCache(4096, _REMEMBERED_SECONDS)
         self._exhausted_at = float("-inf")
         self._gzipped: LRUCache[ObjectRef, bool] = LRUCache(4096)
+        self._awake_at, self._resumed_at = time.monotonic(), float("-inf")
+        loop.call_soon_threadsafe(self._tick)
 
     @property
     def is_idle(self) -> bool:
@@ -296,7 +299,7 @@ class Scheduler:
         now = time.monotonic()
         if request.is_cancelled:
             return self._finish(request, self._cancelled(request))
-        if now - request.began > self._deadline and (failure := self._outage_since(request)):
+        if self._waited(request, now) > self._deadline and (failure := self._outage_since(request)):
             return self._give_up(request, failure)
         if bucket := request.ref.bucket:
             request.route = self._routes.fresh(bucket, now)
@@ -311,6 +314,20 @@ class Scheduler:
             return request.attempt()
         except Exception as error:
             return self.attempt_ended(request, error)
+
+    def _tick(self) -> None:
+        self._note_awake(time.monotonic())
+        self._loop.call_later(_TICK_SECONDS, self._tick)
+
+    def _note_awake(self, now: float) -> None:
+        if now - self._awake_at > _SUSPENDED_SECONDS:
+            self._resumed_at = now
+        self._awake_at = now
+
+    def _waited(self, request: Request, now: float) -> float:
+        """A job may be suspended for hours, which breaks its connections. Its deadlines then start afresh."""
+        self._note_awake(now)
+        return now - max(request.began, self._resumed_at)
 
     def _outage_since(self, request: Request) -> Exception | None:
         """The failure of others, if a request has queued behind them and none has been answered."""
@@ -379,7 +396,7 @@ class Scheduler:
         deadline = self._deadline
         if self.starting and not isinstance(failure, TimedOut):
             deadline = min(deadline, _STARTUP_SECONDS)
-        left = request.began + deadline - now
+        left = deadline - self._waited(request, now)
         is_spent = request.priority is not _DEMAND and request.attempts >= retry.SPECULATIVE_ATTEMPTS
         if is_spent or (left <= 0 and not isinstance(failure, Interrupted)):
             return self._give_up(request, failure)

@@ -95,6 +95,22 @@ def test_all_that_waits_for_a_child_goes_on(s3, mount, pool, stalled, driver, ro
     wait_until(lambda: all(has_ended(p["pid"]) for p in before["processes"] if p["role"] == "worker"))
 
 
+def test_a_job_may_be_suspended_for_longer_than_the_deadline(s3, mount, pool, stalled):
+    s3.put("file", SMALL)
+    mounted = mount(retry_deadline=2, manifest="off")
+    processes = [each["pid"] for each in report_of(mounted.path)["processes"]]
+    rule = s3.inject(faults.stall(stalled), kind="LIST", times=1)
+    listing = pool.submit(os.listdir, mounted.path)
+    wait_until(lambda: rule.hits)
+    kill_all(processes, signal.SIGSTOP)
+    try:
+        s3.drop_connections()
+        time.sleep(2.5)
+    finally:
+        kill_all(reversed(processes), signal.SIGCONT)
+    assert listing.result() == ["file"]
+
+
 def test_a_listing_and_an_old_version_outlive_servers(s3, mount, cli):
     names = [f"{number:04}" for number in range(1500)]
     s3.put_many({f"folder/{name}": "" for name in names} | {"file": SMALL})
