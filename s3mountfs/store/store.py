@@ -290,6 +290,8 @@ class Store:
         except NoSuchBucket as error:
             raise NotFound(str(error)) from None
         except (Unavailable, Transient, TimeoutError) as error:
+            if source := self.router.awaited_source:
+                raise BadCredentials(f"cannot get credentials from {source}: it does not answer.") from None
             cause = str(error) or "it does not answer"
             raise Unavailable(
                 f"cannot reach {self.endpoint}: {cause}. {cure_for_unreachable(error)}"

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import time
+from contextlib import closing
 from functools import partial
 from types import SimpleNamespace
 
@@ -12,9 +13,13 @@ from click.testing import CliRunner
 
 from s3mountfs import control
 from s3mountfs.cli import cli as command
-from s3mountfs.store.access import router
+from s3mountfs.errors import AccessDenied
+from s3mountfs.metrics import Metrics
+from s3mountfs.model import ObjectRef
+from s3mountfs.store import store
+from s3mountfs.store.access import router, routes
 from s3mountfs.store.connection import Connection
-from tests.support import FaultyS3, fails_with, faults, read_tree
+from tests.support import FaultyS3, fails_with, faults, read_tree, wait_until
 from tests.support.helpers import eventually
 from tests.support.messages import Reply
 
@@ -253,3 +258,32 @@ def test_a_role_is_asked_ever_more_rarely(s3, sts, sandbox, monkeypatch, keys_ar
         clock.monotonic = partial(float, second)
         asker.reload_credentials(keys_are_bad)
     assert sts.count() in logins
+
+
+@pytest.fixture
+def role_store(s3, sts, monkeypatch):
+    for name in NO_KEYS:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", sts.url)
+    with closing(store.Store(Connection(endpoint_url=s3.url), Metrics(), s3.name)) as opened:
+        yield opened
+
+
+def test_a_token_service_that_stalls_is_not_taken_for_the_store(sts, role_store, monkeypatch):
+    monkeypatch.setattr(store, "_STARTUP_SECONDS", 0.5)
+    sts.heal()
+    sts.inject(faults.stall())
+    with pytest.raises(AccessDenied, match="the role of the profile 'default': it does not answer"):
+        role_store.check("")
+
+
+def test_a_login_that_stalls_holds_up_no_reader(s3, sts, role_store, pool, monkeypatch):
+    s3.put("file", "x")
+    assert role_store.check("")
+    monkeypatch.setattr(routes, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(routes, "_USE_FOR", 0)
+    sts.heal()
+    rule = sts.inject(faults.stall())
+    pool.submit(role_store.router.reload_credentials, keys_are_bad=True)
+    wait_until(lambda: rule.hits)
+    assert pool.submit(role_store.get, ObjectRef(s3.name, "file"), 0, 1).result(5)[1] == b"x"

@@ -65,6 +65,8 @@ class Router:
         self._login_pause = _SHORTEST_LOGIN_PAUSE
         self._logins_in_a_row = 0
         """Those that brought newly issued keys in place of refused ones."""
+        self.awaited_source = ""
+        """Where credentials come from, while a route waits for them."""
         self.endpoint: str = endpoint or self._client(None).meta.endpoint_url
 
     @cached_property
@@ -81,7 +83,7 @@ class Router:
         """With today's keys and addresses."""
         with self._lock:
             try:
-                keys = self._session.keys()
+                keys = self._await_keys()
                 if bucket not in self._templates:
                     self._templates[bucket] = self._template(bucket)
                 route, session = self._templates[bucket]
@@ -115,6 +117,13 @@ class Router:
             except Exception as error:  # A file may be half written, or a provider down.
                 log.debug("no new credentials: %s", type(error).__name__)
             self._logged_in_at = time.monotonic()
+
+    def _await_keys(self) -> Keys | None:
+        self.awaited_source = self._session.source
+        try:
+            return self._session.keys()
+        finally:
+            self.awaited_source = ""
 
     def _pause_for_bad_keys(self) -> float:
         doublings = min(max(self._logins_in_a_row - _QUICK_LOGINS, 0), 10)

@@ -1,4 +1,8 @@
-"""The loop's view of the routes: at hand while they are fresh, and renewed on a thread."""
+"""The loop's view of the routes: at hand while they are fresh, and renewed on a thread.
+
+boto3 may wait minutes for a token service, and for ever for a credential_process. Readers do not:
+the last route serves meanwhile, as its keys are renewed well before they expire.
+"""
 
 import time
 from collections.abc import Callable
@@ -8,8 +12,10 @@ from s3mountfs.eventloop import Done, Loop, attempt
 from s3mountfs.model import DEMAND
 from s3mountfs.store.access.router import Router
 from s3mountfs.store.concurrency.tasks import TaskPool
+from s3mountfs.store.failures import Transient
 from s3mountfs.store.http.route import Route
 
+_PATIENCE_SECONDS = 10.0
 _RENEW_AFTER = 10.0
 _USE_FOR = 30.0
 """boto3 renews keys at least 45 s before they expire."""
@@ -20,6 +26,7 @@ class Routes:
         self._loop, self._router, self._tasks = loop, router, tasks
         self._known: dict[str, tuple[Route, float]] = {}
         self._waiting: dict[tuple[str, object], list[Done[Route]]] = {}
+        self._is_overdue = False
 
     def latest(self, bucket: str) -> Route | None:
         return self._known[bucket][0] if bucket in self._known else None
@@ -28,7 +35,7 @@ class Routes:
         route, since = self._known.get(bucket) or (None, now)
         if now - since > _RENEW_AFTER and (bucket, None) not in self._waiting:
             self.prepare(bucket, lambda _: None)
-        return route if now - since < _USE_FOR else None
+        return route if now - since < _USE_FOR or self._is_overdue else None
 
     def prepare(self, bucket: str, done: Done[Route]) -> None:
         self._ask(bucket, None, lambda: None, done)
@@ -51,10 +58,23 @@ class Routes:
                 old = self.latest(bucket)
                 outcome = old if old and old == outcome else outcome  # Workers are sent only what is new.
                 self._known[bucket] = outcome, time.monotonic()
+            self._is_overdue = False
             for waiter in self._waiting.pop((bucket, reason)):
                 waiter(outcome)
 
-        waiters = self._waiting.setdefault((bucket, reason), [])
-        waiters.append(done)
-        if len(waiters) == 1:
+        def stop_waiting(waiters: list[Done[Route]]) -> None:
+            if self._waiting.get((bucket, reason)) is waiters:
+                self._is_overdue = True
+                self._loop.call_later(_PATIENCE_SECONDS, stop_waiting, waiters)
+                late, waiters[:] = waiters.copy(), []
+                for waiter in late:
+                    waiter(
+                        self.latest(bucket) or Transient("the credentials or the address are slow to come")
+                    )
+
+        if (bucket, reason) in self._waiting:
+            self._waiting[bucket, reason].append(done)
+        else:
+            waiters = self._waiting[bucket, reason] = [done]
+            self._loop.call_later(_PATIENCE_SECONDS, stop_waiting, waiters)
             self._tasks.start(lambda: self._loop.call_soon_threadsafe(finish, attempt(work)), DEMAND)
