@@ -12,7 +12,7 @@ from collections import OrderedDict
 from functools import partial
 from typing import Any, Protocol
 
-from cachetools import LRUCache, TTLCache
+from cachetools import LRUCache
 
 from s3mountfs.errors import AccessDenied, Unavailable
 from s3mountfs.eventloop import Loop
@@ -127,7 +127,7 @@ class Scheduler:
         self._unfinished = 0
         self._is_dispatching = False
         self._latest_failure: tuple[float, Exception] | None = None
-        self._exhausted: TTLCache[tuple[str, ObjectRef], str] = TTLCache(4096, _REMEMBERED_SECONDS)
+        self._exhausted: LRUCache[tuple[str, ObjectRef], tuple[float, str]] = LRUCache(4096)
         self._exhausted_at = float("-inf")
         self._gzipped: LRUCache[ObjectRef, bool] = LRUCache(4096)
         self._awake_at, self._resumed_at = time.monotonic(), float("-inf")
@@ -164,12 +164,16 @@ class Scheduler:
         request.terms = self.terms
         if self._gzipped and request.ref in self._gzipped:
             request.terms = self.terms._replace(gzip=True)
-        if request.began - self._exhausted_at < _REMEMBERED_SECONDS and (
-            message := self._exhausted.get((request.kind, request.ref))
-        ):
+        if request.began - self._exhausted_at < _REMEMBERED_SECONDS and (message := self._repeats(request)):
             self._loop.call_soon(self._finish, request, Unavailable(message))
         else:
             self._admit(request)
+
+    def _repeats(self, request: Request) -> str | None:
+        """The failure that it follows at once. It may have waited for memory since."""
+        failed_at, message = self._exhausted.get((request.kind, request.ref), (float("-inf"), None))
+        asked_at = request.began if self.answered_at < failed_at <= request.began else time.monotonic()
+        return message if asked_at - failed_at < _REMEMBERED_SECONDS else None
 
     def _admit(self, request: Request) -> None:
         root = request.context.root
@@ -419,7 +423,8 @@ class Scheduler:
         when = f"after {request.attempts} attempts" if request.attempts else "behind other requests"
         message = f"{what} still failed {when}: {failure}"
         if request.priority is _DEMAND:
-            self._exhausted[request.kind, request.ref], self._exhausted_at = message, time.monotonic()
+            self._exhausted_at = time.monotonic()
+            self._exhausted[request.kind, request.ref] = self._exhausted_at, message
         self._finish(
             request, (BadCredentials if isinstance(failure, BadCredentials) else Unavailable)(message)
         )

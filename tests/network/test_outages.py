@@ -8,10 +8,17 @@ import time
 import zlib
 from concurrent.futures import wait
 from contextlib import ExitStack
+from unittest.mock import Mock
 
 import pytest
 
 from s3mountfs import control
+from s3mountfs.errors import Unavailable
+from s3mountfs.metrics import Metrics
+from s3mountfs.model import DEMAND, ObjectRef
+from s3mountfs.store import scheduler
+from s3mountfs.store.connection import Connection
+from s3mountfs.store.failures import Transient
 from tests.support import KiB, MiB, fails_with, faults, random_bytes, wait_until
 from tests.support.helpers import open_uncached
 from tests.support.processes import hear, python, replace_children, report_of, running
@@ -54,6 +61,28 @@ def test_one_deadline_holds_for_all_who_wait(s3, mount, pool):
     for reader in readers:
         with fails_with(errno.EIO):
             reader.result()
+
+
+def test_the_kernels_repeat_of_a_failed_read_may_wait_for_memory_and_gets_no_second_deadline(monkeypatch):
+    class Failing(scheduler.Request):
+        abort = None
+
+        def attempt(self):
+            queue.attempt_ended(self, Transient("the store is down"))
+
+        def finish(self, outcome):
+            self.outcome = outcome
+
+    monkeypatch.setattr(scheduler, "_REMEMBERED_SECONDS", 0.05)
+    loop = Mock(call_soon=lambda function, *arguments: function(*arguments))
+    queue = scheduler.Scheduler(loop, Mock(), Metrics(), Connection(retry_deadline=0))
+    queue.submit(Failing(ref := ObjectRef("bucket", "key"), DEMAND))
+    repeat = Failing(ref, DEMAND)
+    repeat.began = queue._exhausted_at
+    time.sleep(0.06)
+    for request in (repeat, later := Failing(ref, DEMAND)):
+        queue.submit(request)
+    assert isinstance(repeat.outcome, Unavailable) and (repeat.attempts, later.attempts) == (0, 1)
 
 
 @pytest.mark.parametrize("driver", ["kernel", "fusepy"])
