@@ -91,10 +91,12 @@ def test_a_mistyped_proxy_is_quoted_without_its_password(s3, cli, tmp_path):
     assert result.returncode == 1 and "127.0.0.1:port" in result.stderr and "secret" not in result.stderr
 
 
-def test_a_404_that_is_not_the_stores_is_no_deletion(s3, mount):
+@pytest.mark.parametrize("kind", ["GET", "HEAD", "LIST"])
+def test_a_404_that_is_not_the_stores_is_no_deletion(s3, mount, kind):
     s3.put("file", b"data")
-    s3.inject(lambda request, answer: Reply(404, {}, b"<html>No route</html>"), kind="GET", times=3)
-    assert (mount() / "file").read_bytes() == b"data"
+    mounted = mount()
+    rule = s3.inject(lambda request, answer: Reply(404, {}, b"<html>No route</html>"), kind=kind, times=3)
+    assert (mounted / "file").read_bytes() == b"data" and rule.hits
 
 
 def test_a_self_signed_certificate_needs_no_system_store(mount, tmp_path):

@@ -26,6 +26,7 @@ from s3mountfs.store.http.transport import Exchange, Transport
 _ERROR_CODE = re.compile(rb"<Code>([\w.-]{1,80})</Code>")
 _REGION = re.compile(rb"<Region>([\w-]{1,64})</Region>")
 _LONGEST_ERROR = 4096
+_FOREIGN_404 = "the answer is a 404 that does not come from an S3 store"
 _BAD_KEYS_ON_GARAGE = re.compile(rb"<Message>Forbidden: (Invalid signature|No such key)")
 """Its code for those is that of any denial."""
 _PLAIN_KEY = re.compile(r"[A-Za-z0-9_.~/-]*")
@@ -141,6 +142,15 @@ def refusal_in(reply: Exchange, route: Route, what: str) -> StoreError:
     return failures.refusal(reply.status, code[1].decode() if code else "", what, route.credentials_cure)
 
 
+def _is_foreign_404(reply: Exchange) -> bool:
+    """A gateway sends one while it has no route to the store. That says nothing about a key or a bucket."""
+    return (
+        reply.status == 404
+        and b"<Error" not in reply.body
+        and not any(name.startswith("x-amz-") for name in reply.headers)
+    )
+
+
 def _identified(version: Version, terms: Terms) -> Version:
     if terms.needs_etag and not is_real_etag(version.etag):
         raise Transient("the reply has no ETag, unlike the store's others")
@@ -178,8 +188,8 @@ class _Get(Download):
         failure = refusal_in(self, self._route, what)
         version_id = id_of(self._expected)
         if isinstance(failure, NotFound):
-            if b"<Error" not in self.body and not any(name.startswith("x-amz-") for name in self.headers):
-                return Transient("the answer is a 404 that does not come from an S3 store")
+            if _is_foreign_404(self):
+                return Transient(_FOREIGN_404)
             if version_id:
                 return failures.expired(what, version_id)
             return failure if self._expected is None else changed(what)
@@ -255,6 +265,8 @@ class _Question(Exchange):
 class _Head(_Question):
     def conclude(self, breakage: Transient | None) -> Version:
         super().conclude(breakage)
+        if _is_foreign_404(self) and "/xml" not in self.headers.get("content-type", ""):
+            raise HeadUnclear(_FOREIGN_404)
         if self.status >= 300:
             failure = refusal_in(self, self._route, self._ref.uri(self._route.uri_scheme))
             # Expired keys look like any other denial.
@@ -280,5 +292,5 @@ class _List(_Question):
             return bytes(self.body)
         what = self._ref.uri(self._route.uri_scheme)
         if self.status == 404:
-            raise failures.no_such_bucket(what)
+            raise Transient(_FOREIGN_404) if _is_foreign_404(self) else failures.no_such_bucket(what)
         raise refusal_in(self, self._route, f"the listing of {what}")
