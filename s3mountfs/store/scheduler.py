@@ -40,7 +40,7 @@ from s3mountfs.store.http.s3 import Terms
 log = logging.getLogger(__name__)
 
 _STARTUP_SECONDS = 3.0
-_REMEMBERED_SECONDS = 1.0
+REMEMBERED_SECONDS = 1.0
 """The kernel repeats a failed read or lookup at once, and that must not wait out a second deadline."""
 _TICK_SECONDS, _SUSPENDED_SECONDS = 0.5, 2.0
 _DEMAND, _BULK = Priority.DEMAND, Priority.BULK
@@ -164,7 +164,7 @@ class Scheduler:
         request.terms = self.terms
         if self._gzipped and request.ref in self._gzipped:
             request.terms = self.terms._replace(gzip=True)
-        if request.began - self._exhausted_at < _REMEMBERED_SECONDS and (message := self._repeats(request)):
+        if request.began - self._exhausted_at < REMEMBERED_SECONDS and (message := self._repeats(request)):
             self._loop.call_soon(self._finish, request, Unavailable(message))
         else:
             self._admit(request)
@@ -173,7 +173,7 @@ class Scheduler:
         """The failure that it follows at once. It may have waited for memory since."""
         failed_at, message = self._exhausted.get((request.kind, request.ref), (float("-inf"), None))
         asked_at = request.began if self.answered_at < failed_at <= request.began else time.monotonic()
-        return message if asked_at - failed_at < _REMEMBERED_SECONDS else None
+        return message if asked_at - failed_at < REMEMBERED_SECONDS else None
 
     def _admit(self, request: Request) -> None:
         root = request.context.root

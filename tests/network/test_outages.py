@@ -63,6 +63,17 @@ def test_one_deadline_holds_for_all_who_wait(s3, mount, pool):
             reader.result()
 
 
+def test_lookups_of_one_name_share_a_deadline(s3, mount):
+    s3.put("folder/file", "")
+    mounted = mount(retry_deadline=0.1, manifest="off")
+    s3.inject(faults.status(500))
+    s3.clear_log()
+    for _ in range(4):
+        with fails_with(errno.EIO):
+            (mounted / "folder/file").stat()
+    assert {request.key for request in s3.log} == {"folder", "folder/"}
+
+
 def test_the_kernels_repeat_of_a_failed_read_may_wait_for_memory_and_gets_no_second_deadline(monkeypatch):
     class Failing(scheduler.Request):
         abort = None
@@ -73,7 +84,7 @@ def test_the_kernels_repeat_of_a_failed_read_may_wait_for_memory_and_gets_no_sec
         def finish(self, outcome):
             self.outcome = outcome
 
-    monkeypatch.setattr(scheduler, "_REMEMBERED_SECONDS", 0.05)
+    monkeypatch.setattr(scheduler, "REMEMBERED_SECONDS", 0.05)
     loop = Mock(call_soon=lambda function, *arguments: function(*arguments))
     queue = scheduler.Scheduler(loop, Mock(), Metrics(), Connection(retry_deadline=0))
     queue.submit(Failing(ref := ObjectRef("bucket", "key"), DEMAND))

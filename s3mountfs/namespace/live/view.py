@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
-from s3mountfs.errors import AccessDenied, NotFound, StoreError
+from s3mountfs.errors import AccessDenied, NotFound, StoreError, Unavailable
 from s3mountfs.locks import BriefLock
 from s3mountfs.model import (
     DEMAND,
@@ -42,6 +42,7 @@ from s3mountfs.store.concurrency.shared_calls import SharedCalls
 from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.listing.order import is_directory_bucket
 from s3mountfs.store.listing.page import Page
+from s3mountfs.store.scheduler import REMEMBERED_SECONDS
 from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -89,13 +90,15 @@ class LiveNamespace(Namespace):
         self._probe_pages: LRUCache[str, tuple[dict[str, bytes], float]] = LRUCache(64)
         """The names that came with the proof that a folder exists, and since when."""
         self._probe_pages_lock = BriefLock()
+        self._failed: TTLCache[str, str] = TTLCache(4096, REMEMBERED_SECONDS, clock)
+        self._failed_lock = BriefLock()
 
     def lookup(self, path: str, context: RequestContext = DEMAND) -> Entry:
         if not path:
             return FOLDER
         known = self._known.fact(path)
         if known is None:
-            fact = self._ask(path, context)
+            fact = self._ask_unless_failed(path, context)
         elif self.clock() - known[1] < self._relisting_age or self._note_late_use(path, known[1]):
             fact = known[0]
         else:
@@ -185,6 +188,19 @@ class LiveNamespace(Namespace):
 
     def _not_found(self, path: str) -> NotFound:
         return NotFound(f"{self._store.uri(self._ref(path))} does not exist")
+
+    def _ask_unless_failed(self, path: str, context: RequestContext) -> Fact:
+        """The kernel lets lookups of one name through in turn. A new way of asking has a new deadline."""
+        with self._failed_lock:
+            if failure := self._failed.get(path):
+                raise Unavailable(failure)
+        try:
+            return self._ask(path, context)
+        except Unavailable as error:
+            if context.priority is Priority.DEMAND:
+                with self._failed_lock:
+                    self._failed[path] = str(error)
+            raise
 
     def _ask(self, path: str, context: RequestContext) -> Fact:
         if not is_valid_name(split(path)[1]) or not _is_key(self._prefix + path):
