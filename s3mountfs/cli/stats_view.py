@@ -48,7 +48,8 @@ def _summary(report: Message) -> Table:
         "Retries": f"{report['retries']:,} ({report['throttled']:,} throttled), {report['hedges']:,} hedged",
         "Errors": f"{report['errors']:,}",
         "Daemon": f"pid {report['pid']}, up {format_duration(report['uptime'])}",
-        "Processes": f"a server and {workers} worker{'s' * (workers != 1)}, {restarts:,} restarts",
+        "Processes": f"a server and {workers} worker{'s' * (workers != 1)}, "
+        f"{restarts:,} restart{'s' * (restarts != 1)}",
         "Log": report["log_file"] or "the daemon's stderr",
     }
     summary = table("", "")
