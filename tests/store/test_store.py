@@ -171,4 +171,5 @@ def test_it_serves_as_a_shared_cache(store, s3, sandbox):
     finally:
         for node in nodes:
             node.unmount()
+        time.sleep(3)  # SeaweedFS holds a losing claim for 2 s, and would write it after the clearing.
         sandbox.cli("cache", "clear", *flags, check=True)
