@@ -31,6 +31,8 @@ _DOTS = 2
 _SMALLEST_ENTRY = wire.DIRENT.size + 8
 _MOST_INODES = 1_500_000
 """Past this a listing gives names only. A mere scan should not fill our memory, nor the kernel's."""
+_MOST_UNKNOWN = 8
+"""After this many files in a row whose sizes are unknown, the rest of a reply is not worth looking up."""
 _PREPARED_SECONDS = 0.05
 """An entry's lifetime starts when the kernel gets it, so it must not wait long before that."""
 
@@ -146,7 +148,7 @@ class Directories:
         base, raw_base = (f"{path}/", raw_path + b"/") if path else ("", b"")
         fixed_size = len(prefix) + wire.DIRENT.size
         upcoming = names[first : first + room // (len(prefix) + _SMALLEST_ENTRY)]
-        next_offset = first + _DOTS + len(upcoming)
+        next_offset, unknown = first + _DOTS + len(upcoming), 0
         for position, name in enumerate(upcoming, first + _DOTS + 1):
             raw_name = name.encode("utf-8", "surrogateescape")
             room -= fixed_size + (len(raw_name) + 7 & ~7)
@@ -157,7 +159,7 @@ class Directories:
                 mode, entry = S_IFDIR, FOLDER if is_current else None
             else:
                 mode, entry = S_IFREG, None
-                if plus and (file := peek(child := base + name)) is not None:
+                if plus and unknown < _MOST_UNKNOWN and (file := peek(child := base + name)) is not None:
                     # A scan comes through here for every name, so this is `pack_entry` and `dirent` in one.
                     node, (number, size, mtime, _) = acquire(child, raw_base + raw_name, file)
                     length, blocks = len(raw_name), size + 511 >> 9
@@ -167,7 +169,9 @@ class Directories:
                     )  # fmt: skip
                     entries += fixed, raw_name, wire.PADDING[length & 7]
                     nodes.append(node)
+                    unknown = 0
                     continue
+                unknown += 1
             head = prefix
             if entry is not None:
                 node, stat = acquire(base + name, raw_base + raw_name, entry)
