@@ -125,6 +125,8 @@ class Folder:
 
 FOLDER = Folder()
 Entry = File | Folder
+Fact = Version | Folder
+"""What the store says about a path."""
 
 
 class Listing(NamedTuple):
@@ -192,6 +194,11 @@ def split(path: str) -> tuple[str, str]:
 def is_below(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies anywhere inside it."""
     return not folder or path == folder or path.startswith(folder + "/")
+
+
+def are_related(path: str, other: str) -> bool:
+    """Whether one of them is, or holds, the other."""
+    return is_below(path, other) or is_below(other, path)
 
 
 def shard_of(whole: range, index: int, count: int) -> range:

@@ -44,8 +44,9 @@ def pack(tree: Tree) -> bytes:
         numbers += NODE.pack(*node[1:-1])
         if node.kind == Kind.SPARSE_TAR:
             extents[number] = node.extents
-    notes = json.dumps({"warning": tree.warning, "extents": extents, "whole_characters": True}).encode()
-    return b"".join((HEADER.pack(len(nodes), len(names)), name_starts, kinds, numbers, names, notes))
+    notes = {"warning": tree.warning, "extents": extents, "whole_characters": True, "escapes_names": True}
+    header = HEADER.pack(len(nodes), len(names))
+    return b"".join((header, name_starts, kinds, numbers, names, json.dumps(notes).encode()))
 
 
 class Index:
@@ -64,6 +65,8 @@ class Index:
         self.warning: str = notes["warning"]
         self.size = len(packed)
         self._has_whole_characters = "whole_characters" in notes
+        self.may_lack_members = bool(self.warning) and "escapes_names" not in notes
+        """Older indexes left out the members that Linux cannot name."""
 
     def may_have_cut_a_character(self) -> bool:
         """Older indexes of zips took the second byte of a character, if it was 0x5C, for a folder's end."""

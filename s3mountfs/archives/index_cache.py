@@ -46,7 +46,7 @@ class IndexCache:
         self._store = store
         self._encoding = encoding
         self._index_store = IndexStore(directory, store.endpoint, encoding) if directory else None
-        self._calls: SharedCalls[Index | str] = SharedCalls(store.tasks)
+        self._calls: SharedCalls[Identity, Index | str] = SharedCalls(store.tasks)
         self._prefetches = threading.Semaphore(PARALLEL_PREFETCHES)
         self._lock = threading.Lock()
         self._known: LRUCache[Identity, Index | str] = LRUCache(MEMORY_LIMIT, getsizeof=_weight)
@@ -95,7 +95,8 @@ class IndexCache:
     def _stored(self, archive: File, is_zip: bool) -> Index | None:
         packed = self._index_store and self._index_store.load(archive)
         index = Index(_identity(archive), packed) if packed else None
-        return None if index and is_zip and index.may_have_cut_a_character() else index
+        is_outdated = index and (index.may_lack_members or (is_zip and index.may_have_cut_a_character()))
+        return None if is_outdated else index
 
     def _build(self, archive: File, is_zip: bool, asked_at: float, context: RequestContext) -> bytes:
         if context.priority is not Priority.DEMAND:

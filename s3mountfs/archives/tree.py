@@ -1,4 +1,7 @@
-"""Turn an archive's entries into the tree that extracting it would give, without links."""
+"""Turn an archive's entries into the tree that extracting it would give, without links.
+
+What extraction would refuse or lose gets an escaped name.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from s3mountfs.archives.entries import (
     Symlink,
 )
 from s3mountfs.errors import ArchiveError
-from s3mountfs.model import is_valid_name
+from s3mountfs.escaping import escape, needs_escape, shown_name
 
 MAX_LINK_HOPS = 40
 MAX_EXAMPLES = 5
@@ -74,8 +77,10 @@ class Tree:
 
     def _add(self, path: str, item: Item) -> None:
         names = _components(path)
-        if len(path) > MAX_PATH or not all(map(is_valid_name, names)):
-            self._leave_out(path, "whose name leads outside or cannot be shown")
+        if not names and isinstance(item, Record) and item.size:
+            names = [""]
+        if len(path) > MAX_PATH:
+            self._leave_out(path, f"whose path is longer than {MAX_PATH} characters")
         elif isinstance(item, Directory):
             self._make_folders(names)
         elif not names:
@@ -91,11 +96,11 @@ class Tree:
 
     def _make_folders(self, names: list[str]) -> FolderNode:
         folder = self.root
-        for name in names:
-            child = folder.children.get(name)
+        for part in names:
+            child = folder.children.get(name := shown_name(part, is_folder=True))
             if not isinstance(child, FolderNode):
-                if self._symlinks.pop((folder, name), child):
-                    self._leave_out(name, "which a folder of the same name hides")
+                if displaced := self._symlinks.pop((folder, name), child):
+                    self._place_beside_folder(folder, part, displaced)
                 child = folder.children[name] = FolderNode(folder)
                 self._folders += 1
             folder = child
@@ -103,10 +108,21 @@ class Tree:
 
     def _place(self, names: list[str], item: Record | Symlink) -> None:
         """A repeated name replaces the earlier one, as extraction does."""
-        folder, name = self._make_folders(names[:-1]), names[-1]
+        folder, name = self._make_folders(names[:-1]), shown_name(names[-1], is_folder=False)
         if isinstance(folder.children.get(name), FolderNode):
-            self._leave_out("/".join(names), "which a folder of the same name hides")
-        elif isinstance(item, Symlink):
+            self._place_beside_folder(folder, name, item)
+        else:
+            self._put(folder, name, item)
+
+    def _place_beside_folder(self, folder: FolderNode, part: str, item: Record | Symlink) -> None:
+        name = escape(part, is_folder=False)
+        if isinstance(item, Symlink) or item.size:
+            self._put(folder, name, item)
+        else:  # An empty file only marks the folder.
+            folder.children.pop(name, None)
+
+    def _put(self, folder: FolderNode, name: str, item: Record | Symlink) -> None:
+        if isinstance(item, Symlink):
             folder.children.pop(name, None)
             self._symlinks[folder, name] = item
         else:
@@ -116,9 +132,10 @@ class Tree:
     def _hard_link_target(self, link: HardLink) -> Record | Symlink | None:
         """What the target is at this point of the archive, even if its name comes again later."""
         node: FolderNode | Record | Symlink | None = self.root
-        for name in _components(link.target):
+        for part in _components(link.target):
             if not isinstance(node, FolderNode):
                 return None
+            name = _name_in(node, part)
             node = node.children.get(name) or self._symlinks.get((node, name))
         return None if isinstance(node, FolderNode) else node
 
@@ -142,6 +159,7 @@ class Tree:
             if not isinstance(node, FolderNode):
                 return None
             name = todo.pop()
+            name = _name_in(node, name) if hops and name != ".." else name
             if link := self._symlinks.get((node, name)):
                 hops += 1
                 if hops > MAX_LINK_HOPS or not link.target or link.target.startswith("/"):
@@ -152,6 +170,14 @@ class Tree:
             else:
                 node = node.children.get(name)
         return node
+
+
+def _name_in(folder: FolderNode, part: str) -> str:
+    """The name under which one part of a link's target shows."""
+    if not needs_escape(part):
+        return part
+    name = escape(part, is_folder=True)
+    return name if name in folder.children else escape(part, is_folder=False)
 
 
 def _components(path: str) -> list[str]:

@@ -8,7 +8,7 @@ A longer listing is not worth that: such a folder's time moves once per TTL, in 
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,9 +17,8 @@ from xxhash import xxh3_64_intdigest
 
 from s3mountfs.errors import S3MountError
 from s3mountfs.fs.inodes import encode, inode_number
-from s3mountfs.model import DEMAND, Listing, is_below
+from s3mountfs.model import Listing, is_below
 from s3mountfs.namespace.base import Namespace
-from s3mountfs.namespace.renewal import Renewals
 from s3mountfs.store.store import Store
 
 _PAGE = 1000
@@ -53,7 +52,8 @@ class FolderTimes:
         self._namespace, self._store, self._ttl, self._start = namespace, store, ttl, start
         self._lock = threading.Lock()
         self._watched: dict[int, _Watched] = {}
-        self._renewals = Renewals(store)
+        self._overdue: tuple[Future[None], float] | None = None
+        """A listing that goes on in the background, and when we stopped waiting for it."""
 
     def mtime(self, number: int) -> int:
         folder = self._watched.get(number)
@@ -106,14 +106,19 @@ class FolderTimes:
         return above
 
     def _await_renewal(self, folder: _Watched, now: float) -> None:
-        if self._renewals.is_store_down:
-            return
+        overdue = self._overdue
+        if overdue and not overdue[0].done() and self._store.answered_at < overdue[1]:
+            return  # Another would only wait too.
         if (renewal := folder.renewal) is None or renewal[0].done():
-            future = self._store.tasks.submit(partial(self._renew, folder), DEMAND)
+            future = self._store.renewals.start(partial(self._renew, folder))
             renewal = folder.renewal = future, now + _TIMEOUT_SECONDS
         future, until = renewal
-        if until > now and self._renewals.wait(future, until - now):
+        if until <= now:
+            return
+        if wait([future], until - now).done:
             folder.renewal = None
+        else:
+            self._overdue = future, time.monotonic()
 
     def _renew(self, folder: _Watched) -> None:
         with suppress(S3MountError):  # The old time serves, and a reader who lists meets the failure.

@@ -19,8 +19,8 @@ from s3mountfs.model import FOLDER, Entry, File, ObjectRef, Source, Version, id_
 Stat = tuple[int, int, int, int]
 """The inode number, the size (-1 for a folder), mtime and ctime."""
 
-HAS_PAGES, SUPERSEDED, COLD = (1 << bit for bit in range(3))
-"""HAS_PAGES means that it has been opened or pushed."""
+HAS_PAGES, SUPERSEDED, COLD, EXPIRED = (1 << bit for bit in range(4))
+"""HAS_PAGES: it has been opened or pushed. EXPIRED: it is not to be trusted until a lookup finds it again."""
 _OPENS, _FLAGS = SPARE_A, SPARE_B
 _FIELDS = struct.Struct("=QqqHH")
 """The number, size and mtime, and the lengths of the path and the ETag, which follow. Then comes a pickle of
@@ -38,7 +38,7 @@ def inode_number(raw_path: bytes) -> int:
 
 
 class Inodes:
-    """Only the loop changes it."""
+    """Only the loop changes it, but for `expire`."""
 
     def __init__(self, descriptor: int, source: Source, mounted_at: int) -> None:
         self._heap = heap = RecordHeap(descriptor)
@@ -69,6 +69,7 @@ class Inodes:
             at = words_of(node)
             if heap[node] == record:
                 heap.words[at + REFERENCES] += 1
+                heap.words[at + _FLAGS] &= ~EXPIRED
                 return node, (number, size, mtime, mtime)
             heap.words[at + _FLAGS] |= SUPERSEDED
         node = self._current[number] = heap.add(record)
@@ -107,6 +108,10 @@ class Inodes:
             self._heap.words[words_of(node) + _FLAGS] |= HAS_PAGES
         return exists
 
+    def expire(self, node: int) -> None:
+        if node in self._heap:
+            self._heap.words[words_of(node) + _FLAGS] |= EXPIRED
+
     def below(self, folder: str) -> Iterator[tuple[int, str]]:
         """The current nodes at or below a path."""
         if (top := self.current(folder)) is not None:
@@ -118,6 +123,13 @@ class Inodes:
         record = self._heap[node]
         end = _FIELDS.size + _FIELDS.unpack_from(record)[3]
         return record[_FIELDS.size : end].decode("utf-8", "surrogateescape")
+
+    def summary(self, node: int) -> tuple[str, int, int]:
+        """The path, size and flags."""
+        heap = self._heap
+        _, size, _, length, _ = _FIELDS.unpack_from(record := heap[node])
+        path = record[_FIELDS.size : _FIELDS.size + length].decode("utf-8", "surrogateescape")
+        return path, size, heap.words[words_of(node) + _FLAGS]
 
     def is_folder(self, node: int) -> bool:
         return self.stat(node)[1] < 0

@@ -2,20 +2,33 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from s3mountfs import eventloop
 from s3mountfs.archives.formats.tar_member import TarMember
 from s3mountfs.archives.formats.zip_member import CheckedMembers, ZipMember
 from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.cache.chunks import ChunkCache
-from s3mountfs.errors import StoreError
-from s3mountfs.eventloop import Done, Loop
+from s3mountfs.errors import ObjectChanged, StoreError
+from s3mountfs.eventloop import Done, attempt
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.lookahead.read_ahead import ReadAhead
-from s3mountfs.model import Bytes, File, ReadRange
+from s3mountfs.model import Bytes, File, ReadRange, Version, id_of
+from s3mountfs.store.concurrency.threads import ThreadPool
+from s3mountfs.store.store import Store
+from s3mountfs.store.versions import readable_by_id
 
-OnThread = Callable[[Callable[[], Any], Done[Any]], None]
+_ATTEMPTS_AFTER_A_CHANGE = 4
+"""A read may join fetches that began before the version's id was known."""
+
+
+class ReadDependencies(NamedTuple):
+    store: Store
+    cache: ChunkCache
+    lookahead: Lookahead
+    checked_members: CheckedMembers
+    on_change: Callable[[str], None]
+    """Hears the path of a file whose version the store has refused."""
 
 
 def is_verbatim(file: File) -> bool:
@@ -24,19 +37,12 @@ def is_verbatim(file: File) -> bool:
 
 
 class OpenFile:
-    def __init__(
-        self,
-        path: str,
-        file: File,
-        cache: ChunkCache,
-        lookahead: Lookahead,
-        loop: Loop,
-        checked: CheckedMembers,
-    ) -> None:
+    def __init__(self, path: str, file: File, dependencies: ReadDependencies) -> None:
         self.path, self.file, self.size = path, file, file.size
-        self._cache, self._lookahead, self._loop = cache, lookahead, loop
-        self.has_failed = False
-        """The store has refused its version."""
+        self._store, self._cache, self._lookahead, checked, self._on_change = dependencies
+        self._has_changed = self._reads_kept_version = False
+        self._awaiting_id: list[Callable[[], None]] | None = None
+        """The reads that wait while the bucket's history is searched."""
         self._is_unread, self._is_closed = True, False
         self._ahead: ReadAhead | None = None
         self._decode: ReadRange | None = None
@@ -45,14 +51,12 @@ class OpenFile:
         elif file.derived is not None and not is_verbatim(file):
             self._decode = file.derived.open(self._read_object_from_thread)
 
-    def read(
-        self, start: int, stop: int, request: int, on_thread: OnThread, done: Done[bytes | None]
-    ) -> None:
+    def read(self, start: int, stop: int, request: int, done: Done[bytes | None]) -> None:
         if self._decode is None:
             offset = self.file.span[0]
             self._read_object(offset + start, offset + stop, request, done)
         else:
-            on_thread(partial(_decoded, self._decode, start, stop), done)
+            self._on_thread(self._store.tasks.decoding, partial(_decoded, self._decode, start, stop), done)
 
     def close(self) -> None:
         self._is_closed = True
@@ -70,13 +74,59 @@ class OpenFile:
             self._ahead = self._lookahead.start_read_ahead(self.path, self.file)
         if (ahead := self._ahead) is not None:
             ahead.observe(start, stop)
+        self._attempt(start, stop, request, done, _ATTEMPTS_AFTER_A_CHANGE)
+
+    def _attempt(self, start: int, stop: int, request: int, done: Done[Any], attempts_left: int) -> None:
         ref, version, _ = self.file
-        self._cache.reads.read(ref, version, start, stop, request, done, ahead.in_blocks if ahead else ())
+        finish = partial(self._finish, start, stop, request, done, attempts_left)
+        self._cache.reads.read(
+            ref, version, start, stop, request, finish, self._ahead.in_blocks if self._ahead else ()
+        )
+
+    def _finish(
+        self, start: int, stop: int, request: int, done: Done[Any], attempts_left: int, outcome: Any
+    ) -> None:
+        if not isinstance(outcome, ObjectChanged):
+            return done(outcome)
+        if not self._has_changed:
+            self._has_changed = True
+            self._on_change(self.path)
+            self._search_history()
+        if self._awaiting_id is not None:
+            return self._awaiting_id.append(
+                partial(self._finish, start, stop, request, done, attempts_left, outcome)
+            )
+        if self._reads_kept_version and attempts_left:
+            return self._attempt(start, stop, request, done, attempts_left - 1)
+        return done(outcome)
+
+    def _search_history(self) -> None:
+        """A versioned bucket still has what was replaced, so the handle goes on by that version's id."""
+        ref, version, _ = self.file
+        if not id_of(version):
+            self._awaiting_id = []
+            self._on_thread(
+                self._store.tasks.demand, partial(readable_by_id, self._store, ref, version), self._pin
+            )
+
+    def _pin(self, kept: Version | Exception | None) -> None:
+        if isinstance(kept, Version):
+            self.file, self._reads_kept_version = self.file._replace(version=kept), True
+            if self._ahead is not None:
+                self._ahead.pin(self.file)
+        waiting, self._awaiting_id = self._awaiting_id or [], None
+        for resume in waiting:
+            resume()
+
+    def _on_thread(self, threads: ThreadPool, work: Callable[[], Any], done: Done[Any]) -> None:
+        threads.start(lambda: self._store.loop.call_soon_threadsafe(done, attempt(work)))
 
     def _read_object_from_thread(self, start: int, stop: int) -> Sequence[Bytes]:
         stop = min(stop, self.file.version.size)
         return [
-            eventloop.wait_for(self._loop, partial(self._read_object, at, min(at + REQUEST_SIZE, stop), 0))
+            eventloop.wait_for(
+                self._store.loop, partial(self._read_object, at, min(at + REQUEST_SIZE, stop), 0)
+            )
             for at in range(start, stop, REQUEST_SIZE)
         ]
 

@@ -1,28 +1,31 @@
 """The filesystem's operations, for both drivers. They raise, or deliver, typed failures.
 
-Those that take a node run on the loop. `lookup`, `list` and `refresh` may block, and need a thread.
+Those that take a node run on the loop. `lookup`, `lookup_to_open` and `list` may block, and need a thread.
 """
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from s3mountfs import eventloop
 from s3mountfs.archives.formats.zip_member import CheckedMembers
 from s3mountfs.cache.chunks import ChunkCache
-from s3mountfs.errors import ManifestError, ObjectChanged, StoreError
+from s3mountfs.errors import ManifestError, NotFound, StoreError, Unavailable
 from s3mountfs.eventloop import Done, WouldBlock, attempt
 from s3mountfs.fs import xattrs
+from s3mountfs.fs.expiry import Expiry
 from s3mountfs.fs.failures import LookAgain
 from s3mountfs.fs.folder_times import FolderTimes
-from s3mountfs.fs.inodes import HAS_PAGES, Inodes
-from s3mountfs.fs.open_file import OpenFile
+from s3mountfs.fs.inodes import EXPIRED, HAS_PAGES, Inodes
+from s3mountfs.fs.open_checks import OpenChecks
+from s3mountfs.fs.open_file import OpenFile, ReadDependencies
 from s3mountfs.fs.page_cache import PageCache
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import DEMAND, Entry, File, Listing, ObjectRef, Version
+from s3mountfs.model import Entry, File, Listing
 from s3mountfs.namespace.base import Namespace
-from s3mountfs.namespace.renewal import Renewals
 from s3mountfs.store.store import Store
 
 T = TypeVar("T")
@@ -38,28 +41,46 @@ class Operations:
         pages: PageCache,
         lookahead: Lookahead,
         metrics: Metrics,
-        kernel_ttl: float,
         folder_times: FolderTimes,
+        expiry: Expiry,
+        checks: OpenChecks,
     ) -> None:
         self.folder_times, self.attribute = folder_times, partial(xattrs.attribute, store)
         self.known_attributes, self.uri = partial(xattrs.known_attributes, store), store.uri
-        folder_times.on_move = self._expire_folder
-        self.inodes, self.loop = inodes, store.loop
-        self.expire: Callable[[int, str], None] = lambda node, path: None
-        """Makes the kernel ask about a node again. It needs a thread."""
-        self._namespace, self._tasks, self._cache = namespace, store.tasks, cache
+        self.inodes, self.loop, self.expiry, self.checks = inodes, store.loop, expiry, checks
+        self._namespace, self._store, self._cache = namespace, store, cache
         self._pages, self._lookahead, self._metrics = pages, lookahead, metrics
-        self._kernel_ttl = kernel_ttl
-        self._refused: dict[tuple[ObjectRef, str], None] = {}
-        """Objects with the ETags that the store has refused, while the kernel may still offer them."""
-        cache.on_change = self._note_change
         self._reading: dict[int, OpenFile] = {}
-        self._checked_members = CheckedMembers()
-        self._inherited = Renewals(store) if len(inodes) > 1 else None
-        """After a restart the inodes stand in for expired metadata, so that an outage does not hide them."""
+        self._read_dependencies = ReadDependencies(
+            store, cache, lookahead, CheckedMembers(), expiry.note_change
+        )
+        self._has_inherited = len(inodes) > 1
 
-    def on_thread(self, work: Callable[[], T], done: Done[T]) -> None:
-        self._tasks.start(lambda: self.loop.call_soon_threadsafe(done, attempt(work)), DEMAND)
+    def on_thread(self, path: str, work: Callable[[], T], done: Done[T]) -> None:
+        """Work on a known path does not queue behind that on others, which may be waiting out an outage."""
+        waiting = [done]
+
+        def finish(outcome: T | Exception) -> None:
+            if waiting:
+                waiting.pop()(outcome)
+
+        def give_up(asked_at: float) -> None:
+            if self._store.answered_at < asked_at:
+                finish(Unavailable("the store has answered nothing since this queued behind other requests"))
+
+        def job() -> None:
+            if waiting:
+                self.loop.call_soon_threadsafe(finish, attempt(work))
+
+        tasks = self._store.tasks
+        threads = tasks.reserve if tasks.demand.is_full and self._is_known(path) else tasks.demand
+        if not threads.start(job):
+            self.loop.call_later(self._store.scheduler.deadline, give_up, time.monotonic())
+
+    def _is_known(self, path: str) -> bool:
+        with suppress(WouldBlock, ManifestError):
+            return bool(self.inodes.current(path) or self._namespace.last_seen(path))
+        return False
 
     # Names
 
@@ -83,11 +104,29 @@ class Operations:
         return None
 
     def lookup(self, path: str) -> Entry:
-        if self._inherited and (node := self.inodes.current(path)):
-            known_path, old = self.inodes.load(node)
-            if old is not None and known_path == path:
-                return self._inherited.renew(partial(self._namespace.lookup, path), old)
-        return self._namespace.lookup(path)
+        """After a restart, inodes stand in for what the last server knew, so an outage hides nothing."""
+        node = self._has_inherited and self.inodes.current(path)
+        if not node or self.inodes.flags(node) & EXPIRED or self._namespace.last_seen(path):
+            return self._namespace.lookup(path)
+        known_path, old = self.inodes.load(node)
+        if old is None or known_path != path:
+            return self._namespace.lookup(path)
+        try:
+            return self._store.renewals.renew(partial(self._namespace.lookup, path), old)
+        except NotFound:
+            self.inodes.expire(node)
+            raise
+
+    def lookup_to_open(self, path: str) -> Entry:
+        """`lookup` and the check of an open in one, for a driver that has no node yet."""
+        entry = self.lookup(path)
+        if isinstance(entry, File):
+            try:
+                if check := eventloop.call(self.loop, partial(self.checks.for_file, path, entry)):
+                    check()
+            except LookAgain:
+                return self.lookup(path)
+        return entry
 
     def list(self, path: str) -> Listing:
         self._lookahead.listing(path)
@@ -95,18 +134,6 @@ class Operations:
         self._lookahead.listed(path, listing)
         self.folder_times.note(path, listing)
         return listing
-
-    def refresh(self, path: str) -> None:
-        """Make the next stat, open or listing at or below `path` current."""
-        self._namespace.forget(path)
-        for folder in self.folder_times.forget(path):
-            self._expire_folder(folder)
-        for node, known in self.inodes.below(path):
-            self.expire(node, known)
-
-    def _expire_folder(self, path: str) -> None:
-        if (node := self.inodes.current(path)) is not None and self.inodes.is_folder(node):
-            self.expire(node, path)
 
     def forget(self, node: int, count: int) -> None:
         if node in self.inodes and self.inodes.forget(node, count):
@@ -119,8 +146,6 @@ class Operations:
     def open(self, node: int) -> bool:
         """Count a handle. False if `finish_open` has to follow before the file may be read."""
         inodes, metrics = self.inodes, self._metrics
-        if self._refused:
-            self._check_current(node)
         flags = inodes.open(node)
         metrics.opens += 1
         metrics.open_files += 1
@@ -152,7 +177,7 @@ class Operations:
         # The kernel never reads an empty file, so a zip member that only claims to be one is checked here.
         path, file = self.inodes.load(node)
         if isinstance(file, File) and file.derived is not None:
-            self.on_thread(partial(self._namespace.resolve, path), after_check)
+            self.on_thread(path, partial(self._namespace.resolve, path), after_check)
         else:
             done(None)
 
@@ -165,16 +190,16 @@ class Operations:
             path, file = self.inodes.load(node)
             if not isinstance(file, File):
                 return self.on_thread(
-                    partial(self._namespace.lookup, path), partial(self._read_copy, node, start, size, done)
+                    path,
+                    partial(self._namespace.lookup, path),
+                    partial(self._read_copy, node, start, size, done),
                 )
             opened = self._start_reading(node, path, file)
         stop = min(start + size, opened.size)
         if start >= stop:
             return done(b"")
         try:
-            return opened.read(
-                start, stop, request, self.on_thread, partial(self._after_read, node, stop - start, done)
-            )
+            return opened.read(start, stop, request, partial(self._after_read, stop - start, done))
         except (StoreError, WouldBlock) as error:
             return done(error)
 
@@ -185,9 +210,7 @@ class Operations:
 
     def _start_reading(self, node: int, path: str, file: File) -> OpenFile:
         self._namespace.note_read()
-        opened = self._reading[node] = OpenFile(
-            path, file, self._cache, self._lookahead, self.loop, self._checked_members
-        )
+        opened = self._reading[node] = OpenFile(path, file, self._read_dependencies)
         return opened
 
     def _read_copy(
@@ -199,34 +222,10 @@ class Operations:
             self._start_reading(node, self.inodes.path(node), entry)
         return self.read(node, start, size, 0, done)
 
-    def _after_read(
-        self, node: int, size: int, done: Done[bytes | None], outcome: bytes | Exception | None
-    ) -> None:
+    def _after_read(self, size: int, done: Done[bytes | None], outcome: bytes | Exception | None) -> None:
         if not isinstance(outcome, Exception):
             self._metrics.bytes_read += size
-        elif (
-            isinstance(outcome, ObjectChanged)
-            and (opened := self._reading.get(node))
-            and not opened.has_failed
-        ):
-            opened.has_failed = True
-            with suppress(WouldBlock, ManifestError):
-                self._namespace.changed(opened.path)
-            self._tasks.start(partial(self.expire, node, opened.path), DEMAND)
         done(outcome)
-
-    def _note_change(self, ref: ObjectRef, version: Version) -> None:
-        if (refused := (ref, version.etag)) not in self._refused:
-            self._refused[refused] = None
-            self.loop.call_later(self._kernel_ttl, self._refused.pop, refused)
-
-    def _check_current(self, node: int) -> None:
-        """On ESTALE the kernel looks the path up again, and opens what it finds."""
-        path, file = self.inodes.load(node)
-        if isinstance(file, File) and (file.ref, file.version.etag) in self._refused:
-            known = self.peek(path)
-            if known is None or not known.version.same_bytes(file.version):
-                raise LookAgain(path)
 
     def _note_pushed_read(self, node: int) -> None:
         """No READ will come, so the open stands for it."""

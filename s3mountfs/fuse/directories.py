@@ -1,15 +1,12 @@
 """Open directories, for the kernel driver.
 
-A handle keeps its listing until it is rewound, so an offset always means the same name. The names are also
-kept in shared memory, so that a new server goes on exactly where the old one was. A manifest's large folders
-are the exception: they never change, and are simply listed again.
+A handle keeps its listing until it is rewound, so an offset always means the same name.
 
 The kernel takes about as long to make a reply's inodes as we take to make the reply. So the next one is
 prepared meanwhile.
 """
 
 import itertools
-import marshal
 import secrets
 import time
 from collections.abc import Callable
@@ -22,7 +19,7 @@ from s3mountfs.fs.attributes import BLOCK_SIZE, Ownership
 from s3mountfs.fs.inodes import Stat, encode, inode_number
 from s3mountfs.fs.operations import Operations
 from s3mountfs.fuse import wire
-from s3mountfs.ipc.heap import RecordHeap
+from s3mountfs.fuse.open_listings import OpenListings
 from s3mountfs.model import FOLDER, Listing, split
 
 FOREVER = wire.Lifetime.of(365 * 86400)
@@ -62,33 +59,20 @@ class Directories:
             pack_entry,
         )
         self._handles = itertools.count(secrets.randbits(62))  # Unlike those of earlier servers.
-        self._saved = RecordHeap(saved)
-        self._records: dict[int, int] = {}
-        self._listings: dict[int, Listing] = {}
+        self._listings = OpenListings(saved)
         self._prepared: dict[int, Reply] = {}
         self._expired_at = 0.0
-        self._replayable: set[int] = set()
-        """The requests that earlier servers have made these listings for."""
-        kept = {record: marshal.loads(self._saved[record]) for record in self._saved}
-        for record, (request, handle, names, folders) in sorted(kept.items(), key=lambda item: item[1][0]):
-            self.close(handle)  # A server that died in `keep` has left two.
-            self._records[handle] = record
-            self._replayable.add(request)
-            if names is not None:
-                self._listings[handle] = Listing(names, folders)
 
     def open(self) -> int:
         return next(self._handles)
 
     def close(self, handle: int) -> None:
         self._discard(self._prepared.pop(handle, None))
-        self._listings.pop(handle, None)
-        if (record := self._records.pop(handle, None)) is not None:
-            self._saved.remove(record)
+        self._listings.drop(handle)
 
     def has_listing(self, handle: int, offset: int, request: int) -> bool:
         """Offset 0 takes a new one, unless the reader may already have the answer to this very request."""
-        return handle in self._listings and (offset > 0 or request in self._replayable)
+        return bool(self._listings.get(handle)) and (offset > 0 or request in self._listings.replayable)
 
     def list(self, handle: int, path: str, offset: int) -> Listing:
         """On a thread: the listing for `keep`."""
@@ -99,10 +83,8 @@ class Directories:
         return listing
 
     def keep(self, handle: int, listing: Listing, request: int) -> None:
-        contents = (listing.names, set(listing.folders)) if isinstance(listing.names, list) else (None, None)
-        record = self._saved.add(marshal.dumps((request, handle, *contents)))
-        self.close(handle)
-        self._records[handle], self._listings[handle] = record, listing
+        self._discard(self._prepared.pop(handle, None))
+        self._listings.keep(handle, listing, request)
 
     def read(self, handle: int, path: str, offset: int, room: int, plus: bool) -> Reply:
         if reply := self._prepared.pop(handle, None):

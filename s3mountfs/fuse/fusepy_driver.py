@@ -113,7 +113,7 @@ class FusepyDriver:
     def open(self, path: str, flags: int) -> int:
         path = path[1:]
         with self._as_errno("open", path):
-            current = eventloop.attempt(partial(self._operations.lookup, path))
+            current = eventloop.attempt(partial(self._operations.lookup_to_open, path))
             with self._lock:
                 held = self._still_open(path, current) or self._start(path, current)
                 held.handles += 1

@@ -42,13 +42,13 @@ class KernelDriver:
     ) -> None:
         self._device, self._inbox, self._send = device, device.inbox, device.send
         self._operations, self._inodes = operations, operations.inodes
-        self._folder_times = operations.folder_times
+        self._folder_times, self._check_for = operations.folder_times, operations.checks.for_node
         self._errno_for, self._ownership, self._on_init = reporter.errno_for, ownership, on_init
         self._read_ahead = read_ahead
         self._entry_lifetime = wire.Lifetime.of(entry_seconds)
         self._folder_lifetime = wire.Lifetime.of(max(entry_seconds, 1))
         self._directories = Directories(listings, operations, ownership, self._entry_lifetime, self._entry)
-        operations.expire = self._expire
+        operations.expiry.notify_kernel = self._expire
 
     def serve(self) -> None:
         self._device.serve(
@@ -158,16 +158,26 @@ class KernelDriver:
     # Files
 
     def _open(self, request: int, node: int, length: int) -> None:
-        try:
-            is_ready = self._operations.open(node)
-        except LookAgain:
-            self._send(wire.error(request, errno.ESTALE))
-            return
-        if not is_ready:
+        if (check := self._check_for(node)) is not None:
+            self._device.defer(request, length)
+            path = self._inodes.path(node)
+            self._operations.on_thread(path, check, partial(self._checked, request, node, path))
+        elif not self._operations.open(node):
             self._device.defer(request, length)
             self._operations.finish_open(node, partial(self._opened, request, node))
         elif not self._send(wire.reply(request, _OPENED)):  # It has been answered, so no RELEASE will follow.
             self._operations.release(node)
+
+    def _checked(self, request: int, node: int, path: str, failure: Exception | None) -> None:
+        if not self._device.is_waiting(request):
+            return
+        if failure or node not in self._inodes:
+            self._send(wire.error(request, self._errno_for(failure or LookAgain(path), "open", path)))
+            self._device.settle(request)
+        elif self._operations.open(node):
+            self._opened(request, node, None)
+        else:
+            self._operations.finish_open(node, partial(self._opened, request, node))
 
     def _opened(self, request: int, node: int, failure: Exception | None) -> None:
         if failure:
@@ -260,7 +270,7 @@ class KernelDriver:
                 self._device.settle(request)
 
         self._device.defer(request, length)
-        self._operations.on_thread(work, finish)
+        self._operations.on_thread(path, work, finish)
 
     def _attributes(self, stat: Stat) -> tuple[int, ...]:
         number, size, mtime, ctime = stat

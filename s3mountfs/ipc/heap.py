@@ -9,6 +9,7 @@ import mmap
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
 _UNIT = 32
 _WORDS_PER_UNIT = _UNIT // 4
@@ -17,6 +18,8 @@ _CAPACITY, _GENERATION, _LENGTH, REFERENCES, SPARE_A, SPARE_B = range(6)
 _HEADER = 24
 _FIRST_SIZE = 1 << 20
 _PLACE = 0xFFFFFFFF
+_LARGE_UNITS = (256 << 10) // _UNIT
+"""The pages of a larger record are given back when it ends."""
 
 
 def words_of(record: int) -> int:
@@ -35,9 +38,9 @@ class RecordHeap:
         self._free: defaultdict[int, list[int]] = defaultdict(list)
         self._end = 0
         for place in self._places():
-            self._end = place + (capacity := self.words[place * _WORDS_PER_UNIT])
+            self._end = place + self.words[place * _WORDS_PER_UNIT]
             if not self.words[place * _WORDS_PER_UNIT + REFERENCES]:
-                self._free[capacity].append(place)
+                self.remove(place)
 
     def add(self, payload: bytes) -> int:
         """The record starts with one reference."""
@@ -64,7 +67,12 @@ class RecordHeap:
     def remove(self, record: int) -> None:
         at = (record & _PLACE) * _WORDS_PER_UNIT
         self.words[at + REFERENCES] = 0
-        self._free[self.words[at]].append(record & _PLACE)
+        self._free[capacity := self.words[at]].append(record & _PLACE)
+        if capacity > _LARGE_UNITS:
+            first_page = at * 4 // mmap.PAGESIZE + 2  # Clear of the header.
+            pages = capacity * _UNIT // mmap.PAGESIZE - 2
+            with suppress(OSError):
+                self._bytes.madvise(mmap.MADV_REMOVE, first_page * mmap.PAGESIZE, pages * mmap.PAGESIZE)
 
     def __contains__(self, record: int) -> bool:
         words, at = self.words, (record & _PLACE) * _WORDS_PER_UNIT

@@ -65,7 +65,7 @@ class Lookahead:
 
     @property
     def is_idle(self) -> bool:
-        return not self._is_awake
+        return not self._is_awake and not any(each.completion.is_pending for each in self._large_files)
 
     def describe(self) -> str:
         """In a line: what it is doing, and why it holds back."""
@@ -126,7 +126,14 @@ class Lookahead:
         if file.version.size <= largest_whole or stop - start <= self._cache.chunk_size:
             return None
         return ReadAhead(
-            path, file, self._cache, self._controller, self._large_files, self._pattern, self._enabled
+            path,
+            file,
+            self._cache,
+            self._store.loop,
+            self._controller,
+            self._large_files,
+            self._pattern,
+            self._enabled,
         )
 
     def stop_read_ahead(self, read_ahead: ReadAhead) -> None:

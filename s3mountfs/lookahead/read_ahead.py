@@ -5,6 +5,8 @@ from collections.abc import Container
 
 from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.eventloop import Loop
+from s3mountfs.lookahead.completion import Completion
 from s3mountfs.lookahead.controller import Controller, Guess
 from s3mountfs.lookahead.streams import Stream, Streams, window_of_one
 from s3mountfs.model import KIB, File, Priority, RequestContext
@@ -18,6 +20,7 @@ class ReadAhead:
         path: str,
         file: File,
         cache: ChunkCache,
+        loop: Loop,
         controller: Controller,
         peers: set["ReadAhead"],
         pattern: str,
@@ -31,6 +34,7 @@ class ReadAhead:
         self._whole_file = whole_file and not file.version.cold and pattern != "random"
         self._ahead, self._bulk = RequestContext(Priority.AHEAD), RequestContext(Priority.BULK)
         self.streams = Streams(file.size, cache.chunk_size)
+        self.completion = Completion(file, self.streams, cache, loop)
         self.has_guessed = False
         peers.add(self)
 
@@ -52,11 +56,19 @@ class ReadAhead:
             self._follow(stream, start, now)
         if self._whole_file and self._dense_cursor < self._stop and streams.dense:
             self._fill()
+        self.completion.note_read()
         while streams.ended:
             self._judge(streams.ended.pop(), now)
 
+    def pin(self, file: File) -> None:
+        """The same bytes are to be fetched by their version's id. What was fetched ahead may have failed."""
+        self._file = self.completion.file = file
+        for stream in self.streams.live:
+            stream.fetched_to = stream.end
+
     def close(self) -> None:
         self._ahead.cancelled = self._bulk.cancelled = True
+        self.has_guessed |= self.completion.cancel()
         self._peers.discard(self)
         for stream in self.streams.live:
             self._judge(stream, time.monotonic())

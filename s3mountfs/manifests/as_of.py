@@ -21,7 +21,7 @@ from s3mountfs.manifests.listing.history import History
 from s3mountfs.manifests.listing.snapshot import Snapshot
 from s3mountfs.manifests.loading import reopen_catalog
 from s3mountfs.manifests.paths import Named, PathMapper
-from s3mountfs.model import Source, is_hadoop_marker
+from s3mountfs.model import Source
 from s3mountfs.store.store import Store
 
 Notify = Callable[[str], None]
@@ -61,20 +61,16 @@ def _showable(objects: Objects, source: Source, notify: Notify) -> Iterable[Name
     mapper, left_out, example = PathMapper(source), 0, ""
     for key, version in objects:
         try:
-            if not is_hadoop_marker(key, version.size) and (
-                named := mapper.of_key(source.bucket, key, version)
-            ):
+            if named := mapper.of_listed_key(source.bucket, key, version, version.size):
                 yield named
         except ParseError:
             left_out, example = left_out + 1, example or key
     if left_out:
-        notify(
-            f"Keys left out because Linux cannot show them as paths: {left_out:,} (one is {quoted(example)})."
-        )
+        notify(f"Keys left out because they are not UTF-8: {left_out:,} (one is {quoted(example)}).")
 
 
 def _write(files: Iterable[Named], source: Source, path: Path) -> None:
-    with closing(BlockWriter(path)) as blocks, closing(Builder(blocks, source.scheme)) as builder:
+    with closing(BlockWriter(path)) as blocks, closing(Builder(blocks, source)) as builder:
         for named in files:
             builder.add_row((named,))
         blocks.finish({"contents": vars(builder.finish()), "is_pinned": True})

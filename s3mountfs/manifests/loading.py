@@ -87,6 +87,10 @@ def _kept(job: ParseJob, path: Path) -> BlockReader | None:
 
 def _may_be_misread(blocks: BlockReader, job: ParseJob) -> bool:
     """Before the first revision, columns and Hadoop's markers passed for names, and none had to exist."""
+    if "escapes_names" not in blocks.header and {"index", "aws-ls", "inventory"} & {
+        *_summary(blocks).formats
+    }:
+        return True  # Keys that Linux cannot name were left out.
     if "revision" in blocks.header:
         return bool(blocks.header["revision"] != REVISION)
     summary = _summary(blocks)

@@ -11,7 +11,7 @@ from s3mountfs.manifests.formats import BY_NAME, format_of
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.paths import Named, PathMapper, is_url, object_path, parse_uri, url_path
 from s3mountfs.manifests.rows.context import Context
-from s3mountfs.model import ObjectRef, Source, Version
+from s3mountfs.model import ObjectRef, Source, Version, is_hadoop_marker
 
 
 class _AsWritten(PathMapper):
@@ -35,9 +35,10 @@ class _AsWritten(PathMapper):
             return self.of_key(*ref)
         return self.of_key(base.bucket, posixpath.normpath(posixpath.join(base.key, name.replace("\\", "/"))))
 
-    def of_key(
-        self, bucket: str, key: str, version: Version | None = None, *, checked: bool = False
-    ) -> Named | None:
+    def of_listed_key(self, bucket: str, key: str, version: Version | None, size: int) -> Named | None:
+        return None if is_hadoop_marker(key, size) else self.of_key(bucket, key)
+
+    def of_key(self, bucket: str, key: str, *, checked: bool = False) -> Named | None:
         if key == "." or key.endswith("/"):
             return None
         return Named(f"s3://{bucket}/{key}" if bucket else key)

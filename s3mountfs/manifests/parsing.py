@@ -53,7 +53,7 @@ class ParseJob:
     mountpoint: str
 
     def write_catalog(self, path: Path) -> None:
-        with closing(BlockWriter(path)) as blocks, closing(Builder(blocks, self.source.scheme)) as builder:
+        with closing(BlockWriter(path)) as blocks, closing(Builder(blocks, self.source)) as builder:
             context = Context(
                 self.options, PathMapper(self.source), self.locator, self.mountpoint, builder.write_copy
             )
@@ -85,6 +85,7 @@ class ParseJob:
                     "contents": vars(contents),
                     "summary": dataclasses.asdict(summary),
                     "revision": REVISION,
+                    "escapes_names": True,
                     "names_members": self.locator.has_found_members,
                     "is_pinned": context.pinned_manifests == len(self.manifests),
                 }

@@ -4,15 +4,16 @@ import hashlib
 import re
 from typing import NamedTuple
 
+from s3mountfs.escaping import MARK, shown_path
 from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.limits import MAX_KEY_BYTES
-from s3mountfs.model import ObjectRef, Source, Version, is_valid_name
+from s3mountfs.model import ObjectRef, Source, Version, is_hadoop_marker, is_valid_name
 
 OTHER_BUCKETS = "_buckets"
 URLS = "_urls"
 
 # Nearly every name is so plain that it needs neither cleaning nor measuring.
-_PLAIN_PART = r"[^/\\\0.\ud800-\udfff][^/\\\0\ud800-\udfff]{0,62}+"
+_PLAIN_PART = r"[^/\\\0.\ud800-\udfff\U0010fffd][^/\\\0\ud800-\udfff]{0,62}+"
 _is_plain = re.compile(rf"{_PLAIN_PART}(?:/{_PLAIN_PART})*+").fullmatch
 _SURELY_SHORT = MAX_KEY_BYTES // 4
 _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/]*)/?(.*)", re.DOTALL)
@@ -86,6 +87,10 @@ def why_unshowable(path: str) -> str | None:
     return None
 
 
+def shows_as_it_is(key: str) -> bool:
+    return MARK not in key and not key.endswith("/") and not why_unshowable(key)
+
+
 def _resolve(name: str, folder: str) -> tuple[str, bool]:
     """The key that a relative name leads to from a folder, and whether it climbed out of that on its way."""
     cleaned = name.replace("\\", "/")
@@ -133,10 +138,8 @@ class PathMapper:
             raise _leaves(name)
         return self.of_key(base.bucket, key)
 
-    def of_key(
-        self, bucket: str, key: str, version: Version | None = None, *, checked: bool = False
-    ) -> Named | None:
-        """An exact key."""
+    def of_key(self, bucket: str, key: str, *, checked: bool = False) -> Named | None:
+        """An exact key that somebody wrote."""
         _, own_bucket, prefix = self.source
         check_length(key)
         if bucket == own_bucket and key.startswith(prefix):
@@ -148,7 +151,23 @@ class PathMapper:
             path = object_path(self.source, ref)
         if not checked and (reason := why_unshowable(path)):
             raise ParseError(f"{quoted(key)} {reason}.")
-        return Named(path, ref, version)
+        if MARK in path:
+            return Named(shown_path(path, has_content=False), ObjectRef(bucket, key))
+        return Named(path, ref)
+
+    def of_listed_key(self, bucket: str, key: str, version: Version | None, size: int) -> Named | None:
+        """A key that a store has listed, which shows as it does in a live listing."""
+        if is_hadoop_marker(key, size):
+            return None
+        check_length(key)
+        ref = ObjectRef(bucket, key)
+        path = object_path(self.source, ref)
+        if not _is_plain(path):
+            if not _is_unicode(path):
+                raise ParseError(f"{quoted(key)} is not valid UTF-8.")
+            if (escaped := shown_path(path, has_content=size > 0)) != path:
+                return Named(escaped, ref, version)
+        return Named(path, None if is_inside(self.source, ref) else ref, version) if path else None
 
     def ref_of(self, named: Named) -> ObjectRef:
         return named.ref or ObjectRef(self.root.bucket, self.root.key + named.path)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from s3mountfs.model import DEMAND, Entry, File, Listing, ObjectRef, RequestContext, Version
+from s3mountfs.model import DEMAND, Entry, Fact, File, Listing, ObjectRef, RequestContext, Version
 
 
 class Namespace(ABC):
@@ -32,6 +32,13 @@ class Namespace(ABC):
     def forget(self, path: str) -> None:
         """Drop what the store has said about `path` and everything below it."""
 
+    @abstractmethod
+    def last_seen(self, path: str) -> tuple[Fact, float] | None:
+        """What was last learned about the folder or object behind a path, and when. Takes no request.
+
+        The time is infinite where the dataset itself says so, as an index does.
+        """
+
     def resolve(self, path: str, context: RequestContext = DEMAND) -> Entry:
         """Like `lookup`, for a file about to be read: it has an ETag, which may cost its first chunk."""
         return self.lookup(path, context)
@@ -54,9 +61,12 @@ class Namespace(ABC):
     def note_read(self) -> None:  # noqa: B027
         """A reader has begun to read a file that it looked up. Takes no request."""
 
-    def changed(self, path: str) -> None:
-        """Note that the object behind `path` is no longer the version that `resolve` gave."""
-        self.forget(path)
+    def changed(self, path: str) -> Sequence[str]:
+        """The object behind `path` is no longer the version that `resolve` gave.
+
+        Shards are replaced together, so this forgets the other files of its folder too. Gives their paths.
+        """
+        return ()
 
     def list_ahead(self, siblings: Sequence[str], context: RequestContext) -> None:
         """Learn the listings of these neighbouring folders, in as few requests as possible."""

@@ -8,7 +8,7 @@ as it can stand in while the store is down. Absence expires sooner, since jobs w
 import math
 import struct
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
+from s3mountfs.escaping import MARK
 from s3mountfs.locks import BriefLock
-from s3mountfs.model import FOLDER, Folder, Listing, Version, is_below, new_tuple, split
+from s3mountfs.model import FOLDER, Fact, Folder, Listing, Version, are_related, is_below, new_tuple, split
 
-Fact = Version | Folder
 Clock = Callable[[], float]
 ABSENCE_TTL = 4.0
 NAME_LIMIT = 1_500_000
@@ -29,9 +29,13 @@ _FEWEST_DROPPED = 10_000
 _PAGE = 1000
 _FOLDER_WEIGHT = 4
 """A folder's bookkeeping costs as much as this many names."""
+_MOST_FORGETS_KEPT = 256
 _NEVER = float("-inf")
 _RECORD = struct.Struct("dqq?")
-"""Time learned, size (-1 for a folder), mtime and cold; the ETag follows. A tuple takes twice the memory."""
+"""Time learned, size (-1 for a folder), mtime and cold. A tuple takes twice the memory.
+
+The ETag follows and, for an escaped name, a NUL and the part of the key that the name stands for.
+"""
 
 
 class Stem(NamedTuple):
@@ -73,7 +77,8 @@ class KnownNames:
         self._huge: str | None = None
         """The folder that has raised the limit."""
         self._absent: LRUCache[str, float] = LRUCache(65_536)
-        self._forgotten_at = _NEVER
+        self._forgets: deque[tuple[float, str, bool]] = deque(maxlen=_MOST_FORGETS_KEPT)
+        """The latest ones: when, what, and whether all above and below it is affected too."""
 
     def fact(self, path: str) -> tuple[Fact, float] | None:
         """What the path was, and when."""
@@ -85,7 +90,15 @@ class KnownNames:
         since, size, mtime, cold = _RECORD.unpack_from(record)
         if size < 0:
             return FOLDER, since
+        if MARK in name:
+            return version_in(record), since
         return new_tuple(Version, (size, record[_RECORD.size :].decode(), mtime, cold)), since
+
+    def part_behind(self, path: str) -> str | None:
+        """The part of a key that the last name of a path stands for, if that name is escaped and known."""
+        parent, name = split(path)
+        record = (folder := self._folders.get(parent)) and folder.records.get(name)
+        return record[_RECORD.size :].partition(b"\0")[2].decode(errors="surrogateescape") if record else None
 
     def fresh_fact(self, path: str) -> Fact | None:
         known = self.fact(path)
@@ -122,7 +135,7 @@ class KnownNames:
     ) -> None:
         with self._lock:
             folder = self._touch(path)
-            if since > max(self._forgotten_at, folder.listed_at):
+            if since > folder.listed_at and not self._is_outdated(path, since):
                 self._weight += len(records) - len(folder.records)
                 folder.records, folder.listing, folder.listed_at = records, listing, since
                 folder.large, folder.stem = len(records) >= _PAGE, stem
@@ -133,7 +146,7 @@ class KnownNames:
     def learn_some(self, path: str, records: Mapping[str, bytes], since: float) -> None:
         with self._lock:
             folder = self._touch(path)
-            if since <= max(self._forgotten_at, folder.listed_at):
+            if since <= folder.listed_at or self._is_outdated(path, since):
                 return
             if folder.listing and any(
                 name not in folder.records or is_folder(record) != (name in folder.listing.folders)
@@ -151,13 +164,13 @@ class KnownNames:
 
     def learn_absence(self, path: str, since: float) -> None:
         with self._lock:
-            if since > self._forgotten_at:
+            if not self._is_outdated(split(path)[0], since):
                 self._absent[path] = since
                 self._drop_record(path, unlist=False)
 
     def forget(self, path: str) -> None:
         with self._lock:
-            self._forgotten_at = self.clock()
+            self._forgets.append((self.clock(), path, True))
             self._absent.clear()
             for below in [known for known in self._folders if is_below(known, path)]:
                 self._drop_folder(below)
@@ -166,6 +179,28 @@ class KnownNames:
             while path := split(path)[0]:
                 if self.fact(path) is None:
                     self._drop_record(path, unlist=True)
+
+    def forget_files_in(self, path: str) -> list[str]:
+        """Drop one folder's listing and files, and nothing below it. Gives the names of those files."""
+        with self._lock:
+            self._forgets.append((self.clock(), path, False))
+            self._absent.clear()
+            if (folder := self._folders.get(path)) is None:
+                return []
+            _unlist(folder)
+            records = folder.records
+            folder.records = {name: record for name, record in records.items() if is_folder(record)}
+            self._weight -= len(records) - len(folder.records)
+            return [name for name in records if name not in folder.records]
+
+    def _is_outdated(self, path: str, since: float) -> bool:
+        """Whether an answer about the names in a folder began before they were forgotten."""
+        for at, forgotten, is_deep in reversed(self._forgets):
+            if at < since:
+                return False
+            if are_related(path, forgotten) if is_deep else path == forgotten:
+                return True
+        return len(self._forgets) == _MOST_FORGETS_KEPT
 
     def _drop_record(self, path: str, unlist: bool) -> None:
         parent, name = split(path)
@@ -208,8 +243,17 @@ def record_of(fact: Fact, since: float) -> bytes:
     return _RECORD.pack(since, size, mtime, is_cold) + etag.encode()
 
 
+def with_part(record: bytes, part: str) -> bytes:
+    return record + b"\0" + part.encode(errors="surrogateescape")
+
+
+def version_in(record: bytes) -> Version:
+    _, size, mtime, is_cold = _RECORD.unpack_from(record)
+    return Version(size, record[_RECORD.size :].partition(b"\0")[0].decode(), mtime, is_cold)
+
+
 def is_folder(record: bytes) -> bool:
-    return len(record) == _RECORD.size
+    return bool(_RECORD.unpack_from(record)[1] < 0)
 
 
 def _unlist(folder: KnownFolder) -> None:

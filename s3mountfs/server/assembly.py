@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import stat
 import time
 from collections.abc import Callable
@@ -21,8 +22,10 @@ from s3mountfs.config import Settings, machine
 from s3mountfs.errors import AccessDenied, ConfigError, NotFound
 from s3mountfs.eventloop import Loop
 from s3mountfs.fs.attributes import Ownership
+from s3mountfs.fs.expiry import Expiry
 from s3mountfs.fs.folder_times import FolderTimes
 from s3mountfs.fs.inodes import Inodes
+from s3mountfs.fs.open_checks import OpenChecks
 from s3mountfs.fs.operations import Operations
 from s3mountfs.fs.page_cache import PageCache
 from s3mountfs.ipc.child import without_collection
@@ -130,6 +133,7 @@ class Assembly:
             store = Store(
                 connection, metrics, settings.source.bucket, self._loop, earlier.endpoint if earlier else None
             )
+        store.tasks.keep_threads()
         if not earlier:
             store.router.refuse_prompts()
         disk = None
@@ -238,8 +242,14 @@ class Assembly:
         times = FolderTimes(
             namespace, store, _our_ttl(settings), int(time.time()) + 1 if earlier else findings.mounted_at
         )
+        expiry = Expiry(namespace, inodes, times, store.tasks.demand)
+        are_routine = math.isfinite(settings.metadata_ttl)
+        checks = OpenChecks(
+            namespace, inodes, expiry, store, reader.head, kernel_ttl(settings), are_routine=are_routine
+        )
+        cache.on_change = checks.note_outdated
         operations = Operations(
-            namespace, inodes, store, cache, pages, lookahead, metrics, kernel_ttl(settings), times
+            namespace, inodes, store, cache, pages, lookahead, metrics, times, expiry, checks
         )
         gc.freeze()  # Spares the collector these parts, and any catalog that they hold.
         return Parts(store, cache, reader, namespace, lookahead, operations, findings, catalog_file)

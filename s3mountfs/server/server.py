@@ -13,7 +13,6 @@ command   ->              A connection with a request from the control channel.
 import logging
 import os
 import socket
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -33,9 +32,11 @@ from s3mountfs.ipc.jobs import WorkerSettings
 from s3mountfs.ipc.mailbox import MailboxMessage
 from s3mountfs.server.assembly import Assembly, Parts, kernel_ttl, ownership
 from s3mountfs.server.warming import Warming
+from s3mountfs.store.concurrency.threads import ThreadPool
 
 log = logging.getLogger(__name__)
 _GAUGE_SECONDS = 0.25
+_MOST_COMMANDS = 64
 
 
 class Server:
@@ -46,8 +47,10 @@ class Server:
     def __init__(self, child: Child) -> None:
         self._loop, self._mailbox, self._state = child
         self._metrics = child.state.open_metrics()
+        self._threads = ThreadPool("server", _MOST_COMMANDS)
 
     def run(self) -> None:
+        self._threads.keep_one()
         self._loop.add_reader(self._mailbox.socket.fileno(), self._receive)
         self._loop.run_forever()
 
@@ -57,7 +60,7 @@ class Server:
             self._loop.stop()
         elif message.subject == "settings":
             self._settings = message.content[0]
-            self._on_thread("assembly", partial(self._assemble, message))
+            self._on_thread(partial(self._assemble, message))
         elif message.subject == "worker":
             self._cache.links[message.content].connect(socket.socket(fileno=message.descriptors[0]))
         elif message.subject == "device":
@@ -65,9 +68,9 @@ class Server:
         else:
             handlers = {"refresh": self._refresh, "hint": self._hint, "warm": self._warm, "idle": self._idle}
             channel = Channel(socket.socket(fileno=message.descriptors[0]))
-            self._on_thread("command", partial(Conversation(handlers, {}).hold, channel))
+            self._on_thread(partial(Conversation(handlers, {}).hold, channel))
 
-    def _on_thread(self, name: str, work: Callable[[], None]) -> None:
+    def _on_thread(self, work: Callable[[], None]) -> None:
         def run() -> None:
             try:
                 work()
@@ -77,7 +80,7 @@ class Server:
                 log.exception("The server failed")
                 self._mailbox.send("failed", MountError(f"The server failed with {type(error).__name__}."))
 
-        threading.Thread(target=run, name=name, daemon=True).start()
+        self._threads.start(run)
 
     def _assemble(self, message: MailboxMessage) -> None:
         def on_cache(cache: ChunkCache, workers: WorkerSettings) -> None:
@@ -111,7 +114,7 @@ class Server:
                 fusepy_driver.serve(driver, message.descriptors[0])
                 self._mailbox.send("unmounted")
 
-            self._on_thread("fusepy", serve)
+            self._on_thread(serve)
             return
 
         def on_init(failure: MountError | None) -> None:
@@ -143,7 +146,7 @@ class Server:
     # Commands
 
     def _refresh(self, arguments: Message) -> Iterator[Message]:
-        self._parts.operations.refresh(arguments["path"])
+        self._parts.operations.expiry.refresh(arguments["path"])
         return iter(())
 
     def _hint(self, arguments: Message) -> Iterator[Message]:

@@ -92,6 +92,12 @@ class Request(ABC):
         is_promoted = self.priority < self.context.priority
         return not is_promoted and self.context.is_cancelled
 
+    def raise_priority(self, priority: Priority) -> None:
+        """A reader's deadline starts when the reader begins to wait."""
+        if priority < self.priority:
+            self.priority = priority
+            self.began = time.monotonic() if priority is _DEMAND else self.began
+
     @abstractmethod
     def attempt(self) -> None:
         """Start one. Its end has to be reported to `Scheduler.attempt_ended`."""
@@ -111,13 +117,15 @@ class Scheduler:
         self.scheme = connection.scheme
         self.answered_at = 0.0
         """When a request last succeeded, on the monotonic clock."""
+        self.metadata_seconds = 0.0
+        """How long a HEAD or LIST may take, going by the latest ones."""
+        self.deadline = connection.retry_deadline
         self.starting = False
         """Somebody waits at a terminal, so give up within seconds."""
         self.terms = Terms(retry.stall_seconds(connection.retry_deadline), gzip=connection.scheme == "gs")
         """For first attempts."""
         self.observer: Observer | None = None
         self._loop, self._routes, self._metrics = loop, routes, metrics
-        self._deadline = connection.retry_deadline
         self._queues: list[OrderedDict[Request, None]] = [OrderedDict() for _ in range(BLIND + 1)]
         self._held: dict[Request, None] = {}
         """Those whose context has no allowance left."""
@@ -191,7 +199,8 @@ class Scheduler:
     def promote(self, request: Request) -> None:
         """Somebody has begun to wait for this request: it goes first, with all its retries."""
         if request.priority is not _DEMAND:
-            queue, request.priority = self._queues[request.queue], _DEMAND
+            queue = self._queues[request.queue]
+            request.raise_priority(_DEMAND)
             if request in queue:
                 del queue[request]
                 self._enqueue(request)
@@ -205,8 +214,11 @@ class Scheduler:
             elif request.is_cancelled and request in self._queues[request.queue]:
                 del self._queues[request.queue][request]
                 self._finish(request, self._cancelled(request))
-        for request in [request for request in self._running if request.is_cancelled]:
-            request.abort()
+        for request in list(self._running):
+            if request.is_cancelled:
+                request.abort()
+            elif request.context.priority is _DEMAND:
+                self.promote(request)
 
     def note_etag(self) -> None:
         """The store has sent an ETag."""
@@ -226,6 +238,8 @@ class Scheduler:
             if not request.is_shared:
                 self.answered_at = now
                 self._metrics.note_latency(request.kind, now - request.attempted_at)
+                if request.kind != "get":
+                    self.metadata_seconds = max(now - request.attempted_at, 0.75 * self.metadata_seconds)
             self.limiter.note_replies(1)
             if (observer := self.observer) is not None:
                 observer.note_replies(1, request.size, now - request.attempted_at, self.limiter.active + 1)
@@ -278,7 +292,7 @@ class Scheduler:
         request.finish(outcome)
 
     def _enqueue(self, request: Request) -> None:
-        request.priority = min(request.priority, request.context.priority)
+        request.raise_priority(request.context.priority)
         self._queues[request.queue][request] = None
         self._dispatch()
 
@@ -303,7 +317,7 @@ class Scheduler:
         now = time.monotonic()
         if request.is_cancelled:
             return self._finish(request, self._cancelled(request))
-        if self._waited(request, now) > self._deadline and (failure := self._outage_since(request)):
+        if self._waited(request, now) > self.deadline and (failure := self._outage_since(request)):
             return self._give_up(request, failure)
         if bucket := request.ref.bucket:
             request.route = self._routes.fresh(bucket, now)
@@ -396,8 +410,8 @@ class Scheduler:
         now = time.monotonic()
         if request.ref.bucket:
             self._latest_failure = now, failure
-        request.priority = min(request.priority, request.context.priority)
-        deadline = self._deadline
+        request.raise_priority(request.context.priority)
+        deadline = self.deadline
         if self.starting and not isinstance(failure, TimedOut):
             deadline = min(deadline, _STARTUP_SECONDS)
         left = deadline - self._waited(request, now)

@@ -19,6 +19,7 @@ from s3mountfs.model import DEMAND, ObjectRef, RequestContext, Version, id_of
 from s3mountfs.store.access.client import GOOGLE_ENDPOINT
 from s3mountfs.store.access.router import Router
 from s3mountfs.store.access.routes import Routes
+from s3mountfs.store.concurrency.renewals import Renewals
 from s3mountfs.store.concurrency.tasks import TaskPool
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import (
@@ -63,8 +64,9 @@ class Store:
         self.loop: Loop = loop
         self.endpoint = self.router.endpoint
         self.tasks = TaskPool(connection.usable_connections, self.reconsider)
-        self._routes = Routes(loop, self.router, self.tasks)
+        self._routes = Routes(loop, self.router, self.tasks.credentials)
         self.scheduler = Scheduler(loop, self._routes, metrics, connection)
+        self.renewals = Renewals(self.tasks.renewals, self.scheduler)
         self.transport = eventloop.call(loop, partial(Transport, loop, connection.usable_connections))
         self._bucket = bucket
         self._metrics = metrics
@@ -251,7 +253,8 @@ class Store:
                     return done(body)
                 self._list_seconds = max(2 * (time.monotonic() - began), 0.9 * self._list_seconds)
                 parsing = partial(eventloop.attempt, partial(read, body))
-                return self.tasks.start(lambda: self.loop.call_soon_threadsafe(done, parsing()), DEMAND)
+                self.tasks.parsing.start(lambda: self.loop.call_soon_threadsafe(done, parsing()))
+                return None
 
             # Or each page of a slow listing would first time out.
             extended = terms._replace(timeout=max(terms.timeout, self._list_seconds))

@@ -1,6 +1,7 @@
 """The history that a versioned bucket keeps: ListObjectVersions, and the settings that bear on it."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 from urllib.parse import unquote_plus
@@ -66,6 +67,20 @@ def history_pages(
         unfinished = max((event.key for event in events), default=None)
         held = [event for event in events if event.key == unfinished]
         yield page._replace(events=[event for event in events if event.key != unfinished])
+
+
+def readable_by_id(store: Store, ref: ObjectRef, version: Version) -> Version | None:
+    """A replaced or deleted version with its id, if the bucket has kept it and lets us read it."""
+    if not ref.bucket or store.scheduler.scheme == "gs":
+        return None
+    with suppress(StoreError):
+        # No other key with this prefix sorts before it, and its events come on one page.
+        events = next((page.events for page in history_pages(store, ref) if page.events), [])
+        for event in events:
+            if event.key == ref.key and event.version and event.version.same_bytes(version):
+                store.get(ref, 0, 1, kept := pinned(version, event.id))
+                return kept
+    return None
 
 
 def versioning_status(store: Store, bucket: str) -> str | None:

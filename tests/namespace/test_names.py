@@ -1,13 +1,15 @@
 """How keys become files and folders."""
 
 import errno
-import functools
 import gzip
+import io
 import itertools
 import json
 import os
 import random
 import subprocess
+import tarfile
+import zipfile
 
 import pytest
 from hypothesis import example, given, settings
@@ -15,7 +17,15 @@ from hypothesis import strategies as st
 
 from tests.support import MiB, engines, fails_with, faults, random_bytes, read_tree
 from tests.support.bucket import OTHER_ORDERS
-from tests.support.tree_model import expected_tree, guessed_tree, is_showable, listed_tree
+from tests.support.tree_model import (
+    MARK,
+    escaped,
+    expected_tree,
+    files_in,
+    guessed_tree,
+    listed_tree,
+    names_in,
+)
 
 engine = engines.engine
 
@@ -24,7 +34,20 @@ ODD_NAMES = [
     *("new\nline", "cr\r", "tab\t", "bell\x07", "\x01", "\x1b[31m", "del\x7f", "...", ".hidden", "~", "*"),
     *("caf\u00e9", "cafe\u0301", "日本語", "данные", "عربى", "🙂", "\ufeffbom", "x" * 255, "é" * 127),
 ]
-UNSHOWABLE = ["/empty", "./dot", "../up", ".", "..", "y" * 256, "é" * 128, "z" * 256 + "/in", "nul\0"]
+UNSHOWABLE = [
+    *("/empty", "./dot", "../up", ".", "..", "y" * 256, "y" * 257, "é" * 128, "nul\0", "content/"),
+    *("z" * 256, "z" * 256 + "/in", "z" * 256 + "/" + "猫" * 90, "model", "model/weights"),
+    *(f"{MARK}file=model", f"{MARK}dir=./dot", "w" * 255, "w" * 255 + "/in"),
+]
+SIX = {
+    "cat/1.jpg": "cat/1.jpg",
+    f"cat/{MARK}dir=/2.jpg": "cat//2.jpg",
+    f"{MARK}dir=./owl/1.jpg": "./owl/1.jpg",
+    f"cat/{MARK}file-7dec516457b182e8b836de2beaf8fdc9={'猫' * 69}.jpg": f"cat/{'猫' * 90}.jpg",
+    f"{MARK}file=model": "model",
+    "model/weights": "model/weights",
+}
+"""Programs store these paths, so they must stay as they are."""
 MTIME = 1_600_000_000
 
 
@@ -34,8 +57,9 @@ def shared(module_s3, module_mount):
         module_s3.put_many({f"odd/{way}/files/{name}": name for name in ODD_NAMES})
         module_s3.put_many({f"odd/{way}/folders/{name}/file": name for name in ODD_NAMES})
         module_s3.put_many({f"clash/{way}/{key}": key for key in ("a", "a-b", "a.txt", "a/inner")})
-    module_s3.put_many({f"skipped/{key}": "bad" for key in UNSHOWABLE})
-    module_s3.put_many({"skipped/!first": "good", "skipped/~last": "good"})
+        module_s3.put_many({f"escaped/{way}/{key}": data for key, data in contents(UNSHOWABLE).items()})
+    module_s3.put_many({f"six/{key}": key for key in SIX.values()})
+    module_s3.put_many({"six/猫/1.jpg": "", "six/🙂/1.jpg": ""})
     module_s3.put_many({"dirs/implied/deep/file": "1", "dirs/marked/": "", "dirs/marked/file": "2"})
     module_s3.put("dirs/empty/")
     module_s3.put_many({"emr/year=1_$folder$": "", "emr/year=1/part": "1", "emr/real_$folder$": "2"})
@@ -58,10 +82,10 @@ def test_hadoops_markers_are_not_files(shared):
     assert listed_tree(shared / "emr") == {"year=1": {"part": b"1"}, "real_$folder$": b"2"}
 
 
-def test_a_directory_hides_a_file_of_the_same_name(shared):
-    expected = {"a": {"inner": b"a/inner"}, "a-b": b"a-b", "a.txt": b"a.txt"}
+def test_a_directory_takes_the_name_of_a_file(shared):
+    expected = {"a": {"inner": b"a/inner"}, "a-b": b"a-b", "a.txt": b"a.txt", f"{MARK}file=a": b"a"}
     assert listed_tree(shared / "clash/listed") == expected
-    assert guessed_tree(shared / "clash/unlisted", ["a", "a-b", "a.txt", "inner"]) == expected
+    assert guessed_tree(shared / "clash/unlisted", names_in(expected)) == expected
 
 
 def test_odd_names_round_trip_through_a_listing(shared):
@@ -77,9 +101,65 @@ def test_odd_names_open_without_a_listing(shared):
         assert (shared / "odd/unlisted/folders" / name / "file").read_bytes() == name.encode()
 
 
-def test_keys_that_cannot_be_paths_are_skipped_with_a_warning(shared):
-    assert listed_tree(shared / "skipped") == {"!first": b"good", "~last": b"good"}
-    assert any("WARN" in line.upper() and "skipped/" in line for line in shared.log.splitlines())
+def test_keys_that_cannot_be_paths_show_under_escaped_names(shared):
+    expected = expected_tree(contents(UNSHOWABLE))
+    assert len(files_in(expected)) == len(UNSHOWABLE)
+    assert listed_tree(shared / "escaped/listed") == expected
+    assert guessed_tree(shared / "escaped/unlisted", names_in(expected)) == expected
+
+
+def test_escaped_names_are_stable_sort_last_and_tell_their_keys(shared):
+    for path, key in SIX.items():
+        assert (shared / "six" / path).read_text() == key
+        assert os.getxattr(shared / "six" / path, "user.s3.uri").decode() == f"s3://bucket/six/{key}"
+    names = ["cat", "model", "猫", "🙂", f"{MARK}dir=.", f"{MARK}file=model"]
+    assert os.listdir(shared / "six") == names == sorted(names) == sorted(names, key=os.fsencode)
+
+
+def test_an_object_has_no_second_name(shared):
+    for name in (f"{MARK}dir=cat", f"cat/{MARK}file=1.jpg", f"{MARK}file=cat", MARK):
+        with fails_with(errno.ENOENT):
+            (shared / "six" / name).stat()
+
+
+def test_a_name_that_was_cut_short_opens_after_its_folder_was_forgotten(s3, mount, cli):
+    s3.put(f"{'z' * 256}/{'y' * 256}", "found")
+    mounted = mount()
+    folder = os.open(mounted / escaped("dir", "z" * 256), os.O_RDONLY)
+    try:
+        cli("refresh", mounted.path, check=True)
+        with open(os.open(escaped("file", "y" * 256), os.O_RDONLY, dir_fd=folder)) as file:
+            assert file.read() == "found"
+    finally:
+        os.close(folder)
+
+
+def test_an_index_shows_the_same_tree(s3, mount, cli, tmp_path):
+    objects = contents(UNSHOWABLE) | random_objects(random.Random(3), 1500)
+    s3.put_many({f"data/{key}": data for key, data in objects.items()})
+    cli("index", s3.source("data"), "-o", tmp_path / "index", "--endpoint-url", s3.url, check=True)
+    s3.clear_log()
+    mounted = mount(prefix="data", manifest=tmp_path / "index")
+    assert listed_tree(mounted.path) == expected_tree(objects)
+    assert os.getxattr(mounted / f"{MARK}file=model", "user.s3.uri") == b"s3://bucket/data/model"
+    assert s3.count(["LIST", "HEAD"]) == 0
+
+
+def test_archives_show_the_same_tree(s3, mount):
+    """But for what extraction leaves out of a path: empty parts and single dots."""
+    objects = contents(UNSHOWABLE) | random_objects(random.Random(4), 500)
+    objects = {
+        key: data for key, data in objects.items() if "\0" not in key and {"", "."}.isdisjoint(key.split("/"))
+    }
+    tar_file, zip_file = io.BytesIO(), io.BytesIO()
+    with tarfile.open(fileobj=tar_file, mode="w") as tar, zipfile.ZipFile(zip_file, "w") as zipped:
+        for key, data in objects.items():
+            (member := tarfile.TarInfo(key)).size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+            zipped.writestr(key, data)
+    s3.put_many({"a.tar": tar_file.getvalue(), "b.zip": zip_file.getvalue()})
+    mounted = mount(archives=True)
+    assert listed_tree(mounted / "a") == listed_tree(mounted / "b") == expected_tree(objects)
 
 
 def test_names_that_no_key_can_have_are_absent(shared):
@@ -144,7 +224,12 @@ def test_moto_shows_the_same_tree(moto, mount):
 
 
 def contents(keys):
-    return {key: f"<{key}>".encode() for key in keys}
+    """Every third is empty, which makes some of those markers."""
+    return {key: f"<{key}>".encode() if len(key) % 3 or key in UNSHOWABLE else b"" for key in keys}
+
+
+def random_objects(chance, count):
+    return contents("".join(chance.choices("aa-.//", k=chance.randint(1, 9))) for _ in range(count))
 
 
 @pytest.mark.parametrize("way", ["listing", "guessing"])
@@ -155,14 +240,18 @@ def test_the_tree_matches_a_model(s3, mount, way):
     numbers = itertools.count()
 
     @settings(max_examples=60)
-    @given(st.sets(st.text("a-./", min_size=1, max_size=7), max_size=10), st.sampled_from([1, 2, 1000]))
+    @given(
+        st.sets(st.text(f"a-./{MARK}", min_size=1, max_size=7), max_size=10), st.sampled_from([1, 2, 1000])
+    )
     @example({"a", "a-", "a-/a", "a.", "a/a", "a//", "./a"}, 1)
     def check(keys, page_size):
         folder, objects = str(next(numbers)), contents(keys)
         s3.page_size = page_size
         s3.put_many({f"{folder}/{key}": data for key, data in objects.items()})
         if way == "guessing":
-            names = sorted({"a", *filter(is_showable, "/".join(keys).split("/"))})
+            names = sorted(
+                {"a", escaped("file", "a"), escaped("dir", "a"), *names_in(expected_tree(objects))}
+            )
             assert guessed_tree(mounted / folder, names) == expected_tree(objects)
         assert listed_tree(mounted / folder) == expected_tree(objects)
 
@@ -171,8 +260,7 @@ def test_the_tree_matches_a_model(s3, mount, way):
 
 @pytest.mark.parametrize("quirk", [None, faults.ignore_list_v2], ids=["version 2", "version 1"])
 def test_a_walk_that_is_listed_ahead_matches_the_model(s3, mount, quirk):
-    chance = random.Random(1)
-    objects = contents("".join(chance.choices("aa-.//", k=chance.randint(1, 9))) for _ in range(700))
+    objects = random_objects(random.Random(1), 700)
     s3.put_many({f"data/{key}": data for key, data in objects.items()})
     s3.page_size = 23
     if quirk:
@@ -192,12 +280,9 @@ def test_the_model_holds_on_a_store_that_lists_in_another_order(s3, mount, cli, 
     mounted, expected = mount(), expected_tree(objects)
     assert listed_tree(mounted / "walked") == expected
 
-    for key in chance.sample(keys, len(keys)):
-        *folders, name = parts = key.split("/")
-        if all(map(is_showable, parts)):
-            entry = functools.reduce(dict.get, folders, expected)[name]
-            path = mounted / "guessed" / key
-            assert path.is_dir() if isinstance(entry, dict) else path.read_bytes() == entry
+    files = list(files_in(expected).items())
+    for path, data in chance.sample(files, len(files)):
+        assert (mounted / "guessed" / path).read_bytes() == data
     assert listed_tree(mounted / "guessed") == expected
 
     cli("index", s3.source("indexed"), "-o", tmp_path / "index", "--endpoint-url", s3.url, check=True)

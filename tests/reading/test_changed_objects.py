@@ -16,6 +16,7 @@ import pytest
 
 from tests.support import KiB, MiB, engines, fails_with, faults, random_bytes, wait_until
 from tests.support.helpers import digest, eventually, open_uncached
+from tests.support.processes import hear, python, running, tell
 
 engine = engines.engine
 
@@ -288,3 +289,49 @@ def test_a_mapped_reader_of_lost_bytes_gets_sigbus_and_the_log_says_why(module_s
     assert any(key in line and "SIGBUS" in line for line in shared.log.splitlines())
     with open_uncached(shared / key) as file:
         assert digest(file.read()) == digest(NEW["same size"])
+
+
+SKIPPER = """
+import mmap, resource, sys, zlib
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+file = open(sys.argv[1], "rb")
+mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+mapped.madvise(mmap.MADV_RANDOM)
+for start in map(int, sys.argv[2:]):
+    mapped[start : start + (256 << 10)]
+print("loaded", flush=True)
+input()
+print(zlib.crc32(mapped))
+"""
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"cache_size": 0, "read_pattern": "random"}], ids=["default", "least"]
+)
+def test_a_mapped_file_that_has_been_read_nearly_whole_is_completed(s3, mount, options):
+    s3.put("model", OLD)
+    mounted = mount(**options)
+    starts = [start for start in range(0, len(OLD), 256 * KiB) if not 6.5 * MiB <= start < 8 * MiB]
+    with running(*python(SKIPPER), mounted / "model", *reversed(starts)) as process:
+        assert hear(process) == "loaded"
+        mounted.settle()
+        s3.put("model", NEW["same size"])
+        tell(process)
+        assert hear(process) == str(digest(OLD).crc)
+    assert s3.bytes_sent() == len(OLD)
+
+
+@pytest.mark.parametrize("change", ["replaced", "deleted"])
+def test_on_a_versioned_bucket_a_handle_goes_on_reading_its_version(moto, mount, change, engine):
+    moto.client.put_bucket_versioning(Bucket=moto.name, VersioningConfiguration={"Status": "Enabled"})
+    moto.put_many({"model": "the oldest", "model.json": "{}"})
+    moto.put("model", OLD)
+    mounted = mount(server=moto, prefetch="off")
+    with (mounted / "model").open("rb") as file:
+        seen = file.read(100)
+        mounted.settle()
+        moto.put("model", "new") if change == "replaced" else moto.delete("model")
+        assert digest(seen + file.read()) == digest(OLD)
+    if change == "replaced":
+        assert (mounted / "model").read_text() == "new"
+    assert mounted.stats()["errors"] == 0

@@ -1,31 +1,51 @@
 """What a mount should show for a set of keys, worked out in the simplest way."""
 
+import hashlib
 import os
 import stat
 from collections.abc import Iterable
-from itertools import takewhile
 from pathlib import Path
 
 Tree = dict[str, "Tree | bytes"]
 
+MARK = "\U0010fffd"
+
 
 def is_showable(name: str) -> bool:
-    return name not in ("", ".", "..") and "\0" not in name and len(name.encode()) <= 255
+    return name not in ("", ".", "..") and "\0" not in name and len(name.encode()) <= 255 and name[0] != MARK
+
+
+def escaped(kind: str, part: str) -> str:
+    """As docs/semantics.md has it, for parts without an extension."""
+    if "\0" not in part and len((name := f"{MARK}{kind}={part}").encode()) <= 255:
+        return name
+    name = f"{MARK}{kind}-{hashlib.sha256(part.encode()).hexdigest()[:32]}=" + part.replace("\0", "")
+    return name.encode()[:255].decode(errors="ignore")
 
 
 def expected_tree(objects: dict[str, bytes]) -> Tree:
     root: Tree = {}
     for key, data in objects.items():
         *folders, name = key.split("/")
-        shown = list(takewhile(is_showable, folders))
         folder = root
-        for part in shown:
-            if not isinstance(folder.get(part), dict):
-                folder[part] = {}  # A directory hides a file of the same name.
-            folder = folder[part]
-        if shown == folders and is_showable(name):
-            folder.setdefault(name, data)
+        for part in folders:
+            folder = folder.setdefault(part if is_showable(part) else escaped("dir", part), {})
+        is_taken = is_showable(name) and any(other.startswith(f"{key}/") for other in objects)
+        if data or (name and not is_taken):  # The others are markers.
+            folder[name if is_showable(name) and not is_taken else escaped("file", name)] = data
     return root
+
+
+def names_in(tree: Tree) -> set[str]:
+    return set(tree).union(*(names_in(each) for each in tree.values() if isinstance(each, dict)))
+
+
+def files_in(tree: Tree) -> dict[str, bytes]:
+    files = {}
+    for name, entry in tree.items():
+        below = files_in(entry) if isinstance(entry, dict) else {"": entry}
+        files |= {f"{name}/{path}".removesuffix("/"): data for path, data in below.items()}
+    return files
 
 
 def listed_tree(folder: Path) -> Tree:

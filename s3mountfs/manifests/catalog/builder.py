@@ -4,13 +4,16 @@ Paths go into the blocks of the rows' order as they come. They are also staged, 
 scratch database. `finish` reads that back sorted, merges what was named twice, and cuts it into blocks.
 """
 
+import heapq
 import sqlite3
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from xxhash import xxh3_128
 
 from s3mountfs.errors import ManifestError
+from s3mountfs.escaping import escape
 from s3mountfs.manifests import limits
 from s3mountfs.manifests.catalog.blocks import BlockWriter
 from s3mountfs.manifests.catalog.reader import (
@@ -27,6 +30,7 @@ from s3mountfs.manifests.catalog.reader import (
 from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.paths import OTHER_BUCKETS, Named
+from s3mountfs.model import ObjectRef, Source
 
 _BATCH = 400
 """Rows in one INSERT. That is faster than one each, and within SQLite's oldest limit on variables."""
@@ -59,11 +63,14 @@ class _GrowingCopy:
 
 
 class Builder:
-    def __init__(self, blocks: BlockWriter, scheme: str) -> None:
+    def __init__(self, blocks: BlockWriter, source: Source) -> None:
         self.hidden = 0
         """How many names were given both to a file and to a folder."""
         self.last_hidden = ""
-        self._blocks, self._scheme = blocks, scheme
+        self._blocks, self._source = blocks, source
+        self._displaced: list[tuple[str, str]] = []
+        """A heap of the entries of files whose names folders have taken."""
+        self._last_displaced = ""
         self._contents = Contents()
         self._unsorted = scratch_database()
         self._unsorted.execute("CREATE TABLE entries (key TEXT, details TEXT)")
@@ -159,31 +166,45 @@ class Builder:
         self._order = []
 
     def _sorted_blocks(self) -> Iterator[tuple[list[str], list[str]]]:
-        keys: list[str] = []
-        details: list[str] = []
-        last = None
-        for key, text in self._unsorted.execute("SELECT key, details FROM entries ORDER BY key, rowid"):
+        entries = self._sorted_entries()
+        while block := list(islice(entries, BLOCK_ENTRIES)):
+            yield [key for key, _ in block], [details for _, details in block]
+
+    def _sorted_entries(self) -> Iterator[tuple[str, str]]:
+        rows, displaced = self._unsorted.execute("SELECT * FROM entries ORDER BY key, rowid"), self._displaced
+        last, details = next(rows, ("", ""))
+        for key, text in rows:
             if key == last:
-                details[-1] = self._merged(key, details[-1], text)
+                details = self._merged(key, details, text)
                 continue
-            if len(keys) == BLOCK_ENTRIES:
-                yield keys, details
-                keys, details = [], []
-            keys.append(last := key)
-            details.append(text)
-        if keys:
-            yield keys, details
+            yield last, details
+            while displaced and displaced[0][0] < key:
+                yield heapq.heappop(displaced)
+            last, details = key, text
+        if last:
+            yield last, details
+        yield from sorted(displaced)
+
+    def _displace(self, key: str, details: str) -> None:
+        """Only a version proves that there is an object, and not just a folder's name in a list."""
+        self._last_displaced = key
+        (rank, ref, version), (folder, _, name) = parse_details(details), key.rpartition("//")
+        if version is None:
+            self.hidden, self.last_hidden = self.hidden + 1, path_of(key)
+        elif version.size:
+            ref = ref or ObjectRef(self._source.bucket, self._source.prefix + path_of(key))
+            escaped = f"{folder}//{escape(name, is_folder=False)}"
+            heapq.heappush(self._displaced, (escaped, details_of(Named("", ref, version), rank)))
 
     def _merged(self, key: str, first: str, later: str) -> str:
         """One entry for a path that was named twice, with its first rank and its first version."""
         if IS_FOLDER in (first, later):
-            if first != later and self.last_hidden != path_of(key):
-                self.hidden += 1
-                self.last_hidden = path_of(key)
+            if first != later and key != self._last_displaced:
+                self._displace(key, first or later)
             return IS_FOLDER
         (rank, ref, version), (later_rank, later_ref, later_version) = map(parse_details, (first, later))
         if ref != later_ref:
-            names = (each.uri(self._scheme) if each else path_of(key) for each in (ref, later_ref))
+            names = (each.uri(self._source.scheme) if each else path_of(key) for each in (ref, later_ref))
             objects = " and ".join(map(quoted, names))
             raise ManifestError(f"The objects {objects} would both show as {quoted(path_of(key))}.")
         return details_of(Named("", ref, version or later_version), later_rank if rank == NO_RANK else rank)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple, overload
+from urllib.parse import quote, unquote
 
 from s3mountfs.errors import ManifestError
 from s3mountfs.eventloop import refuse_on_loop
@@ -38,6 +39,8 @@ COPY_BLOCK_SIZE = 256 * KIB
 NO_RANK = -1
 IS_FOLDER = ""
 """The details of a folder."""
+_QUOTED = "%"
+"""Goes before the bucket of a key that is percent-encoded."""
 _CACHED_BLOCKS = 1024
 _MOST_NAMES_IN_MEMORY = 10_000
 
@@ -81,6 +84,8 @@ def path_of(key: str) -> str:
 
 def details_of(named: Named, rank: int) -> str:
     _, ref, version = named
+    if ref and "\0" in ref.key:  # NULs separate the entries.
+        ref = ObjectRef(_QUOTED + ref.bucket, quote(ref.key))
     if version is None:
         return str(rank) if ref is None else f"{rank}\t\t\t\t\t{ref.bucket}\t{ref.key}"
     (bucket, key), (size, etag, mtime, cold) = ref or ("", ""), version
@@ -95,6 +100,8 @@ def parse_details(details: str) -> tuple[int, ObjectRef | None, Version | None]:
     version = Version(int(size), etag, int(mtime), marks == "1") if size else None
     if marks and version:  # A digit for `cold`, and then the version id if there is one.
         version = pinned(version._replace(cold=marks[0] == "1"), marks[1:])
+    if bucket[:1] == _QUOTED:
+        bucket, key = bucket[1:], unquote(key)
     return int(rank), ObjectRef(bucket, key) if key else None, version
 
 

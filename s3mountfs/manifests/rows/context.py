@@ -8,7 +8,7 @@ from s3mountfs.manifests.documents.locator import FileLocator
 from s3mountfs.manifests.errors import ParseError
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.paths import Named, PathMapper, is_inside
-from s3mountfs.model import ObjectRef, Version, is_hadoop_marker
+from s3mountfs.model import ObjectRef, Version
 
 Rows = Iterator[Sequence[Named]]
 """What every format yields: for each row, in order, the files that it names."""
@@ -67,12 +67,10 @@ class Context:
         if bucket == source.bucket and not key.startswith(source.prefix):
             self.tally("Keys left out because they lie outside the source", document)
             return ()
-        if is_hadoop_marker(key, version.size if version else size or 0):
-            return ()
         try:
-            named = self.mapper.of_key(bucket, key, version)
+            named = self.mapper.of_listed_key(bucket, key, version, version.size if version else size or 0)
         except ParseError:
-            self.tally("Keys left out because Linux cannot show them as paths", document)
+            self.tally("Keys left out because they are not UTF-8, or too long for S3", document)
             return ()
         return (named,) if named else ()
 

@@ -21,6 +21,7 @@ from s3mountfs.model import (
     DEMAND,
     FOLDER,
     Entry,
+    Fact,
     File,
     Folder,
     Listing,
@@ -113,9 +114,13 @@ class ArchiveNamespace(Namespace):
     def note_read(self) -> None:
         self._inner.note_read()
 
-    def changed(self, path: str) -> None:
+    def last_seen(self, path: str) -> tuple[Fact, float] | None:
         target = self._recall(path)
-        self._inner.changed(target.archive if target else path)
+        return self._inner.last_seen(target.archive if target else path)
+
+    def changed(self, path: str) -> Sequence[str]:
+        target = self._recall(path)
+        return self._inner.changed(target.archive if target else path)
 
     def following(self, path: str, count: int) -> Sequence[str]:
         return () if self._recall(path) else self._inner.following(path, count)

@@ -16,7 +16,7 @@ from cachetools import LRUCache, TTLCache
 
 from s3mountfs.errors import AccessDenied
 from s3mountfs.locks import BriefLock
-from s3mountfs.model import Listing, RequestContext, join
+from s3mountfs.model import Listing, RequestContext, is_below, join
 from s3mountfs.namespace.known import KnownNames, Stem
 from s3mountfs.namespace.live.folder_builder import FolderBuilder
 from s3mountfs.store.concurrency.shared_calls import SharedCalls
@@ -54,20 +54,29 @@ class _Parent:
 
 class FlatListings:
     def __init__(
-        self, store: Store, bucket: str, prefix_of: Callable[[str], str], known: KnownNames, ttl: float
+        self,
+        store: Store,
+        bucket: str,
+        prefix_of: Callable[[str, RequestContext], str],
+        known: KnownNames,
+        ttl: float,
     ) -> None:
         self._store, self._bucket, self._prefix_of = store, bucket, prefix_of
         self._known, self._ttl = known, ttl
-        self._calls: SharedCalls[_Count] = SharedCalls(store.tasks)
+        self._calls: SharedCalls[Stem, _Count] = SharedCalls(store.tasks)
         self._lock = BriefLock()
         self._parents: TTLCache[str, _Parent] = TTLCache(1024, max(ttl, 60.0), known.clock)
         self._listed_at: LRUCache[Stem, float] = LRUCache(4096)
         self._too_large: LRUCache[Stem, bool] = LRUCache(4096)
 
-    def forget(self) -> None:
-        self._calls.detach()
+    def forget(self, path: str) -> None:
+        def is_outdated(stem: Stem) -> bool:
+            return is_below(stem.folder, path) or path.startswith(join(*stem))
+
+        self._calls.detach(is_outdated)
         with self._lock:
-            self._listed_at.clear()
+            for stem in list(filter(is_outdated, self._listed_at)):
+                del self._listed_at[stem]
 
     def learn(self, stem: Stem, context: RequestContext, most_pages: int = MOST_PAGES) -> _Count:
         return self._calls.call(stem, partial(self._learn, stem, most_pages), context)
@@ -120,7 +129,7 @@ class FlatListings:
             folder = join(folder, name)
 
     def _learn(self, stem: Stem, most_pages: int, context: RequestContext) -> _Count:
-        since, base = self._known.clock(), self._prefix_of(stem.folder)
+        since, base = self._known.clock(), self._prefix_of(stem.folder, context)
         listing = self._store.pages(self._bucket, base + stem.text, recursive=True, context=context)
         try:
             pages = list(islice(listing, most_pages))
@@ -133,7 +142,7 @@ class FlatListings:
                 self._too_large[stem] = True
             names = {key[len(base) :].partition("/")[0] for page in pages for key, _ in page.objects}
             return _Count(keys, len(names), is_complete=False)
-        builders = self._build(stem.folder, pages, since)
+        builders = self._build(stem.folder, base, pages, since)
         top = builders.pop(stem.folder)
         for path, builder in builders.items():
             self._known.learn_listing(path, builder.records, builder.listing(), since, stem)
@@ -142,19 +151,16 @@ class FlatListings:
             self._listed_at[stem] = since
         return _Count(keys, len(top.listing().folders), is_complete=True)
 
-    def _build(self, top: str, pages: Iterable[Page], since: float) -> dict[str, FolderBuilder]:
-        base = self._prefix_of(top)
+    def _build(self, top: str, base: str, pages: Iterable[Page], since: float) -> dict[str, FolderBuilder]:
         builders = {top: FolderBuilder(base, since)}
         for page in pages:
             for key, version in page.objects:
                 path = top
-                *folders, name = key[len(base) :].split("/")
-                for folder in folders:
-                    if not builders[path].add_folder(folder):
-                        break
-                    path = join(path, folder)
+                *folders, last = key[len(base) :].split("/")
+                for part in folders:
+                    parent = builders[path]
+                    path = join(path, parent.add_folder(part))
                     if path not in builders:
-                        builders[path] = FolderBuilder(self._prefix_of(path), since)
-                else:
-                    builders[path].add_file(name, version)
+                        builders[path] = FolderBuilder(f"{parent.prefix}{part}/", since)
+                builders[path].add_file(last, version)
         return builders

@@ -1,15 +1,9 @@
-"""Turns keys into names. This is where a folder hides a file, and where keys that Linux cannot show end."""
+"""Turns keys into names. This is where markers are hidden, and where names are escaped."""
 
-import logging
-import threading
-
-from cachetools import LRUCache, cached
-
-from s3mountfs.model import FOLDER, Listing, Version, is_hadoop_marker, is_valid_name
-from s3mountfs.namespace.known import record_of
+from s3mountfs.escaping import escape, needs_escape, shown_name
+from s3mountfs.model import FOLDER, Listing, Version, is_hadoop_marker
+from s3mountfs.namespace.known import record_of, version_in, with_part
 from s3mountfs.store.listing.page import Page
-
-log = logging.getLogger(__name__)
 
 
 class FolderBuilder:
@@ -17,47 +11,48 @@ class FolderBuilder:
 
     def __init__(self, prefix: str, since: float) -> None:
         self.records: dict[str, bytes] = {}
+        self.prefix = prefix
         self._folders: set[str] = set()
-        self._prefix = prefix
         self._since = since
 
     def add_page(self, page: Page) -> None:
-        skip = len(self._prefix)
+        skip = len(self.prefix)
         for key, version in page.objects:
-            name, slash, _ = key[skip:].partition("/")
+            part, slash, _ = key[skip:].partition("/")
             if slash:  # Some stores list a folder's marker among the objects.
-                self.add_folder(name)
+                self.add_folder(part)
             else:
-                self.add_file(name, version)
+                self.add_file(part, version)
         for prefix in page.prefixes:
-            if prefix != self._prefix:
+            if prefix != self.prefix:
                 self.add_folder(prefix[skip:].partition("/")[0])
 
-    def add_file(self, name: str, version: Version) -> None:
-        if not is_valid_name(name):
-            if name:  # An empty name is the folder's own marker.
-                _warn_skipped(self._prefix + name)
-        elif name not in self._folders and not is_hadoop_marker(name, version.size):
-            self.records[name] = record_of(version, self._since)
+    def add_file(self, part: str, version: Version) -> None:
+        is_odd = needs_escape(part)
+        is_taken = not is_odd and part in self._folders
+        if not version.size and (is_taken or not part or is_hadoop_marker(part, 0)):
+            return
+        record = record_of(version, self._since)
+        if is_taken or is_odd:
+            self.records[escape(part, is_folder=False)] = with_part(record, part)
+        else:
+            self.records[part] = record
 
-    def add_folder(self, name: str) -> bool:
-        if not is_valid_name(name):
-            _warn_skipped(f"{self._prefix}{name}/")
-            return False
+    def add_folder(self, part: str) -> str:
+        """Gives its name."""
+        name = shown_name(part, is_folder=True)
         if name not in self._folders:
             self._folders.add(name)
-            self.records[name] = record_of(FOLDER, self._since)
-        return True
+            displaced, record = self.records.get(name), record_of(FOLDER, self._since)
+            self.records[name] = record if name == part else with_part(record, part)
+            if displaced:
+                self.add_file(part, version_in(displaced))
+        return name
 
     def settled_records(self, highest: str) -> dict[str, bytes]:
-        """Of a partial listing that reached `highest`, the names that no folder on a later page can hide."""
-        reached = highest[len(self._prefix) :]
+        """Of a partial listing that reached `highest`, the names that no folder on a later page can take."""
+        reached = highest[len(self.prefix) :]
         return {name: record for name, record in self.records.items() if name + "/" <= reached}
 
     def listing(self) -> Listing:
         return Listing(sorted(self.records), self._folders)
-
-
-@cached(LRUCache(1024), lock=threading.Lock())
-def _warn_skipped(key: str) -> None:
-    log.warning("skipping the key %r: a name cannot be empty, '.', '..' or over 255 bytes long", key)

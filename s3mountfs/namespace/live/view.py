@@ -3,29 +3,34 @@
 A name that is not known is asked for in the cheapest way that its neighbours suggest: from the probe page
 that proved its folder, from a flat listing of many tiny folders, from a page of its own folder, or alone by
 a probe, which is a HEAD and a short LIST. Only a listing that has reached its end says that a name is absent.
-A part of one says that a file is not hidden by a folder only if the store has proved its order.
+A part of one says that no folder takes a file's name only if the store has proved its order.
+An escaped name is always learned from the whole listing of its folder.
 """
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from functools import partial
-from itertools import islice
+from itertools import accumulate, islice
 
 from cachetools import LRUCache, TTLCache
 
 from s3mountfs.errors import AccessDenied, NotFound, StoreError, Unavailable
+from s3mountfs.escaping import MARK, unescape
 from s3mountfs.locks import BriefLock
 from s3mountfs.model import (
     DEMAND,
     FOLDER,
     Entry,
+    Fact,
     File,
     Folder,
     Listing,
     ObjectRef,
     Priority,
     RequestContext,
+    are_related,
     is_hadoop_marker,
     is_valid_name,
     join,
@@ -33,11 +38,10 @@ from s3mountfs.model import (
     split,
 )
 from s3mountfs.namespace.base import Namespace
-from s3mountfs.namespace.known import Clock, Fact, KnownNames, Stem, is_folder
+from s3mountfs.namespace.known import Clock, KnownNames, Stem, is_folder
 from s3mountfs.namespace.live.flat import FlatListings
 from s3mountfs.namespace.live.folder_builder import FolderBuilder
 from s3mountfs.namespace.live.relisting import Relister
-from s3mountfs.namespace.renewal import Renewals
 from s3mountfs.store.concurrency.shared_calls import SharedCalls
 from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.listing.order import is_directory_bucket
@@ -50,6 +54,7 @@ _PROBES_BEFORE_PAGING = 2
 _SHORTEST_TTL_FOR_PAGING = 0.5
 _PAGES_LISTED_AGAIN = 3
 _SHARED_PAGES = 3
+_ATTEMPTS_BESIDE_REFRESHES = 8
 _PROBE_PAGE_KEYS = 100
 PROBE_PAGE_SECONDS = 0.25
 """Long enough for the lookups of one path. A name that nobody has asked for should not go stale."""
@@ -77,11 +82,10 @@ class LiveNamespace(Namespace):
         self._store, self._bucket, self._prefix, self._ttl = store, bucket, prefix, ttl
         self._order = store.order(bucket)
         self._known = KnownNames(ttl, clock)
-        self._listings: SharedCalls[Listing] = SharedCalls(store.tasks)
-        self._pages: SharedCalls[None] = SharedCalls(store.tasks)
+        self._listings: SharedCalls[str, Listing] = SharedCalls(store.tasks)
+        self._pages: SharedCalls[str, None] = SharedCalls(store.tasks)
         self._awaiting_pages: list[tuple[str, str]] = []
         """The folder and name of each guess that waits for a shared page."""
-        self._renewals = Renewals(store)
         self._lists_ahead = lists_ahead and ttl >= _SHORTEST_TTL_FOR_PAGING
         self._lists_flat = self._lists_ahead and not is_directory_bucket(bucket)
         self._flat = FlatListings(store, bucket, self._prefix_of, self._known, ttl)
@@ -102,8 +106,8 @@ class LiveNamespace(Namespace):
         elif self.clock() - known[1] < self._relisting_age or self._note_late_use(path, known[1]):
             fact = known[0]
         else:
-            fact = self._renewals.renew(partial(self._ask, path, context), known[0], context)
-        return fact if isinstance(fact, Folder) else File(self._ref(path), fact)
+            fact = self._store.renewals.renew(partial(self._ask, path, context), known[0], context)
+        return fact if isinstance(fact, Folder) else File(self._ref(path, context), fact)
 
     def list(self, path: str, context: RequestContext = DEMAND) -> Listing:
         return self.peek_list(path) or self._listings.call(path, partial(self._list, path), context)
@@ -113,8 +117,9 @@ class LiveNamespace(Namespace):
         if known is None or isinstance(fact := known[0], Folder):
             return None
         if self.clock() - known[1] < self._relisting_age or self._note_late_use(path, known[1]):
-            ref = new_tuple(ObjectRef, (self._bucket, self._prefix + path))
-            return new_tuple(File, (ref, fact, None))
+            key = self._known_key(path) if MARK in path else self._prefix + path
+            if key is not None:
+                return new_tuple(File, (new_tuple(ObjectRef, (self._bucket, key)), fact, None))
         return None
 
     def peek_list(self, path: str) -> Listing | None:
@@ -124,11 +129,20 @@ class LiveNamespace(Namespace):
         folder = self._known.peek_folder(path)
         return folder.listing if folder else None
 
+    def last_seen(self, path: str) -> tuple[Fact, float] | None:
+        return self._known.fact(path) if path else (FOLDER, math.inf)
+
     def forget(self, path: str) -> None:
         self._known.forget(path)
-        self._listings.detach()
-        self._pages.detach()
-        self._flat.forget()
+        self._listings.detach(partial(are_related, path))
+        self._pages.detach(partial(are_related, path))
+        self._flat.forget(path)
+
+    def changed(self, path: str) -> Sequence[str]:
+        folder = split(path)[0]
+        names = self._known.forget_files_in(folder)
+        self.forget(path)
+        return [join(folder, name) for name in names]
 
     def list_ahead(self, siblings: Sequence[str], context: RequestContext) -> None:
         names = [split(path)[1] for path in siblings]
@@ -165,7 +179,7 @@ class LiveNamespace(Namespace):
         elif self.last_list(unit):
             self._listings.call(unit, partial(self._list, unit), context)
         elif self.can_list and not (folder := self._known.folder(unit)).is_mostly_unknown:
-            since, prefix = self.clock(), self._prefix_of(unit)
+            since, prefix = self.clock(), self._prefix_of(unit, context)
             builder = FolderBuilder(prefix, since)
             for page in islice(self._store.pages(self._bucket, prefix, context=context), 2 * folder.pages):
                 builder.add_page(page)
@@ -174,11 +188,25 @@ class LiveNamespace(Namespace):
                     return
             folder.is_mostly_unknown = True
 
-    def _ref(self, path: str) -> ObjectRef:
-        return ObjectRef(self._bucket, self._prefix + path)
+    def _ref(self, path: str, context: RequestContext) -> ObjectRef:
+        key = self._known_key(path) if MARK in path else self._prefix + path
+        if key is None:  # A name on the way was cut short, and only a listing tells the rest.
+            while (part := self._part_behind(path)) is None:
+                self._ask_about_escaped(path, context)
+            key = self._prefix_of(split(path)[0], context) + part
+        return ObjectRef(self._bucket, key)
 
-    def _prefix_of(self, folder: str) -> str:
-        return f"{self._prefix}{folder}/" if folder else self._prefix
+    def _known_key(self, path: str) -> str | None:
+        paths = list(accumulate(path.split("/"), join))
+        parts = [part for part in map(self._part_behind, paths) if part is not None]
+        return self._prefix + "/".join(parts) if len(parts) == len(paths) else None
+
+    def _part_behind(self, path: str) -> str | None:
+        part = unescape(split(path)[1])
+        return self._known.part_behind(path) if part is None else part
+
+    def _prefix_of(self, folder: str, context: RequestContext) -> str:
+        return f"{self._ref(folder, context).key}/" if folder else self._prefix
 
     def _recall(self, path: str) -> Fact | None:
         """Answer from what is known and fresh, absence included."""
@@ -187,7 +215,7 @@ class LiveNamespace(Namespace):
         return self._known.fresh_fact(path)
 
     def _not_found(self, path: str) -> NotFound:
-        return NotFound(f"{self._store.uri(self._ref(path))} does not exist")
+        return NotFound(f"{self._store.uri(ObjectRef(self._bucket, self._prefix + path))} does not exist")
 
     def _ask_unless_failed(self, path: str, context: RequestContext) -> Fact:
         """The kernel lets lookups of one name through in turn. A new way of asking has a new deadline."""
@@ -203,7 +231,10 @@ class LiveNamespace(Namespace):
             raise
 
     def _ask(self, path: str, context: RequestContext) -> Fact:
-        if not is_valid_name(split(path)[1]) or not _is_key(self._prefix + path):
+        parent, name = split(path)
+        if name.startswith(MARK):
+            return self._recall(path) or self._ask_about_escaped(path, context)
+        if not is_valid_name(name) or not _is_key(self._prefix_of(parent, context) + name):
             raise self._not_found(path)
         fact = self._recall(path) or self._from_probe_page(path)
         try:
@@ -211,6 +242,15 @@ class LiveNamespace(Namespace):
         except AccessDenied as denial:
             self._note_denial(denial)
         return fact or self._probe(path, context)
+
+    def _ask_about_escaped(self, path: str, context: RequestContext) -> Fact:
+        parent, name = split(path)
+        for _ in range(_ATTEMPTS_BESIDE_REFRESHES):
+            if not self._listings.call(parent, partial(self._list, parent), context).has(name):
+                raise self._not_found(path)
+            if known := self._known.fact(path):
+                return known[0]
+        raise Unavailable(f"{name} keeps being refreshed while it is looked up")
 
     def _ask_in_bulk(self, path: str, context: RequestContext) -> Fact | None:
         parent, name = split(path)
@@ -245,7 +285,7 @@ class LiveNamespace(Namespace):
         def learn_from(first: str, context: RequestContext) -> None:
             nonlocal has_own_page
             has_own_page = first == name
-            self._learn_page(parent, self._prefix_of(parent) + first[:-1], context)
+            self._learn_page(parent, self._prefix_of(parent, context) + first[:-1], context)
 
         def learn_for_all(context: RequestContext) -> None:
             awaited = (each for folder, each in self._awaiting_pages.copy() if folder == parent)
@@ -280,8 +320,8 @@ class LiveNamespace(Namespace):
 
     def _probe(self, path: str, context: RequestContext) -> Fact:
         """Ask about one name, as a file and as a folder at once."""
-        since = self.clock()
-        head = self._store.tasks.submit(partial(self._store.head, self._ref(path), context), DEMAND)
+        since, ref = self.clock(), self._ref(path, context)
+        head = self._store.tasks.submit(partial(self._store.head, ref, context), DEMAND)
         denial, may_list = None, False
         try:
             # S3 admits that a key is missing only to those who may list, so LIST is then worth another try.
@@ -291,7 +331,11 @@ class LiveNamespace(Namespace):
             self._note_denial(error)
             found_folder, denial = False, error
         try:
-            if may_list and not (found_folder or denial) and self._is_absent(path, head.exception(), context):
+            if (
+                may_list
+                and not (found_folder or denial)
+                and self._is_absent(ref.key, head.exception(), context)
+            ):
                 raise self._not_found(path)
             fact = FOLDER if found_folder else head.result()
             if not isinstance(fact, Folder) and is_hadoop_marker(path, fact.size):
@@ -304,11 +348,10 @@ class LiveNamespace(Namespace):
         self._known.learn_one(path, fact, since)
         return fact
 
-    def _is_absent(self, path: str, failure: BaseException | None, context: RequestContext) -> bool:
+    def _is_absent(self, key: str, failure: BaseException | None, context: RequestContext) -> bool:
         """Where LIST is limited to a prefix, Ceph denies the HEAD of a missing key. A LIST can still tell."""
         if not isinstance(failure, AccessDenied) or isinstance(failure, BadCredentials):
             return False
-        key = self._prefix + path
         prefix = key.rpartition("/")[0] + "/" * ("/" in key) if is_directory_bucket(self._bucket) else key
         for page in islice(self._store.pages(self._bucket, prefix, context=context), _SHARED_PAGES):
             if any(found == key for found, _ in page.objects):
@@ -318,7 +361,7 @@ class LiveNamespace(Namespace):
         return False
 
     def _has_keys_below(self, path: str, context: RequestContext) -> bool:
-        since, prefix = self.clock(), self._prefix_of(path)
+        since, prefix = self.clock(), self._prefix_of(path, context)
         pages = self._store.pages(self._bucket, prefix, page_size=_PROBE_PAGE_KEYS, context=context)
         page = next((page for page in pages if page.objects or page.prefixes), None)
         self.can_list = self._has_listed = True
@@ -335,7 +378,7 @@ class LiveNamespace(Namespace):
         self.can_list = self._has_listed
 
     def _list(self, path: str, context: RequestContext) -> Listing:
-        since, prefix = self.clock(), self._prefix_of(path)
+        since, prefix = self.clock(), self._prefix_of(path, context)
         builder = FolderBuilder(prefix, since)
         try:
             for page in self._store.pages(self._bucket, prefix, context=context):
@@ -354,7 +397,7 @@ class LiveNamespace(Namespace):
         return listing
 
     def _learn_page(self, path: str, start_after: str, context: RequestContext) -> None:
-        since, prefix = self.clock(), self._prefix_of(path)
+        since, prefix = self.clock(), self._prefix_of(path, context)
         page = next(self._store.pages(self._bucket, prefix, start_after=start_after, context=context))
         self._has_listed = True
         if page.last and not start_after:

@@ -1,7 +1,7 @@
 """The objects of a manifest that are no objects, but members of the source's archives."""
 
 from s3mountfs.errors import AccessDenied, ArchiveError, NotFound
-from s3mountfs.model import DEMAND, File, ObjectRef, RequestContext, Source
+from s3mountfs.model import DEMAND, Fact, File, ObjectRef, RequestContext, Source
 from s3mountfs.namespace.archive.view import ArchiveNamespace
 from s3mountfs.store.failures import BadCredentials
 
@@ -35,6 +35,9 @@ class ArchiveMembers:
 
     def peek(self, ref: ObjectRef) -> File | None:
         return self._archives.peek(self._path(ref))
+
+    def last_seen(self, ref: ObjectRef) -> tuple[Fact, float] | None:
+        return self._archives.last_seen(self._path(ref))
 
     def forget(self, ref: ObjectRef) -> None:
         self._archives.changed(self._path(ref))

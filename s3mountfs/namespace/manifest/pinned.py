@@ -1,10 +1,11 @@
 """A dataset as it was at one time. Unlike other manifests it shows nothing else, not even by name."""
 
+import math
 from collections.abc import Sequence
 
 from s3mountfs.errors import NotFound
 from s3mountfs.manifests.catalog.reader import Catalog
-from s3mountfs.model import DEMAND, FOLDER, Entry, File, Listing, RequestContext
+from s3mountfs.model import DEMAND, FOLDER, Entry, Fact, File, Listing, RequestContext
 from s3mountfs.namespace.base import Namespace
 
 
@@ -39,6 +40,10 @@ class PinnedNamespace(Namespace):
 
     def forget(self, path: str) -> None:
         """Nothing here goes out of date."""
+
+    def last_seen(self, path: str) -> tuple[Fact, float] | None:
+        item = self._catalog.find(path)
+        return (item.version or FOLDER, math.inf) if item else None
 
     def following(self, path: str, count: int) -> Sequence[str]:
         return self._catalog.following(path, count)

@@ -11,11 +11,21 @@ from functools import partial
 
 from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.errors import NotFound
-from s3mountfs.manifests.paths import why_unshowable
-from s3mountfs.model import DEMAND, File, ObjectRef, Priority, RequestContext, Source, Version
+from s3mountfs.manifests.paths import shows_as_it_is
+from s3mountfs.model import (
+    DEMAND,
+    File,
+    ObjectRef,
+    Priority,
+    RequestContext,
+    Source,
+    Version,
+    is_below,
+    join,
+    split,
+)
 from s3mountfs.namespace.known import KnownNames
 from s3mountfs.namespace.live.view import LiveNamespace
-from s3mountfs.namespace.renewal import Renewals
 from s3mountfs.store.concurrency.shared_calls import SharedCalls
 from s3mountfs.store.store import Store
 
@@ -53,10 +63,9 @@ class ManifestVersions:
         self._source, self._live, self._store, self._cache, self._ttl = source, live, store, cache, ttl
         self._elsewhere: dict[str, LiveNamespace] = {}
         self._known = KnownNames(ttl)
-        self._requests: SharedCalls[Version] = SharedCalls(store.tasks)
+        self._requests: SharedCalls[str, Version] = SharedCalls(store.tasks)
         self._has_met_cold = False
         self._predictor = _OpenPredictor()
-        self._renewals = Renewals(store)
 
     def peek(self, path: str, ref: ObjectRef) -> Version | None:
         version, is_fresh = self._recall(path)
@@ -104,12 +113,27 @@ class ManifestVersions:
 
     def forget(self, path: str, ref: ObjectRef | None) -> None:
         """`ref` is the object, if the path is a file."""
-        self._requests.detach()
+        self._requests.detach(lambda asked: is_below(asked, path))
         self._known.forget(path)
         self._live.forget(path)
         for bucket, lister in list(self._elsewhere.items()):
             if ref is None or ref.bucket == bucket:
                 lister.forget(ref.key if ref else "")
+
+    def last_seen(self, path: str, ref: ObjectRef) -> tuple[Version, float] | None:
+        lister, listed_path = self._lister(ref)
+        answers = self._known.fact(path), lister.last_seen(listed_path) if lister else None
+        versions = [(fact, since) for fact, since in filter(None, answers) if isinstance(fact, Version)]
+        return max(versions, key=lambda answer: answer[1], default=None)
+
+    def changed(self, path: str, ref: ObjectRef) -> list[str]:
+        """Forget the files beside both the path and its object. Gives the paths that may be theirs."""
+        folder = split(path)[0]
+        self._requests.detach(lambda asked: split(asked)[0] == folder)
+        names = self._known.forget_files_in(folder)
+        lister, listed_path = self._lister(ref)
+        names += [split(sibling)[1] for sibling in lister.changed(listed_path)] if lister else []
+        return [join(folder, name) for name in names]
 
     def _recall(self, path: str) -> tuple[Version | None, bool]:
         """What was last learned, and whether it is still fresh."""
@@ -122,11 +146,12 @@ class ManifestVersions:
         if not ref.bucket or not self._live.can_list or "/./" in ref.key:
             return None, ""
         if ref.bucket == bucket and ref.key.startswith(prefix):
-            return self._live, ref.key[len(prefix) :]
+            path = ref.key[len(prefix) :]
+            return self._live if shows_as_it_is(path) else None, path
         if ref.bucket not in self._elsewhere and len(self._elsewhere) < _MOST_LISTED_BUCKETS:
             self._elsewhere.setdefault(ref.bucket, LiveNamespace(self._store, ref.bucket, "", self._ttl))
         lister = self._elsewhere.get(ref.bucket)
-        return (lister if lister and lister.can_list and not why_unshowable(ref.key) else None), ref.key
+        return (lister if lister and lister.can_list and shows_as_it_is(ref.key) else None), ref.key
 
     def _in_bulk(self, ref: ObjectRef, context: RequestContext) -> Version | None:
         lister, path = self._lister(ref)
@@ -137,7 +162,7 @@ class ManifestVersions:
         self, request: Request, path: str, ref: ObjectRef, old: Version | None, context: RequestContext
     ) -> Version:
         ask = partial(self._requests.call, path, partial(self._learn, request, path, ref), context)
-        return ask() if old is None else self._renewals.renew(ask, old, context)
+        return ask() if old is None else self._store.renewals.renew(ask, old, context)
 
     def _learn(self, request: Request, path: str, ref: ObjectRef, context: RequestContext) -> Version:
         since = time.monotonic()

@@ -6,6 +6,7 @@ turns out to be no object may still lead into an archive.
 """
 
 import logging
+import math
 from collections.abc import Iterable, Sequence
 
 from s3mountfs.archives import is_archive_name
@@ -16,6 +17,7 @@ from s3mountfs.model import (
     DEMAND,
     FOLDER,
     Entry,
+    Fact,
     File,
     Listing,
     ObjectRef,
@@ -137,15 +139,28 @@ class ManifestNamespace(Namespace):
     def note_read(self) -> None:
         self._versions.note_read()
 
-    def changed(self, path: str) -> None:
-        if (item := self._catalog.find(path)) and item.version:
+    def last_seen(self, path: str) -> tuple[Fact, float] | None:
+        if (item := self._catalog.find(path)) is None:
+            return self._live.last_seen(path)
+        if item.ref is None or item.version:
+            return item.version or FOLDER, math.inf
+        if members := self._members_for(item):
+            return members.last_seen(item.ref)
+        return self._versions.last_seen(path, item.ref)
+
+    def changed(self, path: str) -> Sequence[str]:
+        if (item := self._catalog.find(path)) is None or item.ref is None:
+            return self._live.changed(path)
+        if item.version:
             log.error(
                 "%s differs from the index. `s3mountfs index --check` shows what else does. "
                 "In a versioned bucket, `s3mountfs index --as-of TIME` gives the old dataset back",
                 printable(path),
             )
-        else:
-            self.forget(path)
+            return ()
+        siblings = self._versions.changed(path, item.ref)
+        self.forget(path)
+        return siblings
 
     def following(self, path: str, count: int) -> Sequence[str]:
         return self._catalog.following(path, count)

@@ -9,9 +9,8 @@ from collections.abc import Callable
 from functools import partial
 
 from s3mountfs.eventloop import Done, Loop, attempt
-from s3mountfs.model import DEMAND
 from s3mountfs.store.access.router import Router
-from s3mountfs.store.concurrency.tasks import TaskPool
+from s3mountfs.store.concurrency.threads import ThreadPool
 from s3mountfs.store.failures import Transient
 from s3mountfs.store.http.route import Route
 
@@ -22,8 +21,8 @@ _USE_FOR = 30.0
 
 
 class Routes:
-    def __init__(self, loop: Loop, router: Router, tasks: TaskPool) -> None:
-        self._loop, self._router, self._tasks = loop, router, tasks
+    def __init__(self, loop: Loop, router: Router, threads: ThreadPool) -> None:
+        self._loop, self._router, self._threads = loop, router, threads
         self._known: dict[str, tuple[Route, float]] = {}
         self._waiting: dict[tuple[str, object], list[Done[Route]]] = {}
         self._is_overdue = False
@@ -77,4 +76,4 @@ class Routes:
         else:
             waiters = self._waiting[bucket, reason] = [done]
             self._loop.call_later(_PATIENCE_SECONDS, stop_waiting, waiters)
-            self._tasks.start(lambda: self._loop.call_soon_threadsafe(finish, attempt(work)), DEMAND)
+            self._threads.start(lambda: self._loop.call_soon_threadsafe(finish, attempt(work)))

@@ -8,21 +8,22 @@ from s3mountfs.locks import BriefLock
 from s3mountfs.model import Priority, RequestContext
 from s3mountfs.store.concurrency.tasks import TaskPool
 
+Key = TypeVar("Key", bound=Hashable)
 T = TypeVar("T")
 
 
-class SharedCalls(Generic[T]):
+class SharedCalls(Generic[Key, T]):
     def __init__(self, tasks: TaskPool) -> None:
         self._tasks = tasks
         self._lock = BriefLock()
-        self._running: dict[Hashable, tuple[RequestContext, Future[T]]] = {}
+        self._running: dict[Key, tuple[RequestContext, Future[T]]] = {}
 
-    def detach(self) -> None:
-        """Let nobody else join the calls under way, as their answers may be out of date."""
+    def detach(self, is_outdated: Callable[[Key], bool]) -> None:
+        """Let nobody else join these calls under way."""
         with self._lock:
-            self._running.clear()
+            self._running = {key: call for key, call in self._running.items() if not is_outdated(key)}
 
-    def call(self, key: Hashable, function: Callable[[RequestContext], T], context: RequestContext) -> T:
+    def call(self, key: Key, function: Callable[[RequestContext], T], context: RequestContext) -> T:
         """Run `function` on this thread, unless it is running for `key` already.
 
         A caller in demand promotes a speculative call that it joins, and does not inherit its failure.

@@ -1,0 +1,56 @@
+"""Ends the trust in paths before their TTL does: in the namespace, the inodes and the kernel."""
+
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+
+from s3mountfs.errors import ManifestError
+from s3mountfs.eventloop import WouldBlock
+from s3mountfs.fs.folder_times import FolderTimes
+from s3mountfs.fs.inodes import Inodes
+from s3mountfs.namespace.base import Namespace
+from s3mountfs.store.concurrency.threads import ThreadPool
+
+
+class Expiry:
+    def __init__(self, namespace: Namespace, inodes: Inodes, times: FolderTimes, threads: ThreadPool) -> None:
+        self.notify_kernel: Callable[[int, str], None] = lambda node, path: None
+        """Makes the kernel ask about a node again. It needs a thread."""
+        self.latest_at = float("-inf")
+        self._namespace, self._inodes, self._times, self._threads = namespace, inodes, times, threads
+        times.on_move = self._expire_folder
+
+    def refresh(self, path: str) -> None:
+        """On a thread: make the next stat, open or listing at or below `path` current."""
+        self._namespace.forget(path)
+        self.latest_at = time.monotonic()
+        self._expire_above(path)
+        for node, known in self._inodes.below(path):
+            self._inodes.expire(node)
+            self.notify_kernel(node, known)
+
+    def note_change(self, path: str) -> None:
+        """The object behind a path has changed, so its folder expires. This never waits."""
+        siblings: Iterable[str] = ()
+        with suppress(WouldBlock, ManifestError):
+            siblings = self._namespace.changed(path)
+        self.latest_at = time.monotonic()
+        nodes = [(node, each) for each in {path, *siblings} if (node := self._inodes.current(each))]
+        for node, _ in nodes:
+            self._inodes.expire(node)
+        self._threads.start(partial(self._notify_of_change, path, nodes))
+
+    def _notify_of_change(self, path: str, nodes: list[tuple[int, str]]) -> None:
+        self._expire_above(path)
+        for node, known in nodes:
+            if node in self._inodes:
+                self.notify_kernel(node, known)
+
+    def _expire_above(self, path: str) -> None:
+        for folder in self._times.forget(path):
+            self._expire_folder(folder)
+
+    def _expire_folder(self, path: str) -> None:
+        if (node := self._inodes.current(path)) is not None and self._inodes.is_folder(node):
+            self.notify_kernel(node, path)
