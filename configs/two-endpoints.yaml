@@ -20,5 +20,4 @@ mounts:
     mountpoint: ~/data/checkpoints
     endpoint-url: ${CHECKPOINT_ENDPOINT}
     credentials-file: ~/.config/checkpoints.json  # {"aws_access_key_id": ..., "aws_secret_access_key": ...}
-    metadata-ttl: 10  # "latest.pt" gets replaced
-    prefetch: off     # loading one checkpoint says nothing about the next
+    prefetch: off  # loading one checkpoint says nothing about the next

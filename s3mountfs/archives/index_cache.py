@@ -23,6 +23,7 @@ from s3mountfs.archives.tree import Tree
 from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.cache.object_file import open_object
 from s3mountfs.errors import ArchiveError, printable
+from s3mountfs.ipc.child import release_free_memory
 from s3mountfs.model import KIB, MIB, File, ObjectRef, Priority, RequestContext
 from s3mountfs.store.concurrency.shared_calls import SharedCalls
 from s3mountfs.store.failures import Cancelled
@@ -32,6 +33,8 @@ log = logging.getLogger(__name__)
 
 MEMORY_LIMIT = 128 * MIB
 OVERHEAD = 2 * KIB
+_LARGE_INDEX = MIB
+"""Building one has taken ten times as much."""
 PARALLEL_PREFETCHES = 8
 READER_GONE_AFTER = 3.0
 
@@ -111,6 +114,8 @@ class IndexCache:
         with open_object(self._cache, archive.ref, archive.version, sequential=not is_zip) as file:
             items = (zip_items if is_zip else tar_items)(file, archive.size, self._encoding)
             packed = pack(Tree(while_wanted(items)))
+        if len(packed) > _LARGE_INDEX:
+            release_free_memory()
         if self._index_store:
             self._index_store.save(archive, packed)
         return packed

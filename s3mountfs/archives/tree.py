@@ -61,6 +61,11 @@ class Tree:
                     "more for each member; pack it with shallower paths"
                 )
         self._replace_symlinks()
+        folders = [self.root]
+        for folder in folders:  # Without these cycles, the tree is freed as soon as it has been packed.
+            if folder.parents or folder is self.root:
+                folder.parents = []
+                folders += (child for child in folder.children.values() if isinstance(child, FolderNode))
 
     @property
     def warning(self) -> str:

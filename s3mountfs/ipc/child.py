@@ -73,6 +73,12 @@ def without_collection() -> Iterator[None]:
         gc.enable()
 
 
+def release_free_memory() -> None:
+    """After a peak. Otherwise glibc keeps all that lies below its highest block in use."""
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(0)
+
+
 def _crash(_loop: Loop, context: dict[str, Any]) -> None:
     """After a bug the state may be anything, and a reader may wait for ever. A new process has neither."""
     log.error("this is a bug in s3mountfs: %s", context["message"], exc_info=context.get("exception"))

@@ -27,6 +27,7 @@ from s3mountfs.errors import ArchiveError
 from s3mountfs.model import ReadRange, join
 from tests.archives.samples import Link, flip, make_tar, make_zip, misdeclare, windows_zip
 from tests.support import KiB, MiB, random_bytes
+from tests.support.tree_model import expected_tree, files_in
 
 TAR_FORMATS = [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]
 METHODS = [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED]
@@ -76,8 +77,8 @@ trees = st.dictionaries(st.lists(names, min_size=1, max_size=3).map("/".join), s
 
 
 @given(trees, st.sampled_from(TAR_FORMATS), st.sampled_from(METHODS))
-def test_members_round_trip_unless_a_folder_hides_them(files, tar_format, method):
-    visible = {path: data for path, data in files.items() if not any(p.startswith(path + "/") for p in files)}
+def test_members_round_trip(files, tar_format, method):
+    visible = files_in(expected_tree(files))
     assert Opened(make_tar(files, tar_format)).files() == visible
     assert unzip(make_zip(files, method)).files() == visible
 
@@ -127,9 +128,7 @@ def test_links_show_their_targets():
 @pytest.mark.parametrize(
     "bad",
     [
-        {"../out": b"x"},
-        {"d/../../out": b"x"},
-        {"n" * 256: b"x"},
+        {"d/" * 2048 + "f": b"x"},
         {"l": Link("/d/f")},
         {"d/l": Link("../../d/f")},
         {"l": Link("../d/f", tarfile.LNKTYPE)},
@@ -145,6 +144,14 @@ def test_what_leads_outside_or_loops_is_left_out_with_a_warning(bad):
     opened = Opened(make_tar({**bad, "d/f": b"good"}))
     assert opened.files() == {"d/f": b"good"}
     assert opened.index.warning.startswith("left out")
+
+
+def test_what_extraction_would_refuse_gets_an_escaped_name_and_can_be_linked_to():
+    files = {"../out": b"1", "d/../../out": b"2", "n" * 256: b"3"}
+    links = {"soft": Link("n" * 256), "hard": Link("n" * 256, tarfile.LNKTYPE)}
+    assert Opened(make_tar(files | links)).files() == files_in(expected_tree(files)) | dict.fromkeys(
+        links, b"3"
+    )
 
 
 @given(

@@ -21,6 +21,7 @@ from tests.support import (
     run_python,
     wait_until,
 )
+from tests.support.tree_model import MARK
 
 FILES = {"a.bin": random_bytes(300 * KiB), "empty": b"", "sub/b c.txt": b"text", "sub/deep/é": b"deep"}
 TAR, ZIP = make_tar(FILES), make_zip(FILES)
@@ -171,7 +172,7 @@ def test_a_large_deflated_member_streams_and_maps(folder):
 def test_links_stay_inside(folder, shared):
     members = {"f": b"f", "in": Link("f"), "out": Link("../secret"), "abs": Link("/secret"), "../up": b"x"}
     root = folder({"t.tar": make_tar(members), "secret": b"secret"})
-    assert read_tree(root / "t") == {"f": b"f", "in": b"f"}
+    assert read_tree(root / "t") == {"f": b"f", "in": b"f", f"{MARK}dir=../up": b"x"}
     assert sorted(os.listdir(root)) == ["secret", "t", "t.tar"]
     assert "left out" in shared.log
 

@@ -16,6 +16,7 @@ from s3mountfs.model import Source
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.store import Store
 from tests.support import fails_with, faults, read_tree
+from tests.support.tree_model import MARK
 
 TREE = {"a/1.jpg": b"one", "a/empty": b"", "b c/+%#\n\\é.txt": b"odd", "top": b"top"}
 
@@ -57,11 +58,13 @@ def test_a_mount_from_an_index_sends_no_list_and_no_head(s3, stored_index, mount
     for _ in ("cold", "warm"):
         s3.clear_log()
         mounted = mount(prefix="d", manifest=location)
-        assert read_tree(mounted.path) == TREE | {"my.index": s3.objects["d/my.index"].data}
+        assert read_tree(mounted.path) == TREE | {
+            "my.index": s3.objects["d/my.index"].data,
+            f"bad/{MARK}dir=/key": b"x",
+        }
         assert os.listdir(mounted / "marked") == []
         assert (mounted / "top").stat().st_mtime == s3.objects["d/top"].mtime
         assert s3.count(("LIST", "HEAD", "BUCKET")) == 0
-        assert "cannot show them as paths: 1" in mounted.output
         mounted.unmount()
 
 

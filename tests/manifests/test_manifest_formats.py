@@ -20,6 +20,7 @@ from s3mountfs.manifests.local_rows import rows_of_local_file
 from s3mountfs.manifests.options import FORMATS, ManifestOptions
 from s3mountfs.model import ObjectRef, Version, is_valid_name
 from tests.manifests.samples import SOURCE, Parsed, parquet
+from tests.support.tree_model import expected_tree, files_in
 
 
 def as_csv(names, delimiter=","):
@@ -107,9 +108,8 @@ def test_damaged_input_is_refused_or_stays_inside_the_tree(data, kind, forced):
 
 @given(st.lists(st.text("a-./!", min_size=1, max_size=6), min_size=1, max_size=300))
 def test_the_tree_matches_a_model(keys):
-    shown = [key for key in keys if all(map(is_valid_name, key.removesuffix("/").split("/")))] + ["z"]
-    folders = {key[:cut] for key in shown for cut, character in enumerate(key) if character == "/"}
-    files = {key for key in shown if not key.endswith("/")} - folders
+    files = set(files_in(expected_tree(dict.fromkeys([*keys, "z"], b"x"))))
+    folders = {path[:cut] for path in files for cut, character in enumerate(path) if character == "/"}
     parsed = Parsed({"m": as_index([*keys, "z"])})
     assert sorted(parsed.walk()) == sorted(files)
     assert parsed.catalog.contents.files == len(files)

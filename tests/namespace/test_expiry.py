@@ -91,3 +91,18 @@ def test_the_lookup_of_a_folder_answers_for_its_first_names_but_only_briefly(s3,
 
     clock.now = PROBE_PAGE_SECONDS
     assert live.lookup("folder/later").size == 5
+
+
+@pytest.mark.parametrize(
+    ("refreshed", "is_kept"), [("ckpt", True), ("train2", True), ("train/a", False), ("", False)]
+)
+def test_a_refresh_outdates_only_the_listings_under_way_that_it_concerns(s3, live, refreshed, is_kept):
+    def refresh_meanwhile(request, answer):
+        reply = answer(request)
+        live.forget(refreshed)
+        return reply
+
+    s3.put_many({"train/a": "", "ckpt/a": ""})
+    s3.inject(refresh_meanwhile, kind="LIST", times=1)
+    assert live.list("train").names == ["a"]
+    assert (live.peek_list("train") is not None) == is_kept

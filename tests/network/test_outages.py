@@ -15,7 +15,7 @@ import pytest
 from s3mountfs import control
 from s3mountfs.errors import Unavailable
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import DEMAND, ObjectRef
+from s3mountfs.model import DEMAND, ObjectRef, Priority, RequestContext
 from s3mountfs.store import scheduler
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import Transient
@@ -177,3 +177,36 @@ def test_harmless_signals_fail_nothing_and_ctrl_c_is_never_sigbus(waiting_reader
     time.sleep(1)
     answer.set()
     assert {action: hear(reader) for action, reader in readers.items()} == ANSWERS
+
+
+@pytest.mark.parametrize("is_told", [True, False], ids=["promoted", "by its context"])
+def test_a_guess_gets_the_whole_deadline_once_a_reader_waits_for_it(is_told):
+    class Guess(scheduler.Request):
+        abort, outcome = None, "unfinished"
+
+        def attempt(self):
+            pass
+
+        def finish(self, outcome):
+            self.outcome = outcome
+
+    queue = scheduler.Scheduler(Mock(), Mock(), Metrics(), Connection(retry_deadline=60))
+    queue.submit(guess := Guess(ObjectRef("bucket", "key"), RequestContext(Priority.AHEAD)))
+    guess.began -= 61
+    if is_told:
+        queue.promote(guess)
+    else:
+        guess.context.priority = Priority.DEMAND
+    queue.attempt_ended(guess, Transient("the store is down"))
+    assert guess.outcome == "unfinished"
+
+
+@pytest.mark.slow
+def test_one_deadline_holds_for_more_readers_than_there_are_threads(s3, mount, pool):
+    s3.put_many({f"unseen/{n}": "" for n in range(390)})
+    mounted = mount(retry_deadline=4, prefetch="off")
+    os.listdir(mounted.path)
+    with s3.outage():
+        readers = [pool.submit((mounted / key).stat) for key in s3.objects]
+        assert not wait(readers, timeout=2.5 * 4).not_done
+    assert {reader.exception().errno for reader in readers} == {errno.EIO}
