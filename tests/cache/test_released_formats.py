@@ -9,9 +9,11 @@ import pytest
 
 from s3mountfs.cache.disk import DiskCache
 from tests import released
-from tests.released import FILES, FLAGS, MANIFEST, MEMBERS, OBJECTS, SampleStore
+from tests.released import FILES, FLAGS, MANIFEST, MEMBERS, OBJECTS, SampleStore, version_id
 from tests.support import MiB, read_tree
 from tests.support.disk import chunks, fill, hits
+from tests.support.nodes import PREFIX, mount_node
+from tests.support.writable import WritableS3
 
 RELEASES = sorted(path.parent for path in Path(released.__file__).parent.glob("*/stats.json"))
 LISTED = FILES | {"rows.jsonl": OBJECTS["rows.jsonl"]}
@@ -27,6 +29,13 @@ def samples(request, tmp_path):
 def s3():
     with SampleStore() as store:
         yield store
+
+
+def every(name):
+    """The samples of a kind that not all releases wrote."""
+    paths = [release / name for release in RELEASES if (release / name).exists()]
+    assert paths
+    return pytest.mark.parametrize("sample", paths, ids=lambda path: path.parent.name)
 
 
 def files_in(folder):
@@ -63,6 +72,24 @@ def test_an_index_file_mounts_and_checks(s3, mount, cli, samples):
     assert read_tree(mount(manifest=samples / "bucket.index.gz").path) == OBJECTS
     assert s3.count(["LIST", "HEAD"]) == 0
     assert cli("index", "--check", samples / "bucket.index.gz", "--endpoint-url", s3.url).returncode == 0
+
+
+@every("versions.index.gz")
+def test_an_index_file_with_version_ids_mounts(s3, mount, sample):
+    assert read_tree(mount(manifest=sample).path) == OBJECTS
+    asked = {(request.key, request.query.get("versionId")) for request in s3.requests("GET", OBJECTS)}
+    assert asked == {(key, version_id(key)) for key in OBJECTS}
+
+
+@every("shared-cache")
+def test_shared_cache_entries_are_used(s3, sandbox, sample):
+    names = list(FILES)[:2]
+    with WritableS3() as shared:
+        for path in filter(Path.is_file, sample.rglob("*")):
+            shared.put(f"{PREFIX}/{path.relative_to(sample)}", path.read_bytes())
+        node = mount_node(sandbox, s3, shared, **FLAGS)
+        assert [(node / name).read_bytes() for name in names] == [FILES[name] for name in names]
+    assert s3.count("GET", names) == 0
 
 
 def test_a_config_file_mounts(s3, sandbox, cli, samples):

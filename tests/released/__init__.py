@@ -12,6 +12,7 @@ import threading
 from contextlib import suppress
 
 from tests.support import FaultyS3, KiB, wait_until
+from tests.support.messages import Reply, Request
 
 ADDRESS = ("127.83.51.77", 18351)
 """Fixed, because all that is cached is named after the endpoint."""
@@ -41,6 +42,10 @@ OBJECTS = FILES | {
 }
 
 
+def version_id(key: str) -> str:
+    return f"version-{list(OBJECTS).index(key)}"
+
+
 class SampleStore(FaultyS3):
     """The same objects, ETags and address in every run."""
 
@@ -50,6 +55,19 @@ class SampleStore(FaultyS3):
         for number, (key, data) in enumerate(OBJECTS.items()):
             self.put(key, data, mtime=1_700_000_000)
             self.objects[key] = self.objects[key]._replace(etag=f'"sample-{number}"')
+
+    def answer(self, request: Request) -> Reply:
+        """Each object has one version."""
+        if "versions" not in request.query:
+            return super().answer(request)
+        versions = "".join(
+            f"<Version><Key>{key}</Key><VersionId>{version_id(key)}</VersionId><IsLatest>true</IsLatest>"
+            f"<LastModified>2023-11-14T22:13:20.000Z</LastModified><ETag>{stored.etag}</ETag>"
+            f"<Size>{len(stored.data)}</Size></Version>"
+            for key, stored in sorted(self.objects.items())
+            if key > request.query.get("key-marker", "") and key.startswith(request.key)
+        )
+        return Reply(200, body=f"<ListVersionsResult>{versions}</ListVersionsResult>".encode())
 
     def _listen(self) -> None:
         def bind() -> bool:
