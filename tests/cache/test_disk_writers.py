@@ -15,7 +15,7 @@ import pytest
 from s3mountfs.cache.chunk import ChunkWrite
 from s3mountfs.cache.disk import DiskCache, directory, files
 from s3mountfs.cache.disk.direct import DirectWriter
-from tests.support import KiB, MiB, random_bytes, wait_until
+from tests.support import KiB, MiB, wait_until
 from tests.support.disk import ENDPOINT, Opener, chunks, du, fill, hits
 
 
@@ -94,17 +94,6 @@ def test_a_writer_that_is_killed_after_reserving_leaves_only_a_gap(
     assert fill(cache, data) == hits(cache, data) == 3
     assert 600 * KiB < cache.used() < 700 * KiB
     assert (len(list(folder.rglob("*.seg"))), caplog.text) == (1, "")
-
-
-def test_what_an_older_version_appends_is_counted_and_kept(open_cache: Opener, folder: Path) -> None:
-    cache, data, foreign = open_cache(), chunks(2, 1000), random_bytes(200 * KiB, "foreign")
-    with paused_writes([cache], [data[:1]]):
-        (segment,) = folder.rglob("*.seg")
-        with segment.open("ab") as file:
-            file.write(foreign)
-    fill(cache, data[1:])
-    assert (hits(cache, data), foreign in segment.read_bytes()) == (2, True)
-    assert cache.used() >= du(folder)
 
 
 def churn(folder: Path, seed: int) -> None:

@@ -118,18 +118,6 @@ class SegmentTable:
                     self.save()
                 return
 
-    def measure_last(self) -> None:
-        """Version 0.1.0 appends to the last segment without updating the table."""
-        while self.segments:
-            last = self.segments[-1]
-            try:
-                return self.note_size(
-                    last.number, footprint(os.lstat(segment_path(self._folder, last.number)))
-                )
-            except FileNotFoundError:
-                self.remove(last)
-        return None
-
     def reconcile(self, now: float) -> None:
         """Make the table say what the directory holds."""
         known = {segment.number: segment for segment in self.segments}

@@ -56,7 +56,6 @@ class CacheSpace:
                 self.table.reconcile(time.time())
             if not self.index.is_sound():
                 self._open_index()
-            self.table.measure_last()
             yield
 
     def tidy(self) -> None:

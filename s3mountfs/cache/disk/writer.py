@@ -10,9 +10,6 @@ A batch is written as one extent for each segment that it reaches, in three step
 A writer that dies on the way leaves a counted gap that no slot points to, and the kernel frees its locks.
 Nobody waits for a segment's lock, so the two cannot deadlock. There are only as many unfinished segments as
 there were writes at one time, and none has room set aside, so more writers cost no capacity.
-
-Version 0.1.0 knows no segment locks: under the directory's lock, it appends to the table's last segment.
-The file's length is what keeps it off a reserved extent.
 """
 
 import os
@@ -173,7 +170,7 @@ class CacheWriter:
             self._direct.write(extent.file, extent.pieces(), extent.start)
         except OSError:
             with self.space.locked():
-                if extent.file.size() == extent.stop:  # Nothing was appended, so the room can go back.
+                if extent.segment.number in self.space.table.stored():
                     os.ftruncate(extent.file.fd, extent.file_size)
                     self._measure(extent)
             raise
