@@ -15,7 +15,7 @@ _LONGEST_DRAFT_STEM = 50
 def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
     """An empty draft, which takes the place of `path` if the block ends well, and is deleted if not.
 
-    The draft's name starts like that of `path`, so the disk cache prunes those that a crash leaves behind.
+    The disk cache knows the form of a draft's name, and prunes those that a crash leaves behind.
     """
     draft = path.with_name(f".{path.name[:_LONGEST_DRAFT_STEM]}.{secrets.token_hex(8)}.tmp")
     draft.touch(mode, exist_ok=False)

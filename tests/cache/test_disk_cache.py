@@ -17,7 +17,7 @@ from s3mountfs.cache.disk import DiskCache
 from s3mountfs.cache.disk.directory import CHUNKS, count_chunks
 from s3mountfs.model import ObjectRef
 from tests.support import FaultyS3, KiB, MiB, Mount, Sandbox, random_bytes, wait_until
-from tests.support.disk import DAMAGE, damage, du, small_disk
+from tests.support.disk import DAMAGE, damage, du, side_file, small_disk
 from tests.support.helpers import Digest, digest, open_uncached
 
 Mounter = Callable[..., Mount]
@@ -183,10 +183,9 @@ def test_info_and_clear_under_a_live_mount(s3: FaultyS3, mount: Mounter, sandbox
     files, live = put(s3, "data", 10, 100 * KiB), mount()
     gets_to_read(s3, live, files)
     wait_for_chunks(sandbox.cache_dir, 10)
-    ours = [sandbox.cache_dir / folder / f"{0:032x}.index" for folder in ("manifests", "archives")]
+    ours = [side_file(sandbox.cache_dir, folder, 0) for folder in ("manifests", "archives")]
     foreign = [sandbox.cache_dir / name for name in ("notes", "manifests/train.csv", f"{CHUNKS}/my.seg")]
-    for path in ours + foreign:
-        path.parent.mkdir(exist_ok=True)
+    for path in foreign:
         path.write_text("text")
 
     report = json.loads(cache("info", "--json"))

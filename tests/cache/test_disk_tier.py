@@ -20,7 +20,7 @@ from s3mountfs.cache.disk.records import BLOCK
 from s3mountfs.errors import ConfigError
 from s3mountfs.model import ObjectRef, Priority
 from tests.support import KiB, MiB, random_bytes
-from tests.support.disk import ENDPOINT, Opener, chunk, chunks, du, fill, hits, small_disk
+from tests.support.disk import ENDPOINT, Opener, chunk, chunks, du, fill, hits, side_file, small_disk
 
 
 def test_any_range_of_any_chunk_reads_back(open_cache: Opener) -> None:
@@ -216,10 +216,8 @@ def test_manifests_and_archive_indexes_count_and_are_pruned_oldest_first(
     cache = open_cache(4 * MiB)
     fill(cache, chunks(50, 100 * KiB))
     cache.close()
-    paths = [folder / ("manifests", "archives")[age % 2] / f"{age:032x}.index" for age in range(4)]
+    paths = [side_file(folder, ("manifests", "archives")[age % 2], age, 900 * KiB) for age in range(4)]
     for age, path in enumerate(paths):
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(bytes(900 * KiB))
         os.utime(path, (0, 1000 - age))
     open_cache(4 * MiB)
     assert du(folder) <= 4 * MiB

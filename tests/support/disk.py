@@ -17,6 +17,7 @@ from tests.support.helpers import random_bytes
 
 ENDPOINT = "http://127.0.0.1:1"
 DAMAGE = ("delete", "empty", "cut", "flip", "zero", "scramble")
+RELEASED_CACHE = Path(__file__).parents[1] / "released/1fa0a89/cache"
 Opener = Callable[..., DiskCache]
 
 
@@ -42,6 +43,15 @@ def hits(cache: DiskCache, chunks: Sequence[ChunkWrite]) -> int:
             raise AssertionError(f"wrong bytes for {each.key}")
         found += data is not None
     return found
+
+
+def side_file(cache_dir: Path, folder: str, number: int, size: int = 0) -> Path:
+    """Add a copy of a released parsed manifest or archive index, padded to `size`."""
+    (sample,) = (RELEASED_CACHE / folder).iterdir()
+    path = cache_dir / folder / f"{number:032x}{sample.suffix}"
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(sample.read_bytes().ljust(size, b"\0"))
+    return path
 
 
 def du(folder: Path) -> int:

@@ -9,11 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from s3mountfs.cache.disk.files import OpenFile, discard, footprint
-from s3mountfs.cache.disk.index import Index, IndexGone
+from s3mountfs.cache.disk.files import PAGE, OpenFile, discard, footprint
+from s3mountfs.cache.disk.index import MAGIC, Index, IndexGone
 from s3mountfs.cache.disk.segments import SEGMENT_NAME
 from s3mountfs.control import find_mount
 from s3mountfs.errors import ConfigError, printable
+from s3mountfs.files import PRIVATE
 
 FORMAT = 1
 CHUNKS = f"chunks-v{FORMAT}"
@@ -22,7 +23,16 @@ SIDE_FOLDERS = ("manifests", "archives")
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 _CHUNK_FILE = re.compile(rf"index|index\.new|ledger|{SEGMENT_NAME.pattern}")
-_SIDE_FILE = re.compile(r"\.?[0-9a-f]{32}.*")
+_HASH = "[0-9a-f]{32}"
+_SIDE_FILES = {
+    "manifests": (
+        re.compile(rf"{_HASH}\.sqlite|\.{_HASH}\.sqlite\.\w{{8}}"),
+        b"TABLE blocks (number INTEGER",
+    ),
+    "archives": (re.compile(rf"{_HASH}\.(index|{_HASH})"), b"s3mountfs archive index "),
+}
+"""By folder: the names of our files and of 2b44ca2's drafts, and what their first page holds."""
+_DRAFT = re.compile(rf"\.{_HASH}\.(sqlite|index)\.[0-9a-f]{{16}}\.tmp")
 
 
 class CacheFile(NamedTuple):
@@ -36,14 +46,17 @@ def prepare(directory: Path) -> None:
     directory.mkdir(0o700, parents=True, exist_ok=True)
     status = _owned(directory)
     if status.st_mode & 0o077:
-        if set(os.listdir(directory)) <= {CHUNKS, *SIDE_FOLDERS}:
+        if _holds_only_ours(directory):
             directory.chmod(0o700)
         elif status.st_mode & 0o022:  # It has other uses, so its mode is not ours to change.
             raise _unusable(directory, "other users can write to it")
     (directory / CHUNKS).mkdir(0o700, exist_ok=True)
     if (directory / CHUNKS).is_symlink():
         raise _unusable(directory, f"{CHUNKS} in it is a symbolic link")
-    if _owned(directory / CHUNKS).st_mode & 0o077:
+    status = _owned(directory / CHUNKS)
+    if not _is_our_chunk_folder(directory / CHUNKS):
+        raise _unusable(directory, f"{CHUNKS} in it holds files that s3mountfs did not write")
+    if status.st_mode & 0o077:
         (directory / CHUNKS).chmod(0o700)
 
 
@@ -84,11 +97,17 @@ def size_of(files: list[CacheFile]) -> int:
 
 
 def chunk_files(directory: Path) -> list[CacheFile]:
-    return _files(directory / CHUNKS, _CHUNK_FILE)
+    folder = directory / CHUNKS
+    return _files(folder, _CHUNK_FILE) if _is_our_chunk_folder(folder) else []
 
 
 def side_files(directory: Path, folders: tuple[str, ...] = SIDE_FOLDERS) -> list[CacheFile]:
-    return [file for folder in folders for file in _files(directory / folder, _SIDE_FILE)]
+    files = []
+    for folder in folders:
+        name, signature = _SIDE_FILES[folder]
+        files += [file for file in _files(directory / folder, name) if signature in _first_page(file.path)]
+        files += _files(directory / folder, _DRAFT)
+    return files
 
 
 def prune_side_files(directory: Path, allowance: int) -> int:
@@ -116,6 +135,32 @@ def clear(directory: Path) -> int:
                 discard(file.path)
                 files.append(file)
     return size_of(files)
+
+
+def _holds_only_ours(directory: Path) -> bool:
+    if not set(os.listdir(directory)) <= {CHUNKS, *SIDE_FOLDERS}:
+        return False
+    present = {path for folder in SIDE_FOLDERS for path in (directory / folder).glob("*")}
+    return present <= {file.path for file in side_files(directory)}
+
+
+def _is_our_chunk_folder(folder: Path) -> bool:
+    """The index's header says so. Where that is damaged, all files with our names have our mode."""
+    if _first_page(folder / "index").startswith(MAGIC) or not _is_folder(folder):
+        return True
+    for name in filter(_CHUNK_FILE.fullmatch, os.listdir(folder)):
+        with suppress(FileNotFoundError):
+            if os.lstat(folder / name).st_mode != stat.S_IFREG | PRIVATE:
+                return False
+    return True
+
+
+def _first_page(path: Path) -> bytes:
+    try:
+        file = OpenFile(path, os.O_RDONLY | os.O_NONBLOCK)
+        return os.pread(file.fd, PAGE, 0)
+    except OSError:
+        return b""
 
 
 def _files(folder: Path, ours: re.Pattern[str]) -> list[CacheFile]:

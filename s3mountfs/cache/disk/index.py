@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 from s3mountfs.cache.disk.files import PAGE, OpenFile, discard
 
-_MAGIC = b"s3mountfs index\n"
+MAGIC = b"s3mountfs index\n"
 _HEADER = struct.Struct("<16sQ")
 _TRAFFIC = struct.Struct("<Q")
 _SLOT = struct.Struct("<8sIIdd")
@@ -73,13 +73,13 @@ class Index:
     @classmethod
     def create(cls, path: Path) -> Self:
         discard(path)
-        header = _HEADER.pack(_MAGIC, 1).ljust(PAGE, b"\0")
+        header = _HEADER.pack(MAGIC, 1).ljust(PAGE, b"\0")
         OpenFile(path, os.O_WRONLY | os.O_CREAT).write([header, bytes(PAGE)], 0)
         return cls(path)
 
     def is_sound(self) -> bool:
         """Whether this is still the directory's index, with its header and its whole length."""
-        header = _HEADER.pack(_MAGIC, self._buckets)
+        header = _HEADER.pack(MAGIC, self._buckets)
         return self._file.size_in_place() == self.size and self._file.peek(_HEADER.size, 0) == header
 
     def preload(self) -> None:
@@ -148,7 +148,7 @@ class Index:
         path, draft_path = self._path, self._path.with_suffix(".new")
         draft = OpenFile(draft_path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         try:
-            header = _HEADER.pack(_MAGIC, 2 * self._buckets) + _TRAFFIC.pack(self.traffic)
+            header = _HEADER.pack(MAGIC, 2 * self._buckets) + _TRAFFIC.pack(self.traffic)
             draft.write([header.ljust(PAGE, b"\0")], 0)
             for offset in range(PAGE, self.size, _STRIDE):
                 low, high = self._split(os.pread(self._file.fd, _STRIDE, offset))
