@@ -15,8 +15,12 @@ class WouldBlock(Exception):
     """The loop's thread has reached code that waits. A thread has to ask again."""
 
 
+def is_on_loop() -> bool:
+    return asyncio._get_running_loop() is not None
+
+
 def refuse_on_loop() -> None:
-    if asyncio._get_running_loop() is not None:
+    if is_on_loop():
         raise WouldBlock
 
 
