@@ -9,15 +9,21 @@ import tempfile
 import threading
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
+from s3mountfs.disk_threads import DiskThreads, Stalled
+from s3mountfs.eventloop import WouldBlock, is_on_loop
 from s3mountfs.files import PRIVATE, replacing
+from s3mountfs.model import MIB
 
 VERSION = 2
 """Of the file and all that is in it. Raising it has every manifest parsed again."""
+MOST_IN_MEMORY = 256 * MIB
+_PATIENCE = 0.5
 _HEADER = -1
 _CHECKSUM_SIZE = 8
 
@@ -52,10 +58,15 @@ class BlockWriter:
 
 
 class BlockReader:
-    """Thread-safe. It keeps the file open, so the file's name may go at any time."""
+    """Thread-safe. It keeps the file open, so the file's name may go at any time.
+
+    The compressed blocks stay in memory as far as they fit, so that a stalled disk holds up no lookup.
+    """
 
     def __init__(self, path: Path) -> None:
         self._lock = threading.Lock()
+        self._in_memory: dict[int, bytes] = {}
+        self._thread = DiskThreads("catalog", _PATIENCE)
         try:
             self.file = path.open("rb", buffering=0)
             """Another process can be given this."""
@@ -65,19 +76,30 @@ class BlockReader:
             raise Damaged(error) from None
         try:
             self.header, self.checksums = self._read_header()
+            room = MOST_IN_MEMORY
             for number in range(len(self.checksums)):
-                self._packed(number)
+                packed = self._packed(number)
+                if (room := room - len(packed)) >= 0:
+                    self._in_memory[number] = packed
         except Damaged:
             self.close()
             raise
 
     def read(self, number: int) -> bytes:
-        return zlib.decompress(self._packed(number))
+        return zlib.decompress(self._in_memory.get(number) or self._from_disk(number))
 
     def close(self) -> None:
         with self._lock:
             self._database.close()
             self.file.close()
+
+    def _from_disk(self, number: int) -> bytes:
+        if not is_on_loop():
+            return self._packed(number)
+        try:
+            return self._thread.call(partial(self._packed, number))
+        except Stalled:
+            raise WouldBlock from None
 
     def _read_header(self) -> tuple[dict[str, Any], list[int]]:
         stored = self._block(_HEADER)

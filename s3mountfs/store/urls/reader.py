@@ -57,7 +57,7 @@ class UrlReader:
         return copy.version
 
     async def _download(self, ref: ObjectRef, timeout: float, *, opening: bool) -> Copy:
-        whole = partial(_Whole, Copy(ref, self._spool.directory), timeout)
+        whole = partial(_Whole, Copy(ref, self._spool), timeout)
         copy: Copy | None = await self._web.get(ref, [], whole, opening=opening)
         if copy is None:
             raise StoreError(f"{ref} answers a plain GET with HTTP 416")
