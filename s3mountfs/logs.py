@@ -8,8 +8,11 @@ import os
 import sys
 import textwrap
 import threading
+from collections import deque
+from contextlib import suppress
 from pathlib import Path
 
+from s3mountfs.disk_threads import DiskThreads, Stalled
 from s3mountfs.errors import ConfigError, printable
 from s3mountfs.model import MIB
 
@@ -17,6 +20,8 @@ MAX_LOG_BYTES = 5 * MIB
 OLD_LOGS_KEPT = 2
 ONCE = {"once": True}
 """The `extra` of a record that every worker may come to log, and that a reader of the log needs only once."""
+_PATIENCE, _OPENING_PATIENCE = 0.25, 3.0
+_MOST_UNWRITTEN = 1000
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +54,36 @@ class _PrivateRotatingFile(logging.handlers.RotatingFileHandler):
         except OSError:
             return  # A report on stderr would come back here, and fail again.
 
+    def create(self) -> None:
+        Path(self.baseFilename).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._open().close()
+
     def _open(self) -> io.TextIOWrapper:
         descriptor = os.open(self.baseFilename, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         return open(descriptor, "a", encoding="utf-8", errors="backslashreplace")
+
+
+class _OnThread(logging.Handler):
+    """Waits until a record is written, unless the disk stalls. The latest records then wait in memory."""
+
+    def __init__(self, target: logging.Handler) -> None:
+        super().__init__()
+        self._target = target
+        self._thread = DiskThreads("log", _PATIENCE)
+        self._unwritten: deque[logging.LogRecord] = deque(maxlen=_MOST_UNWRITTEN)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._unwritten.append(record)
+        try:
+            self._thread.call(self._write)
+        except Stalled:
+            if not self._thread.is_stalled:  # There is no thread, or the stall has just ended.
+                self._write()
+
+    def _write(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._target.handle(self._unwritten.popleft())
 
 
 def _printable_lines(text: str) -> str:
@@ -63,18 +95,20 @@ def start_logging(file: Path | None, *, debug: bool) -> None:
     handler = _open_log(file) if file else logging.StreamHandler(sys.stderr)
     handler.setFormatter(_OneLineFormatter("%(asctime)s %(levelname)s %(message)s"))
     # Only our own loggers are ever lowered: botocore's and urllib3's details hold tokens and signed URLs.
-    logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
+    logging.basicConfig(handlers=[_OnThread(handler)], level=logging.ERROR, force=True)
     logging.getLogger("s3mountfs").setLevel(logging.DEBUG if debug else logging.INFO)
 
 
 def _open_log(file: Path) -> logging.Handler:
+    handler = _PrivateRotatingFile(file, maxBytes=MAX_LOG_BYTES, backupCount=OLD_LOGS_KEPT, delay=True)
     try:
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return _PrivateRotatingFile(file, maxBytes=MAX_LOG_BYTES, backupCount=OLD_LOGS_KEPT)
+        with suppress(Stalled):  # A process may be replaced during a stall.
+            DiskThreads("log-opener", _OPENING_PATIENCE).call(handler.create)
     except OSError as error:
         raise ConfigError(
             f"Cannot write the log {file}: {error.strerror}. Choose another --log-file."
         ) from None
+    return handler
 
 
 def drop_repeats(shared_file: int) -> None:

@@ -74,6 +74,8 @@ class ChunkCache:
         handlers |= {"arrived": self._arrived, "written": self._written, "delivered": self.reads.delivered}
         handlers |= {"left": batches.left, "downloaded": batches.downloaded, "finished": batches.finished}
         handlers["room"] = self._note_room
+        if disk:
+            handlers["disk_stalled"] = disk.note_stall
         if shared:
             handlers |= shared.handlers
             shared.start(self.links)

@@ -109,7 +109,7 @@ class Settings:
     cache_dir: Path = option(CACHING, values.path, "DIR", machine.default_cache_dir,
         "Where the disk cache lives. Default: ~/.cache/s3mountfs.")
     cache_size: int | None = option(CACHING, values.size(), "SIZE", None,
-        "Limit of the disk cache; 0 turns it off. Default: half of the free space.")
+        "Limit of the disk cache; 0 turns it off. Default: half of the free space; less on a network.")
     memory_limit: int = option(CACHING, values.size(machine.MIN_MEMORY_LIMIT), "SIZE",
         machine.default_memory_limit,
         "Memory for chunks, read-ahead and cache writes. Default: a quarter of RAM, up to 4GiB.")

@@ -23,7 +23,6 @@ class Findings(NamedTuple):
 
     root: tuple[Any, ...]
     state_dir: Path | None
-    cache_limit: int
     mounted_at: int
     answered_at: float
     endpoint: str
@@ -39,8 +38,8 @@ class WorkerSettings(NamedTuple):
     endpoint: str
     """Part of each chunk's identity on the disk."""
     cache_dir: Path | None
-    cache_limit: int
-    """0 without a disk cache."""
+    cache_limit: int | None
+    """0 without a disk cache, and None for the default."""
     ca_bundle: str | None
     shared_write_limit: int
     """Memory for entries on their way to the shared cache. 0 without one."""

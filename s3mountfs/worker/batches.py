@@ -7,12 +7,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from s3mountfs.cache.chunk import ChunkKey
-from s3mountfs.ipc.jobs import CACHED, FAILED, HELD, REFUSED, RUNNING, STORED
+from s3mountfs.ipc.jobs import CACHED, DELIVERED, FAILED, HELD, PUSH, REFUSED, RUNNING, STORED
 from s3mountfs.model import ObjectRef, Priority, new_tuple
 from s3mountfs.store.failures import Interrupted
 from s3mountfs.store.http.s3 import Bucket, Terms
 from s3mountfs.store.http.transport import Exchange
 from s3mountfs.worker.buffers import Buffer
+from s3mountfs.worker.reads import Job
 from s3mountfs.worker.write_queue import Written
 
 if TYPE_CHECKING:
@@ -23,10 +24,11 @@ _PUSHES_AT_ONCE = 16
 
 
 class _Member:
-    __slots__ = ("buffer", "exchange", "is_pushed", "is_wanted", "key", "node", "number", "state")
+    __slots__ = ("buffer", "exchange", "is_pushed", "is_wanted", "key", "node", "number", "push", "state")
 
     buffer: Buffer
     exchange: Exchange
+    push: Job
 
     def __init__(self, number: int, key: ChunkKey, node: int) -> None:
         self.number, self.key, self.node = number, key, node
@@ -54,25 +56,33 @@ class Batch:
         self._is_downloading, self._is_writing = True, False
         self._unfinished = 0
         """Pushes from the disk, and writes to it."""
+        self._pushed: deque[_Member] = deque()
+        """Those whose push from the disk has just ended. Threads add to it."""
 
     def start(self, files: list[tuple[int, str, str, int, int]], version_ids: dict[int, str]) -> None:
         self._version_ids = version_ids
         worker, disk, bucket = self._worker, self._worker.disk, self._bucket.route.bucket
         for number, key, etag, size, node in files:
             chunk = new_tuple(ChunkKey, (new_tuple(ObjectRef, (bucket, key)), etag, 0, size))
-            member = self._members[number] = _Member(number, chunk, node)
-            if disk is None or member.key not in disk:
+            self._members[number] = _Member(number, chunk, node)
+        members, pushes = list(self._members.values()), []
+        slots = disk.find([member.key for member in members]) if disk else [None] * len(members)
+        for member, slot in zip(members, slots, strict=True):
+            if slot is None:
                 self._queue.append(member)
-            elif node <= 0:
+            elif member.node <= 0:
                 member.state = CACHED
             else:
-                member.state = _PUSHING
-        on_disk = [member for member in self._members.values() if member.state == _PUSHING]
-        for first in range(0, len(on_disk), _PUSHES_AT_ONCE):
-            self._unfinished += 1
-            worker.reads.on_disk_thread(
-                partial(self._push_from_disk, on_disk[first : first + _PUSHES_AT_ONCE])
-            )
+                whole = member.key, 0, member.key.stop
+                member.state, member.push = (
+                    _PUSHING,
+                    Job(PUSH, member.node, [whole], partial(self._note_push, member)),
+                )
+                pushes.append(member.push)
+        self._unfinished += len(pushes)
+        after = partial(worker.loop.call_soon_threadsafe, self._collect_pushes)
+        for first in range(0, len(pushes), _PUSHES_AT_ONCE):
+            worker.reads.start_on_disk(pushes[first : first + _PUSHES_AT_ONCE], after)
         self._advance()
 
     def take_out(self, number: int) -> None:
@@ -80,8 +90,10 @@ class Batch:
         if member is None:
             return
         if member.state == _PUSHING:
-            member.is_wanted = True
-            return
+            if not worker.reads.withdraw(member.push):
+                member.is_wanted = True
+                return
+            self._end_push(member)
         del self._members[number]
         if member.state == _QUEUED:
             self._queue.remove(member)
@@ -159,20 +171,23 @@ class Batch:
                 self._worker.report_written([(member.number, is_admitted, True)])
         self._advance()
 
-    def _push_from_disk(self, members: list[_Member]) -> None:
-        """On a thread."""
-        for member in members:
-            if not member.is_wanted:
-                member.is_pushed = self._worker.reads.push_from_disk(member.node, member.key)
-        self._worker.loop.call_soon_threadsafe(self._pushed_from_disk, members)
+    def _note_push(self, member: _Member, result: int) -> None:
+        """On any thread."""
+        member.is_pushed = result == DELIVERED
+        self._pushed.append(member)
 
-    def _pushed_from_disk(self, members: list[_Member]) -> None:
-        for member in members:
-            member.state = CACHED
+    def _collect_pushes(self) -> None:
+        while self._pushed:
+            self._end_push(member := self._pushed.popleft())
             if member.is_wanted:
                 self.take_out(member.number)
+            elif not self._pushed:
+                self._advance()
+
+    def _end_push(self, member: _Member) -> None:
+        del member.push  # Breaks the cycle.
+        member.state = CACHED
         self._unfinished -= 1
-        self._advance()
 
     def _finish(self) -> None:
         worker, members = self._worker, self._members.values()

@@ -5,10 +5,11 @@ import os
 import threading
 from collections.abc import Callable
 from functools import partial
-from queue import SimpleQueue
 
 from s3mountfs.cache.chunk import ChunkKey
 from s3mountfs.cache.disk import DiskCache
+from s3mountfs.disk_threads import DiskThreads
+from s3mountfs.eventloop import Loop, attempt
 from s3mountfs.fuse import wire
 from s3mountfs.ipc.jobs import ANSWER, CHUNK_LOST, COPY, DELIVERED, DISK_FAILED
 from s3mountfs.model import Bytes
@@ -17,7 +18,10 @@ from s3mountfs.worker.buffers import Buffer
 log = logging.getLogger(__name__)
 Part = tuple[Buffer | ChunkKey | None, int, int]
 """A range of a chunk in memory, of one on the disk, or of the handoff file."""
+_AfterJobs = Callable[[], object]
 _DISK_THREADS = 4
+_DISK_PATIENCE = 2.0
+_WATCH_SECONDS = 0.25
 
 
 class Job:
@@ -31,13 +35,24 @@ class Job:
 
 
 class Reads:
-    def __init__(self, disk: DiskCache | None, handoff: int, get_device: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        loop: Loop,
+        disk: DiskCache | None,
+        handoff: int,
+        get_device: Callable[[], int],
+        on_stall: Callable[[], None],
+    ) -> None:
         self.device: int | None = None
-        self._disk, self._handoff, self._get_device = disk, handoff, get_device
-        self._disk_jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._loop, self._disk, self._handoff = loop, disk, handoff
+        self._get_device, self._on_stall = get_device, on_stall
         self._device_lock = threading.Lock()
-        self._threads = 0
-        self._busy: set[Callable[[], object]] = set()
+        self._threads = DiskThreads("disk-reader", _DISK_PATIENCE, _DISK_THREADS)
+        self._awaiting_disk: dict[Job, bool] = {}
+        """Whoever takes a job out ends it. So a read that comes back after a stall delivers nothing."""
+        self._unfinished: dict[int, _AfterJobs] = {}
+        """For each list of jobs that the threads have been given, by its id."""
+        self._is_watching = False
 
     def _device(self) -> int:
         if self.device is None:
@@ -62,40 +77,57 @@ class Reads:
                     job.done(CHUNK_LOST)
                     return None
                 return source.waiting.append(partial(self.start, job))
-        if not needs_disk:
-            job.done(self._deliver(job))
-            return None
-        return self.on_disk_thread(partial(self.deliver_from_disk, job))
+        if needs_disk:
+            return self.start_on_disk([job], lambda: None)
+        job.done(self._deliver(job, self._gather(job)))
+        return None
 
-    def push_from_disk(self, node: int, key: ChunkKey) -> bool:
-        data = self._disk.read_borrowed(key, 0, key.stop) if self._disk else None
-        return data is not None and len(data) == key.stop and self.push(node, data)
+    def start_on_disk(self, jobs: list[Job], after: _AfterJobs) -> None:
+        """One thread does all the jobs. Any thread may call `after`, whenever some of them are done."""
+        self._awaiting_disk.update(dict.fromkeys(jobs, True))
+        self._unfinished[id(jobs)] = after
+        if self._threads.is_stalled or not self._threads.start(partial(self._read_disk, jobs, after)):
+            self._give_up_on_disk()
+            del self._unfinished[id(jobs)]
+        elif not self._is_watching:
+            self._is_watching = True
+            self._loop.call_later(_WATCH_SECONDS, self._watch_disk)
 
-    def on_disk_thread(self, work: Callable[[], object]) -> None:
-        self._busy.add(work)
-        if self._threads < min(len(self._busy), _DISK_THREADS):
-            self._threads += 1
-            threading.Thread(target=self._serve_disk_jobs, name="disk-reader", daemon=True).start()
-        self._disk_jobs.put(work)
+    def withdraw(self, job: Job) -> bool:
+        """False if it is too late."""
+        return self._awaiting_disk.pop(job, False)
 
-    def _serve_disk_jobs(self) -> None:
-        while True:
-            work = self._disk_jobs.get()
-            work()
-            self._busy.discard(work)
-            del work  # An idle thread must not keep chunks alive.
+    def _watch_disk(self) -> None:
+        if self._threads.is_stalled:
+            self._give_up_on_disk()
+        self._is_watching = bool(self._unfinished)
+        if self._is_watching:
+            self._loop.call_later(_WATCH_SECONDS, self._watch_disk)
 
-    def deliver_from_disk(self, job: Job) -> None:
-        try:
-            result = self._deliver(job)
-        except Exception:
-            log.exception("cannot read from the disk cache")
-            result = DISK_FAILED
-        job.done(result)
+    def _give_up_on_disk(self) -> None:
+        self._on_stall()
+        for job in list(self._awaiting_disk):
+            if self.withdraw(job):
+                job.done(DISK_FAILED)
+        for after in list(self._unfinished.values()):
+            after()
 
-    def _deliver(self, job: Job) -> int:
+    def _read_disk(self, jobs: list[Job], after: _AfterJobs) -> None:
+        for job in jobs:
+            pieces = attempt(partial(self._gather, job)) if job in self._awaiting_disk else None
+            if self.withdraw(job):
+                result = (
+                    pieces if isinstance(pieces, Exception) else attempt(partial(self._deliver, job, pieces))
+                )
+                if isinstance(result, Exception):
+                    log.error("cannot read from the disk cache", exc_info=result)
+                    result = DISK_FAILED
+                job.done(result)
+        after()
+        del self._unfinished[id(jobs)]
+
+    def _gather(self, job: Job) -> list[Bytes] | None:
         pieces: list[Bytes] = []
-        size = 0
         for source, start, stop in job.parts:
             if isinstance(source, Buffer):
                 piece: Bytes | None = source.data[start:stop]
@@ -106,16 +138,19 @@ class Reads:
             else:
                 piece = self._disk.read(source, start, stop) if self._disk else None
             if piece is None or len(piece) != stop - start:
-                return DISK_FAILED
+                return None
             pieces.append(piece)
-            size += stop - start
+        return pieces
+
+    def _deliver(self, job: Job, pieces: list[Bytes] | None) -> int:
+        if pieces is None:
+            return DISK_FAILED
+        size = sum(map(len, pieces))
         if job.destination == COPY:
             return DELIVERED if os.pwritev(self._handoff, pieces, job.target) == size else CHUNK_LOST
-        header = (
-            wire.reply_header(job.target, size) if job.destination == ANSWER else wire.store(job.target, size)
-        )
+        header = wire.reply_header if job.destination == ANSWER else wire.store
         try:
-            os.writev(self._device(), [header, *pieces])
+            os.writev(self._device(), [header(job.target, size), *pieces])
         except OSError:  # The request was withdrawn, the inode forgotten, or the filesystem unmounted.
             return DELIVERED if job.destination == ANSWER else CHUNK_LOST
         return DELIVERED

@@ -51,10 +51,12 @@ class Worker:
         self._url_tasks: set[asyncio.Task[None]] = set()
         self.batches: dict[int, Batch] = {}
         self.disk = self.writes = None
-        if settings.cache_dir and settings.cache_limit:
-            self.disk = DiskCache(settings.cache_dir, settings.cache_limit, settings.endpoint)
+        if settings.cache_dir and settings.cache_limit != 0:
+            self.disk = DiskCache(
+                settings.cache_dir, settings.cache_limit, settings.endpoint, is_checked=True
+            )
             self.writes = WriteQueue(loop, self.disk, settings.memory_limit, self._report_room)
-        self.reads = Reads(self.disk, handoff, self._receive_device)
+        self.reads = Reads(loop, self.disk, handoff, self._receive_device, self._report_disk_stall)
         self._is_reporting = False
         jobs = (
             "route",
@@ -80,8 +82,7 @@ class Worker:
     def close(self) -> None:
         if self._shared:
             self._shared.flush()
-        if self.disk and self.writes:
-            self.writes.close(_FLUSH_SECONDS)
+        if self.disk and self.writes and self.writes.flush(_FLUSH_SECONDS):
             self.disk.close()
 
     # The jobs
@@ -162,13 +163,11 @@ class Worker:
         def report(number: int, result: int) -> None:
             self.link.send_later(("delivered", number, result))
 
-        def push() -> None:
-            for number, node, places in jobs:
-                parts: list[Part] = [(_key_at(place), start, stop) for place, start, stop in places]
-                self.reads.deliver_from_disk(Job(PUSH, node, parts, partial(report, number)))
-            self.loop.call_soon_threadsafe(self.link.flush)
-
-        self.reads.on_disk_thread(push)
+        pushes = []
+        for number, node, places in jobs:
+            parts: list[Part] = [(_key_at(place), start, stop) for place, start, stop in places]
+            pushes.append(Job(PUSH, node, parts, partial(report, number)))
+        self.reads.start_on_disk(pushes, partial(self.loop.call_soon_threadsafe, self.link.flush))
 
     def batch(
         self,
@@ -262,6 +261,11 @@ class Worker:
             raise outcome
         failure = pickle.dumps(outcome) if isinstance(outcome, Exception) else None
         self.link.send(("ended", attempt, received, failure))
+
+    def _report_disk_stall(self) -> None:
+        if self.disk:
+            self.disk.note_stall()
+            self.link.send(("disk_stalled",))
 
     def _report_room(self, room: int) -> None:
         self.link.send(("room", room))

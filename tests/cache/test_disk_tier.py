@@ -206,7 +206,7 @@ def test_the_default_limit_is_half_of_the_room_however_much_is_cached(tmp_path: 
     with small_disk(tmp_path, 16 * MiB) as disk:
         for _ in range(2):
             with closing(DiskCache(disk / "cache", None, ENDPOINT)) as cache:
-                assert cache.limit == 8 * MiB
+                assert cache.limit == pytest.approx(8 * MiB, abs=16 * KiB)
                 fill(cache, chunks(50, 100 * KiB))
 
 

@@ -5,6 +5,7 @@ reader     reads and verifies records, without a lock
 writer     reserves, writes and publishes them, beside other writers
 extent     the records of one write, and where each lies
 space      the limit: what is free, eviction, and the index's growth
+limit      the default limit
 admission  whether a chunk may displace cached data
 index, segments, records   the three formats on the disk
 directory, direct, files   the file system beneath them

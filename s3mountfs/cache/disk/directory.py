@@ -3,7 +3,6 @@
 import errno
 import os
 import re
-import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
@@ -71,16 +70,6 @@ def check(directory: Path) -> None:
     except OSError as error:
         if error.errno not in DISK_FULL:
             raise _unusable(directory, str(error.strerror).lower()) from None
-
-
-def free_space(directory: Path) -> int:
-    existing = next(path for path in (directory, *directory.absolute().parents) if path.exists())
-    return shutil.disk_usage(existing).free
-
-
-def default_limit(directory: Path) -> int:
-    """Half of the space that would be free without the cache."""
-    return (free_space(directory) + size_of(chunk_files(directory) + side_files(directory))) // 2
 
 
 def count_chunks(directory: Path) -> int:

@@ -4,27 +4,38 @@ import ctypes
 import errno
 import fcntl
 import os
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from s3mountfs.eventloop import WouldBlock
 from s3mountfs.model import Bytes
 
 PAGE = 4096
 SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 """Errors that tell of this process or machine, and nothing of the file."""
+LOOKUP_FLAGS = os.O_RDWR | os.O_NOATIME
+"""For files that are read without waiting. A new access time may wait for the journal."""
 _MOST_PIECES = 1024  # IOV_MAX
 _LOCK_TIMEOUT = 10.0
+_RWF_NOWAIT = 8
 
-# Calls through PyDLL keep the GIL. For a page that is in memory, handing the GIL to another of a
-# hundred threads costs far more than the call. mmap would keep it too, but dies of SIGBUS on a cut file.
-# Declaring `argtypes` would double the cost of a call, so callers pass sizes and offsets as C values.
-_libc = ctypes.PyDLL(None, use_errno=True)
-_pread, _pwrite = _libc.pread, _libc.pwrite
+# For a page that is in memory, handing the GIL to another of a hundred threads costs far more than the read.
+# Calls through PyDLL keep the GIL, which is safe because RWF_NOWAIT fails where it would wait for the disk.
+# Declaring `argtypes` would double the cost of a call, so callers pass offsets as C values.
+_preadv2 = getattr(ctypes.PyDLL(None), "preadv2", None)
 _long = ctypes.c_long.from_param
-_SMALL = 32
-_Small, _Page = ctypes.c_char * _SMALL, ctypes.c_char * PAGE
+
+
+class _PageBuffer(threading.local):
+    def __init__(self) -> None:
+        page = ctypes.create_string_buffer(PAGE)
+        self.view_and_vector = memoryview(page), (ctypes.c_size_t * 2)(ctypes.addressof(page), PAGE)
+
+
+_buffer = _PageBuffer()
 
 
 class OpenFile:
@@ -39,7 +50,8 @@ class OpenFile:
 
     def __del__(self) -> None:
         if self.fd >= 0:
-            os.close(self.fd)
+            with suppress(OSError):  # NFS reports failed writes here. Checksums catch those.
+                os.close(self.fd)
 
     def size(self) -> int:
         return os.fstat(self.fd).st_size
@@ -53,21 +65,27 @@ class OpenFile:
             return None
         return status.st_size if os.path.samestat(self._opened, status) else None
 
-    def peek(self, size: int, offset: int) -> bytes:
-        """Read at most a page without giving up the GIL. A file that cannot be read has nothing."""
-        buffer = _Small() if size <= _SMALL else _Page()
-        count: int = _pread(self.fd, buffer, _long(size if size < PAGE else PAGE), _long(offset))
-        if count >= 0:
-            return buffer.raw[:count]
-        if (number := ctypes.get_errno()) in SHORTAGES:
-            raise OSError(number, os.strerror(number))
-        return b""
+    def peek(self, size: int, offset: int, wait: bool = True) -> bytes:
+        """Read at most a page. A file that cannot be read has nothing.
+
+        Without `wait`, raises WouldBlock unless the kernel can give it all from memory.
+        """
+        view, vector = _buffer.view_and_vector
+        vector[1] = size
+        if _preadv2 and _preadv2(self.fd, vector, 1, _long(offset), _RWF_NOWAIT) == size:
+            return view[:size].tobytes()
+        if not wait:
+            raise WouldBlock
+        try:
+            return os.pread(self.fd, size, offset)
+        except OSError as error:
+            if error.errno in SHORTAGES:
+                raise
+            return b""
 
     def poke(self, data: bytes, offset: int) -> None:
-        """Overwrite a few bytes without giving up the GIL."""
-        if _pwrite(self.fd, data, _long(len(data)), _long(offset)) < 0:
-            number = ctypes.get_errno()
-            raise OSError(number, os.strerror(number))
+        """Overwrite a few bytes."""
+        os.pwrite(self.fd, data, offset)
 
     def write(self, pieces: Sequence[Bytes], offset: int) -> None:
         for first in range(0, len(pieces), _MOST_PIECES):

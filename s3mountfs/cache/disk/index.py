@@ -12,11 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from s3mountfs.cache.disk.files import PAGE, OpenFile, discard
+from s3mountfs.cache.disk.files import LOOKUP_FLAGS, PAGE, OpenFile, discard
 
 MAGIC = b"s3mountfs index\n"
 _HEADER = struct.Struct("<16sQ")
 _TRAFFIC = struct.Struct("<Q")
+_CEILING = struct.Struct("<Qd")
+_CEILING_AT = _HEADER.size + _TRAFFIC.size
 _SLOT = struct.Struct("<8sIIdd")
 _EMPTY = bytes(_SLOT.size)
 _STRIDE = 256 * PAGE
@@ -62,7 +64,7 @@ class Index:
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
-            self._file = OpenFile(path)
+            self._file = OpenFile(path, LOOKUP_FLAGS)
         except FileNotFoundError:
             raise IndexGone from None
         self.size = self._file.size()
@@ -83,7 +85,7 @@ class Index:
         return self._file.size_in_place() == self.size and self._file.peek(_HEADER.size, 0) == header
 
     def preload(self) -> None:
-        """Get the file into the page cache. Lookups hold the GIL, so they should not wait for the disk."""
+        """Get the file into the page cache. Lookups then need no thread."""
         with suppress(OSError):
             for offset in range(0, self.size, _STRIDE):
                 os.pread(self._file.fd, _STRIDE, offset)
@@ -97,8 +99,17 @@ class Index:
     def traffic(self, total: int) -> None:
         self._file.poke(_TRAFFIC.pack(total % (1 << 64)), _HEADER.size)
 
-    def find(self, tag: bytes) -> Slot | None:
-        bucket = self._bucket(self._offset(tag))
+    @property
+    def ceiling(self) -> tuple[int, float]:
+        """What a cache without a limit of its own may take since a quota ran out, and when that was."""
+        return _CEILING.unpack(self._file.peek(_CEILING.size, _CEILING_AT).ljust(_CEILING.size, b"\0"))
+
+    @ceiling.setter
+    def ceiling(self, size_and_time: tuple[int, float]) -> None:
+        self._file.poke(_CEILING.pack(*size_and_time), _CEILING_AT)
+
+    def find(self, tag: bytes, wait: bool = True) -> Slot | None:
+        bucket = self._bucket(self._offset(tag), wait)
         at = _position(bucket, tag)
         return None if at < 0 else _as_slot(_SLOT.unpack_from(bucket, at))
 
@@ -110,9 +121,9 @@ class Index:
             return None, _position(bucket, _EMPTY)
         return _as_slot(_SLOT.unpack_from(bucket, at)), at
 
-    def segments_at(self, place: bytes) -> list[int]:
+    def segments_at(self, place: bytes, wait: bool) -> list[int]:
         """The segments that slots name for any version of a chunk."""
-        bucket, segments, at = self._bucket(self._offset(place)), [], 0
+        bucket, segments, at = self._bucket(self._offset(place), wait), [], 0
         while (at := _position(bucket, place, at)) >= 0:
             segments.append(_SLOT.unpack_from(bucket, at)[1])
             at += _SLOT.size
@@ -149,7 +160,7 @@ class Index:
         draft = OpenFile(draft_path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         try:
             header = _HEADER.pack(MAGIC, 2 * self._buckets) + _TRAFFIC.pack(self.traffic)
-            draft.write([header.ljust(PAGE, b"\0")], 0)
+            draft.write([(header + _CEILING.pack(*self.ceiling)).ljust(PAGE, b"\0")], 0)
             for offset in range(PAGE, self.size, _STRIDE):
                 low, high = self._split(os.pread(self._file.fd, _STRIDE, offset))
                 draft.write(low, offset)
@@ -172,8 +183,8 @@ class Index:
     def _offset(self, tag: bytes) -> int:
         return (1 + int.from_bytes(tag[:4], "little") % self._buckets) * PAGE
 
-    def _bucket(self, offset: int) -> bytes:
-        bucket = self._file.peek(PAGE, offset)
+    def _bucket(self, offset: int, wait: bool = True) -> bytes:
+        bucket = self._file.peek(PAGE, offset, wait)
         if len(bucket) != PAGE:
             raise IndexGone
         return bucket

@@ -17,7 +17,8 @@ from pathlib import Path
 
 from xxhash import xxh3_64_digest
 
-from s3mountfs.cache.disk.files import SHORTAGES, OpenFile, discard, footprint
+from s3mountfs.cache.disk.files import LOOKUP_FLAGS, SHORTAGES, OpenFile, discard, footprint
+from s3mountfs.eventloop import WouldBlock
 
 SEGMENT_NAME = re.compile(r"[0-9a-f]{8}\.seg")
 _STAMP = 8
@@ -45,7 +46,7 @@ class SegmentTable:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._file = OpenFile(folder / "ledger", os.O_RDWR | os.O_CREAT)
+        self._file = OpenFile(folder / "ledger", LOOKUP_FLAGS | os.O_CREAT)
         self.segments: list[Segment] = []
         """Least recently written first."""
         self._stamp: bytes | None = None
@@ -55,19 +56,23 @@ class SegmentTable:
     def is_in_place(self) -> bool:
         return self._file.size_in_place() is not None
 
-    def stored(self) -> frozenset[int]:
-        """The numbers of the segments that exist."""
-        if self._file.peek(_STAMP, 0) != self._stored[0] and (content := self._read() or self._read()):
-            self._stored = content[0], frozenset([row[0] for row in _ROW.iter_unpack(content[1])])
+    def stored(self, wait: bool = True) -> frozenset[int]:
+        """The numbers of the segments that exist. `wait` is as in `OpenFile.peek`."""
+        if self._file.peek(_STAMP, 0, wait) != self._stored[0]:
+            if not wait:
+                raise WouldBlock
+            if content := self._read() or self._read():
+                self._stored = content[0], frozenset([row[0] for row in _ROW.iter_unpack(content[1])])
         return self._stored[1]
 
-    def probably_has(self, number: int) -> bool:
+    def probably_has(self, number: int, wait: bool) -> bool:
         """Like `stored`, but may overlook what another process has just evicted. That saves most reads."""
         now = time.monotonic()
         if now < self._trusted_until and number in self._stored[1]:
             return True
+        stored = self.stored(wait)
         self._trusted_until = now + _TRUSTED_FOR
-        return number in self.stored()
+        return number in stored
 
     def size(self) -> int:
         return sum([segment.size for segment in self.segments])

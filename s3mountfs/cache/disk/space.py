@@ -4,6 +4,7 @@ All that changes the segment table or the index happens inside `locked()`, which
 processes did. A file is counted in the table before it grows, so room that is free there is free.
 """
 
+import errno
 import os
 import random
 import time
@@ -12,9 +13,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from s3mountfs.cache.disk import admission
-from s3mountfs.cache.disk.directory import CHUNKS, prepare, prune_side_files
+from s3mountfs.cache.disk.directory import CHUNKS, chunk_files, prepare, prune_side_files, side_files, size_of
 from s3mountfs.cache.disk.files import PAGE, OpenFile, discard
 from s3mountfs.cache.disk.index import SLOTS_PER_BUCKET, Index, IndexGone, Slot
+from s3mountfs.cache.disk.limit import SMALLEST_LIMIT, default_limit, is_on_network, try_quota
 from s3mountfs.cache.disk.segments import SegmentTable
 from s3mountfs.model import GIB, KIB
 
@@ -22,6 +24,9 @@ SEGMENTS = 128
 _SMALLEST_SEGMENT = 32 * KIB
 _PAUSE_WHEN_FULL = 60.0
 _AUDIT_INTERVAL = 30.0
+_QUOTA_REMEMBERED = 24 * 3600.0
+_SAME_SHORTAGE = 5.0
+"""Seconds within which all writers that run out of quota give way only once between them."""
 
 
 class CacheSpace:
@@ -29,16 +34,20 @@ class CacheSpace:
 
     index: Index
 
-    def __init__(self, directory: Path, limit: int, reads: dict[int, float]) -> None:
+    def __init__(self, directory: Path, limit: int | None, reads: dict[int, float]) -> None:
+        """Without a limit, it follows the room that others leave on the disk."""
         prepare(directory)
-        self.limit = limit
+        self._gives_way, self._is_on_network = not limit, not limit and is_on_network(directory)
+        self.limit = limit or default_limit(
+            directory, size_of(chunk_files(directory) + side_files(directory)), self._is_on_network
+        )
         self.reads = reads
         """Where readers note when they last read each segment."""
         self._directory = directory
         self._folder = OpenFile(directory / CHUNKS, os.O_DIRECTORY)
         self._side_size = 0
         self._next_pruning, self._next_audit = 0.0, time.monotonic() + _AUDIT_INTERVAL
-        self._ceiling, self._ceiling_until = limit, 0.0
+        self._ceiling, self._ceiling_until = self.limit, 0.0
         with self._folder.locked():
             self.table = SegmentTable(directory / CHUNKS)
             self.table.load()
@@ -70,6 +79,8 @@ class CacheSpace:
             if now >= self._next_audit:
                 self._next_audit = now + _AUDIT_INTERVAL
                 self.table.reconcile(time.time())
+                self._check_quota()
+            self._update_limit()
             self.shrink_to_limit()
             self.table.save()
 
@@ -89,9 +100,15 @@ class CacheSpace:
     def segment_size(self) -> int:
         return _segment_size(self.capacity())
 
-    def note_full_disk(self) -> None:
-        """For a while, what the cache has is all that it may have."""
+    def note_full_disk(self, error: OSError) -> None:
+        """For a while, what the cache has is all that it may have. Under the default limit, it shrinks."""
         self._ceiling, self._ceiling_until = self.used(), time.monotonic() + _PAUSE_WHEN_FULL
+        if self._gives_way:
+            with self.locked():
+                if error.errno == errno.EDQUOT:
+                    self._halve()
+                self._update_limit()
+                self.shrink_to_limit()
 
     def shrink_to_limit(self) -> None:
         """Also brings the segments' times of use up to date, as any choice of a victim needs."""
@@ -109,6 +126,29 @@ class CacheSpace:
                 return bool(spare)
             self.index = self.index.doubled()
         return True
+
+    def _update_limit(self) -> None:
+        if self._gives_way:
+            limit = default_limit(self._directory, self.used(), self._is_on_network)
+            ceiling, since = self.index.ceiling
+            is_over_quota = 0 <= time.time() - since < _QUOTA_REMEMBERED
+            self.limit = min(limit, max(ceiling, SMALLEST_LIMIT)) if is_over_quota else limit
+
+    def _check_quota(self) -> None:
+        """Others may use it up while the cache writes nothing."""
+        if self._gives_way and self.table.segments:
+            try:
+                try_quota(self._directory / CHUNKS)
+            except OSError as error:
+                if error.errno == errno.EDQUOT:
+                    self._halve()
+
+    def _halve(self) -> None:
+        """Evicts first, since even an overwrite may need room."""
+        if not 0 <= time.time() - self.index.ceiling[1] < _SAME_SHORTAGE:
+            self.limit = max(self.used() // 2, SMALLEST_LIMIT)
+            self.shrink_to_limit()
+            self.index.ceiling = self.limit, time.time()
 
     def _make_room_for_index(self, slot: Slot, spare: int, may_evict: bool) -> bool:
         """Whether the index may double. Only very small chunks take it past its allowance."""

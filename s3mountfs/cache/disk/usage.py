@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from s3mountfs.cache.disk import directory
+from s3mountfs.cache.disk import directory, limit
 from s3mountfs.errors import ConfigError, S3MountError, printable
 
 
@@ -18,13 +18,14 @@ def report(cache_dir: Path) -> dict[str, Any]:
         }
         parts = {name: {"count": len(each), "bytes": directory.size_of(each)} for name, each in files.items()}
         parts["chunks"]["count"] = directory.count_chunks(cache_dir)
+        size = sum(part["bytes"] for part in parts.values())
         return {
             "directory": str(cache_dir),
             "format": directory.FORMAT,
-            "bytes": sum(part["bytes"] for part in parts.values()),
+            "bytes": size,
             **parts,
-            "free_bytes": directory.free_space(cache_dir),
-            "default_limit": directory.default_limit(cache_dir),
+            "free_bytes": limit.free_space(cache_dir),
+            "default_limit": limit.default_limit(cache_dir, size, limit.is_on_network(cache_dir)),
         }
 
 

@@ -62,7 +62,7 @@ class CacheWriter:
                 self._add_extent(batch)
         except OSError as error:
             if error.errno in DISK_FULL:
-                self.space.note_full_disk()
+                self.space.note_full_disk(error)
             raise
         stored = self.space.table.stored()
         return [batch.segments.get(identity.tag) in stored for identity, _ in chunks]
