@@ -48,13 +48,13 @@ def check_cpus() -> Iterator[Finding]:
 
 
 def check_cache(cache_dir: Path) -> Finding:
-    from s3mountfs.cache.disk import directory
+    from s3mountfs.cache.disk import directory, limit
 
     try:
         directory.check(cache_dir)
     except S3MountError as error:
         return Finding("Cache", "FAIL", str(error))
-    free = directory.free_space(cache_dir)
+    free = limit.free_space(cache_dir)
     detail = f"{format_size(free)} free in {cache_dir}"
     if free < LOW_CACHE_SPACE:
         return Finding("Cache", "warn", f"Only {detail}. Point --cache-dir at a larger local disk.")

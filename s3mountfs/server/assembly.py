@@ -16,9 +16,10 @@ from s3mountfs.archives import is_archive_name
 from s3mountfs.archives.index_cache import IndexCache
 from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.cache.chunks import ChunkCache
-from s3mountfs.cache.disk import DiskCache, directory
+from s3mountfs.cache.disk import DiskCache, directory, limit
 from s3mountfs.cache.shared.tier import SharedTier
 from s3mountfs.config import Settings, machine
+from s3mountfs.config.values import format_size
 from s3mountfs.errors import AccessDenied, ConfigError, NotFound
 from s3mountfs.eventloop import Loop
 from s3mountfs.fs.attributes import Ownership
@@ -138,10 +139,12 @@ class Assembly:
             store.router.refuse_prompts()
         disk = None
         if state_dir and settings.cache_size != 0:
-            disk = DiskCache(
-                state_dir, earlier.cache_limit if earlier else settings.cache_size, store.endpoint
-            )
-        cache_limit = disk.limit if disk else 0
+            disk = DiskCache(state_dir, settings.cache_size, store.endpoint, is_checked=bool(earlier))
+            if not (earlier or settings.cache_size) and limit.is_on_network(state_dir):
+                self._notify(
+                    "Warning: the cache is on a network filesystem, so it keeps only "
+                    f"{format_size(disk.limit)}. Point --cache-dir at a local disk, or give a --cache-size."
+                )
         shared = self._shared_tier(store, is_first=not earlier)
         shared_write_limit = settings.memory_limit // _SHARED_WRITES_SHARE_OF_MEMORY if shared else 0
         cache = ChunkCache(
@@ -165,7 +168,7 @@ class Assembly:
                 settings.memory_limit,
                 store.endpoint,
                 state_dir,
-                cache_limit,
+                settings.cache_size,
                 settings.ca_bundle,
                 shared_write_limit,
             ),
@@ -226,7 +229,6 @@ class Assembly:
         findings = earlier or Findings(
             tuple(root),
             state_dir,
-            cache_limit,
             int(time.time()),
             store.answered_at,
             store.endpoint,
