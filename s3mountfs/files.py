@@ -1,4 +1,4 @@
-"""Saving files that other processes may be reading."""
+"""Saving files that other processes may be reading, and where scratch files go."""
 
 import os
 import secrets
@@ -9,6 +9,19 @@ from pathlib import Path
 PRIVATE = 0o600
 _LONGEST_DRAFT_STEM = 50
 """Characters. Whatever they are, that leaves room for the rest of a draft's name."""
+_MEMORY = Path("/dev/shm")
+_scratch_folder: Path | None = None
+
+
+def keep_scratch_in_memory() -> None:
+    """From now on. This process handles data that must not reach a disk."""
+    global _scratch_folder
+    _scratch_folder = _MEMORY
+
+
+def scratch_folder() -> Path | None:
+    """For temporary files with the contents of objects. None stands for TMPDIR."""
+    return _scratch_folder
 
 
 @contextmanager

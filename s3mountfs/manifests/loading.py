@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from s3mountfs.errors import ManifestError
-from s3mountfs.files import mark_used
+from s3mountfs.files import mark_used, scratch_folder
 from s3mountfs.manifests.catalog.blocks import VERSION, BlockReader, Damaged, write_blocks
 from s3mountfs.manifests.catalog.reader import Catalog
 from s3mountfs.manifests.documents.cells import has_separator
@@ -49,7 +49,9 @@ def reopen_catalog(descriptor: int, source: Source) -> Catalog | None:
         if os.fstat(descriptor).st_nlink:
             return Catalog(BlockReader(link.readlink()), source, rebuild)
         # SQLite opens only what has a name.
-        return Catalog(write_blocks(partial(shutil.copyfile, link)), source, rebuild)
+        return Catalog(
+            write_blocks(partial(shutil.copyfile, link), scratch=scratch_folder()), source, rebuild
+        )
     return None
 
 
@@ -119,8 +121,12 @@ def _build(job: ParseJob, state_dir: Path | None, name: str) -> BlockReader:
         except (OSError, sqlite3.Error, Damaged) as error:
             log.warning("the parsed manifest cannot be kept in %s: %s", state_dir, error)
     try:
-        return write_blocks(job.write_catalog)
+        return write_blocks(job.write_catalog, scratch=scratch_folder())
     except (OSError, sqlite3.Error, Damaged) as error:
-        raise ManifestError(
-            f"Cannot write the parsed manifest: {error}. Point TMPDIR at a disk with room."
-        ) from None
+        folder = scratch_folder()
+        cure = (
+            f"Make {folder} larger: SSE-C data stays off disks"
+            if folder
+            else "Point TMPDIR at a disk with room"
+        )
+        raise ManifestError(f"Cannot write the parsed manifest: {error}. {cure}.") from None

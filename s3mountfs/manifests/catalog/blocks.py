@@ -130,13 +130,15 @@ class BlockReader:
         return row and row[0]
 
 
-def write_blocks(write: Callable[[Path], object], path: Path | None = None) -> BlockReader:
+def write_blocks(
+    write: Callable[[Path], object], path: Path | None = None, *, scratch: Path | None = None
+) -> BlockReader:
     """Have `write` fill a new file, and verify that before it takes the place of `path`.
 
-    Without a path, the file is a temporary one that lasts as long as it is open.
+    Without a path, the file is a temporary one in `scratch`, which lasts as long as it is open.
     """
     if path is None:
-        with tempfile.NamedTemporaryFile(prefix="s3mountfs-") as file:
+        with tempfile.NamedTemporaryFile(prefix="s3mountfs-", dir=scratch) as file:
             write(Path(file.name))
             return BlockReader(Path(file.name))
     with replacing(path, PRIVATE) as draft:

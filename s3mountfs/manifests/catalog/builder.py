@@ -14,6 +14,7 @@ from xxhash import xxh3_128
 
 from s3mountfs.errors import ManifestError
 from s3mountfs.escaping import escape
+from s3mountfs.files import scratch_folder
 from s3mountfs.manifests import limits
 from s3mountfs.manifests.catalog.blocks import BlockWriter
 from s3mountfs.manifests.catalog.reader import (
@@ -38,8 +39,10 @@ _REMEMBERED_FOLDERS = 50_000
 
 
 def scratch_database() -> sqlite3.Connection:
-    """A database in the temporary folder, which sorts on disk and leaves nothing behind."""
-    database = sqlite3.connect("")
+    """A database in the temporary folder, which sorts on disk and leaves nothing behind. Or in memory."""
+    database = sqlite3.connect(":memory:" if scratch_folder() else "")
+    if scratch_folder():
+        database.execute("PRAGMA temp_store = MEMORY")
     database.executescript(
         "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16384; PRAGMA threads = 2"
     )

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
+from s3mountfs.files import scratch_folder
 from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.options import ManifestOptions
@@ -41,7 +42,7 @@ def records(document: Document, choose: Callable[[list[str]], list[str] | None])
     with ExitStack() as stack:
         binary = stack.enter_context(document.open())
         if not binary.seekable():
-            unpacked = stack.enter_context(tempfile.TemporaryFile())
+            unpacked = stack.enter_context(tempfile.TemporaryFile(dir=scratch_folder()))
             shutil.copyfileobj(binary, unpacked)
             binary = unpacked
         try:
