@@ -9,11 +9,13 @@ and becomes an ordinary chunk, with all that chunks get: retries, promotion, hed
 import itertools
 import pickle
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
+from s3mountfs.cache.access import Cached
 from s3mountfs.cache.chunk import ChunkKey
 from s3mountfs.cache.memory import OVERHEAD
-from s3mountfs.ipc.jobs import FAILED, HELD, REFUSED, RUNNING, STORED
+from s3mountfs.ipc.jobs import CACHED, FAILED, HELD, REFUSED, RUNNING, STORED, UNMARKED
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import File, Priority, RequestContext, id_of
 from s3mountfs.store.scheduler import Request, Scheduler
@@ -103,8 +105,10 @@ class Batches:
     def send(self, batch: Batch) -> None:
         assert batch.route is not None
         batch.is_sent = True
+        may_push_from_disk = self._cache.access.permissions.allows_folder_of
         files = [
-            (number, key[0][1], key[1], key[3], node) for number, (key, _, _, node) in batch.members.items()
+            (number, key[0][1], key[1], key[3], node if may_push_from_disk(key[0]) else -abs(node))
+            for number, (key, _, _, node) in batch.members.items()
         ]
         link = self._cache.fetcher.link_with_route(batch.worker, batch.route)
         terms = tuple(batch.terms)
@@ -146,21 +150,36 @@ class Batches:
         self._leave(batch, outcomes, retry)
         self._leave(batch, [(number, FAILED, False) for number in batch.members], retry)
 
+    def _check_access(self, cached: Cached, batch: Batch) -> None:
+        """The file counts as on its way meanwhile, so that look-ahead waits for the store's answers."""
+        cost = cached.key.stop + OVERHEAD
+        self._cache.expect(cost, batch.is_bulk)
+        done = partial(self._access_checked, cost, batch.is_bulk)
+        self._cache.access.check(cached, RequestContext(batch.priority), done)
+
+    def _access_checked(self, cost: int, is_bulk: bool, _outcome: object) -> None:
+        self._cache.expect(-cost, is_bulk)
+        self._cache.start_demanded()
+
     def _leave(self, batch: Batch, outcomes: list[tuple[int, int, bool]], retry: bool) -> None:
         cache, places, members, owner = self._cache, self.places, batch.members, batch.owner
         leaving = [members.pop(number) for number, _, _ in outcomes]
         cache.expect(-sum([member[0][3] + OVERHEAD for member in leaving]), batch.is_bulk)
-        stored = []
+        stored, permissions = [], cache.access.permissions
         for member, (number, outcome, is_pushed) in zip(leaving, outcomes, strict=True):
             key = member[0]
             del places[key]
             if outcome == STORED:
                 stored.append(key)
+                permissions.note_read(key[0], member[1].version)
+            elif outcome == UNMARKED or (outcome == CACHED and not permissions.allows_folder_of(key[0])):
+                for cached in cache.stored([key], member[1].version).values():
+                    self._check_access(cached, batch)
             elif outcome in (RUNNING, HELD, REFUSED):
                 cache.adopt(key, member[1].version, number, batch, outcome)
             elif outcome == FAILED and retry:
                 cache.fetch_ahead([key], member[1].version, batch.context)
-            owner.member_left(member, outcome, is_pushed)
+            owner.member_left(member, CACHED if outcome == UNMARKED else outcome, is_pushed)
         cache.note_guesses(stored)
         if self._waiting:
             for member in leaving:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Protocol
 
 from s3mountfs import eventloop
+from s3mountfs.cache.access import Cached
 from s3mountfs.cache.chunk import REQUEST_SIZE, ChunkKey, chunk_keys
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.errors import ObjectChanged
@@ -66,6 +67,21 @@ class BlockingCache:
 
     def on_disk(self, ref: ObjectRef, version: Version, start: int, stop: int) -> bool:
         return all(map(self._cache.on_disk, chunk_keys(ref, version, start, stop, self.chunk_size)))
+
+    def may_read(self, ref: ObjectRef, version: Version, context: RequestContext) -> bool:
+        """Whether what an earlier mount has derived from the object may be used. The store may be asked."""
+        ends = [chunk_keys(ref, version, at, at + 1, self.chunk_size) for at in (0, version.size - 1)]
+        if not ends[0]:
+            return True
+        keys = ends[0] + ends[1]
+        needs_no_key = any(slot and slot.needs_no_key for slot in (self.disk.find(keys) if self.disk else ()))
+        check = partial(self._cache.access.check, Cached(keys[0], version, needs_no_key), context)
+        is_allowed: bool = eventloop.wait_for(self._loop, check)
+        return is_allowed
+
+    def note_derived(self, ref: ObjectRef, version: Version) -> None:
+        """This mount has read the object, so `may_read` need never ask."""
+        self._loop.call_soon_threadsafe(self._cache.access.permissions.note_object_read, ref, version)
 
     def ensure_on_disk(self, ref: ObjectRef, version: Version, start: int, stop: int) -> None:
         """Wait until the range is on the disk or on its way there. That leaves a fetch its low priority."""

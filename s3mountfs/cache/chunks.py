@@ -11,11 +11,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+from s3mountfs.cache.access import AccessChecks, Cached
 from s3mountfs.cache.batches import Batch, Batches
 from s3mountfs.cache.chunk import REQUEST_SIZE, ChunkKey, block_keys, chunk_keys
 from s3mountfs.cache.disk import DiskCache
 from s3mountfs.cache.fetch import Fetch, Fetcher
 from s3mountfs.cache.memory import OVERHEAD, Chunk, MemoryBudget
+from s3mountfs.cache.permissions import Permissions
 from s3mountfs.cache.reads import Reads
 from s3mountfs.cache.shared.tier import SharedTier
 from s3mountfs.errors import ObjectChanged
@@ -23,7 +25,7 @@ from s3mountfs.eventloop import Done
 from s3mountfs.ipc.jobs import REFUSED, RUNNING
 from s3mountfs.ipc.link import Link
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import DEMAND, MIB, ObjectRef, Priority, RequestContext, Version
+from s3mountfs.model import DEMAND, MIB, File, ObjectRef, Priority, RequestContext, Version
 from s3mountfs.store.store import Store
 
 _STRIPE = 8 * MIB
@@ -44,11 +46,13 @@ class ChunkCache:
         memory_limit: int,
         disk: DiskCache | None,
         shared: SharedTier | None,
+        permissions: Permissions,
         workers: int,
         handoff: int,
     ) -> None:
         self.chunk_size, self.disk, self.shared = chunk_size, disk, shared
         self.memory = MemoryBudget(memory_limit, disk is not None, self._drop)
+        self.access = AccessChecks(permissions, store, disk, metrics)
         self.bulk_in_flight = 0
         self.on_change: Callable[[ObjectRef, Version], None] = lambda ref, version: None
         """Hears of each version that the store refuses."""
@@ -88,6 +92,13 @@ class ChunkCache:
     def on_disk(self, key: ChunkKey) -> bool:
         return self.disk is not None and key in self.disk
 
+    def stored(self, keys: list[ChunkKey], version: Version) -> dict[ChunkKey, Cached]:
+        """Those that are on the disk and not in the table. `access` says whether they may be served."""
+        if self.disk is None or not (keys := [key for key in keys if key not in self._chunks]):
+            return {}
+        slots, own = zip(keys, self.disk.find(keys), strict=True), self.disk.mount_id
+        return {key: Cached(key, version, slot.needs_no_key, slot.is_by(own)) for key, slot in slots if slot}
+
     def demand(self, key: ChunkKey, version: Version, read_stop: int, force_admit: bool = False) -> Chunk:
         """Plan to fetch a missing chunk, with its neighbours. `start_demanded` must follow."""
         keys = [key]
@@ -104,7 +115,7 @@ class ChunkCache:
 
     def demand_blocks(self, blocks: list[ChunkKey], version: Version) -> None:
         """Like `demand`, for those of these blocks that are missing."""
-        for keys in self._runs(self._absent(blocks), REQUEST_SIZE):
+        for keys in self._runs(self._absent(blocks, None), REQUEST_SIZE):
             self._awaiting_memory.append(self._plan(keys, version, DEMAND, False))
 
     def start_demanded(self) -> None:
@@ -155,18 +166,31 @@ class ChunkCache:
 
     def missing(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[ChunkKey]:
         """The chunks of the range that are neither cached nor on their way."""
-        return self._absent(chunk_keys(ref, version, start, stop, self.chunk_size))
+        return self._absent(chunk_keys(ref, version, start, stop, self.chunk_size), version)
+
+    def check_access_ahead(self, file: File) -> None:
+        """If the file is on the disk, ask now whether it may be read, so that no reader has to wait."""
+        ref, version, _ = file
+        if not self.access.permissions.allows_folder_of(ref):
+            self.missing(ref, version, 0, 1)
 
     def missing_blocks(self, chunk: ChunkKey, start: int, stop: int) -> list[ChunkKey]:
-        return self._absent(block_keys(chunk, start, stop))
+        return self._absent(block_keys(chunk, start, stop), None)
 
-    def _absent(self, keys: list[ChunkKey]) -> list[ChunkKey]:
-        chunks, batched, disk = self._chunks, self.batches.places, self.disk
-        return [
-            key
-            for key in keys
-            if key not in chunks and key not in batched and (disk is None or key not in disk)
-        ]
+    def _absent(self, keys: list[ChunkKey], version: Version | None) -> list[ChunkKey]:
+        """With the version, it also checks access to what is on the disk, since that is about to be read."""
+        chunks, batched = self._chunks, self.batches.places
+        keys = [key for key in keys if key not in chunks and key not in batched]
+        if self.disk is None or not keys:
+            return keys
+        slots = list(zip(keys, self.disk.find(keys), strict=True))
+        for key, slot in slots:
+            if slot and version:
+                self.access.check_ahead(
+                    Cached(key, version, slot.needs_no_key, slot.is_by(self.disk.mount_id))
+                )
+                break
+        return [key for key, slot in slots if slot is None]
 
     def fetch_ahead(
         self,
@@ -322,6 +346,8 @@ class ChunkCache:
             return
         chunk.fetch = None
         self.bulk_in_flight -= chunk.cost * chunk.is_bulk
+        if fetch.version:
+            self.access.permissions.note_read(fetch.ref, fetch.version)
         if self.disk is not None:
             self.memory.begin_write(chunk)
             if self.memory.unwritten.size > self.memory.write_limit and not self._is_watching_writes:
@@ -338,8 +364,10 @@ class ChunkCache:
         self._wake(chunk)
 
     def _on_finish(self, fetch: Fetch, failure: Exception | None) -> None:
-        if isinstance(failure, ObjectChanged) and fetch.version:
-            self.on_change(fetch.ref, fetch.version)
+        if fetch.version:  # Otherwise a denial may only mean that there is no such object.
+            self.access.note_failure(fetch.ref, failure)
+            if isinstance(failure, ObjectChanged):
+                self.on_change(fetch.ref, fetch.version)
         for chunk in fetch.chunks:
             if chunk.fetch is not None:
                 # The failure of a guess is no answer for a reader.

@@ -21,7 +21,7 @@ from s3mountfs.eventloop import Done, Loop
 from s3mountfs.ipc.jobs import ANSWER, CHUNK_LOST, COPY, DELIVERED, DISK_FAILED, MOST_DEATHS, PUSH
 from s3mountfs.ipc.link import Link
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import MIB, ObjectRef, Version
+from s3mountfs.model import DEMAND, MIB, ObjectRef, Version
 
 if TYPE_CHECKING:
     from s3mountfs.cache.chunks import ChunkCache
@@ -125,11 +125,15 @@ class Reads:
     ) -> bool:
         """Fill an inode's page cache with a range that one worker has at hand. False if none has."""
         cache, places, worker = self._cache, [], _ANY_WORKER
-        for key in chunk_keys(ref, version, start, stop, cache.chunk_size):
+        keys = chunk_keys(ref, version, start, stop, cache.chunk_size)
+        stored = cache.stored(keys, version)
+        for key in keys:
             if (chunk := cache.find(key)) is not None:
                 if chunk.fetch is not None or worker not in (chunk.worker, _ANY_WORKER):
                     return False
                 worker = chunk.worker
+            elif key not in stored or not cache.access.allows(stored[key]):
+                return False
             place = chunk.number if chunk else (*ref, *key[1:])
             places.append((place, max(start - key.start, 0), min(stop, key.stop) - key.start))
         if worker != _ANY_WORKER:
@@ -181,10 +185,16 @@ class Reads:
             return
         if read.in_blocks:
             keys = [part for key in keys for part in self._parts_of(key, read, trusts_disk)]
+        stored = cache.stored(keys, read.version) if trusts_disk else {}
+        for cached in stored.values():
+            if not cache.access.allows(cached):
+                cache.start_demanded()
+                cache.access.check(cached, DEMAND, partial(self._access_checked, read, is_first_try))
+                return
         found: list[Chunk | None] = []
         for key in keys:
             chunk = cache.find(key)
-            if chunk is None and not (trusts_disk and cache.on_disk(key)):
+            if chunk is None and key not in stored:
                 chunk = cache.demand(key, read.version, stop)
             low, high = max(start - key.start, 0), min(stop, key.stop) - key.start
             found.append(chunk)
@@ -203,6 +213,13 @@ class Reads:
         for key, chunk, (_, (_, low, high)) in zip(keys, found, parts, strict=True):
             cache.note_read(key, chunk, high - low)
         cache.start_demanded()
+
+    def _access_checked(self, read: Read, is_first_try: bool, outcome: bool | Exception) -> None:
+        if isinstance(outcome, Exception):
+            read.done(outcome)
+        else:
+            read.result = DELIVERED if outcome else DISK_FAILED
+            self._serve(read, is_first_try)
 
     def _parts_of(self, key: ChunkKey, read: Read, trusts_disk: bool) -> list[ChunkKey]:
         cache = self._cache

@@ -11,8 +11,11 @@ ANSWER, PUSH, COPY = range(3)
 DELIVERED, CHUNK_LOST, DISK_FAILED = range(3)
 
 # How a file leaves its batch.
-CACHED, STORED, HELD, REFUSED, RUNNING, FAILED = range(6)
-"""It was on the disk; it is now; it is in memory; the same, and the disk refused it; its GET goes on."""
+CACHED, STORED, HELD, REFUSED, RUNNING, FAILED, UNMARKED = range(7)
+"""It was on the disk; it is now; it is in memory; the same, and the disk refused it; its GET goes on.
+
+UNMARKED is CACHED for a chunk that may be of an SSE-C object.
+"""
 
 MOST_DEATHS = 10
 """Work that has seen this many processes die may be what kills them, so it fails."""
@@ -23,6 +26,7 @@ class Findings(NamedTuple):
 
     root: tuple[Any, ...]
     state_dir: Path | None
+    mount_id: int
     mounted_at: int
     answered_at: float
     endpoint: str
@@ -40,6 +44,8 @@ class WorkerSettings(NamedTuple):
     cache_dir: Path | None
     cache_limit: int | None
     """0 without a disk cache, and None for the default."""
+    mount_id: int
+    """Tells this mount's chunks on the disk from those of others."""
     ca_bundle: str | None
     shared_write_limit: int
     """Memory for entries on their way to the shared cache. 0 without one."""

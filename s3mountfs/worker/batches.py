@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from s3mountfs.cache.chunk import ChunkKey
-from s3mountfs.ipc.jobs import CACHED, DELIVERED, FAILED, HELD, PUSH, REFUSED, RUNNING, STORED
+from s3mountfs.ipc.jobs import CACHED, DELIVERED, FAILED, HELD, PUSH, REFUSED, RUNNING, STORED, UNMARKED
 from s3mountfs.model import ObjectRef, Priority, new_tuple
 from s3mountfs.store.failures import Interrupted
 from s3mountfs.store.http.s3 import Bucket, Terms
@@ -70,6 +70,8 @@ class Batch:
         for member, slot in zip(members, slots, strict=True):
             if slot is None:
                 self._queue.append(member)
+            elif not slot.needs_no_key:
+                member.state = UNMARKED
             elif member.node <= 0:
                 member.state = CACHED
             else:

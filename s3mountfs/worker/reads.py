@@ -9,7 +9,7 @@ from functools import partial
 from s3mountfs.cache.chunk import ChunkKey
 from s3mountfs.cache.disk import DiskCache
 from s3mountfs.disk_threads import DiskThreads
-from s3mountfs.eventloop import Loop, attempt
+from s3mountfs.eventloop import Loop
 from s3mountfs.fuse import wire
 from s3mountfs.ipc.jobs import ANSWER, CHUNK_LOST, COPY, DELIVERED, DISK_FAILED
 from s3mountfs.model import Bytes
@@ -114,14 +114,14 @@ class Reads:
 
     def _read_disk(self, jobs: list[Job], after: _AfterJobs) -> None:
         for job in jobs:
-            pieces = attempt(partial(self._gather, job)) if job in self._awaiting_disk else None
-            if self.withdraw(job):
-                result = (
-                    pieces if isinstance(pieces, Exception) else attempt(partial(self._deliver, job, pieces))
-                )
-                if isinstance(result, Exception):
-                    log.error("cannot read from the disk cache", exc_info=result)
-                    result = DISK_FAILED
+            is_ours, result = False, DISK_FAILED
+            try:
+                pieces = self._gather(job) if job in self._awaiting_disk else None
+                if is_ours := self.withdraw(job):
+                    result = self._deliver(job, pieces)
+            except Exception:
+                log.exception("cannot read from the disk cache")
+            if is_ours or self.withdraw(job):
                 job.done(result)
         after()
         del self._unfinished[id(jobs)]

@@ -53,7 +53,11 @@ class Worker:
         self.disk = self.writes = None
         if settings.cache_dir and settings.cache_limit != 0:
             self.disk = DiskCache(
-                settings.cache_dir, settings.cache_limit, settings.endpoint, is_checked=True
+                settings.cache_dir,
+                settings.cache_limit,
+                settings.endpoint,
+                mount_id=settings.mount_id,
+                is_checked=True,
             )
             self.writes = WriteQueue(loop, self.disk, settings.memory_limit, self._report_room)
         self.reads = Reads(loop, self.disk, handoff, self._receive_device, self._report_disk_stall)

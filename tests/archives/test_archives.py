@@ -21,6 +21,7 @@ from tests.support import (
     run_python,
     wait_until,
 )
+from tests.support.disk import fetches
 from tests.support.tree_model import MARK
 
 FILES = {"a.bin": random_bytes(300 * KiB), "empty": b"", "sub/b c.txt": b"text", "sub/deep/é": b"deep"}
@@ -232,7 +233,7 @@ def test_an_index_is_kept_until_it_is_damaged_or_outdated(s3, mount, sandbox):
     second = mount(archives=True, cache_size=0, prefetch="off")
     assert os.listdir(second / "kept") == os.listdir(second / "damaged") == ["a.bin", "empty", "sub"]
     assert os.listdir(second / "replaced") == ["new"]
-    assert [s3.count("GET", key) for key in ("kept.tar", "damaged.tar", "replaced.tar")] == [0, 1, 1]
+    assert sorted(fetches(s3)) == ["damaged.tar", "replaced.tar"]
     assert len(list(index.parent.iterdir())) == 3
     assert read_tree(second / "kept") == FILES
 

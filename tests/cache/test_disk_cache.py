@@ -17,7 +17,7 @@ from s3mountfs.cache.disk import DiskCache
 from s3mountfs.cache.disk.directory import CHUNKS, count_chunks
 from s3mountfs.model import ObjectRef
 from tests.support import FaultyS3, KiB, MiB, Mount, Sandbox, random_bytes, wait_until
-from tests.support.disk import DAMAGE, damage, du, side_file, small_disk
+from tests.support.disk import DAMAGE, damage, du, fetches, side_file, small_disk
 from tests.support.helpers import Digest, digest, open_uncached
 
 Mounter = Callable[..., Mount]
@@ -32,11 +32,11 @@ def put(s3: FaultyS3, folder: str, count: int, size: int) -> Files:
 
 def gets_to_read(s3: FaultyS3, mount: Mount, files: Files, order: Iterable[str] | None = None) -> int:
     """Read and check the files, past the kernel's cache, and count the GETs that this took."""
-    before = s3.count("GET")
+    before = len(fetches(s3))
     for name in order or files:
         with open_uncached(mount / name) as file:
             assert digest(file.read()) == files[name], name
-    return s3.count("GET") - before
+    return len(fetches(s3)) - before
 
 
 def wait_for_chunks(cache_dir: Path, count: int) -> None:

@@ -11,7 +11,7 @@ from s3mountfs.cache.disk import DiskCache
 from tests import released
 from tests.released import FILES, FLAGS, MANIFEST, MEMBERS, OBJECTS, SampleStore, version_id
 from tests.support import MiB, read_tree
-from tests.support.disk import chunks, fill, hits
+from tests.support.disk import chunks, fetches, fill, hits
 from tests.support.nodes import PREFIX, mount_node
 from tests.support.writable import WritableS3
 
@@ -57,14 +57,14 @@ def test_chunks_and_archive_indexes_are_used_even_after_new_writes(s3, mount, sa
     before = files_in(samples / "cache/archives")
     mounted = mount(cache_dir=samples / "cache", archives=True, **FLAGS)
     assert read_tree(mounted.path) == WITH_MEMBERS
-    assert s3.count("GET") == 0
+    assert fetches(s3) == []
     assert files_in(samples / "cache/archives") == before
 
 
 def test_a_parsed_manifest_is_used(s3, mount, samples):
     before = files_in(samples / "cache/manifests")
     assert read_tree(mount(cache_dir=samples / "cache", **FLAGS, **MANIFEST).path) == LISTED
-    assert s3.count("GET", FILES) == 0
+    assert not FILES.keys() & fetches(s3)
     assert files_in(samples / "cache/manifests") == before
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from s3mountfs.client.warm_list import chosen_rows
 from tests.archives.samples import make_tar
 from tests.support import KiB, MiB, faults, random_bytes, read_tree
+from tests.support.disk import fetches
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def files(s3):
 
 
 def fetched(s3):
-    return sorted(request.key for request in s3.requests("GET"))
+    return sorted(fetches(s3))
 
 
 def test_warm_fills_the_disk_and_resumes(s3, mount, cli, files):

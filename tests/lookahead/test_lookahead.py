@@ -6,6 +6,7 @@ import random
 import pytest
 
 from tests.support import KiB, MiB, faults, random_bytes, run_python, wait_until
+from tests.support.disk import fetches
 from tests.support.helpers import digest, open_uncached, read_tree
 
 
@@ -200,7 +201,7 @@ def test_a_fill_never_evicts_what_was_read(s3, mount):
     mounted.unmount()
     s3.clear_log()
     read_all(mount(cache_size="8MiB", prefetch="off"), read, 64 * KiB)
-    assert s3.count("GET") == 0
+    assert fetches(s3) == []
 
 
 def test_failed_speculation_is_invisible(s3, mount):

@@ -14,6 +14,8 @@ from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
 from s3mountfs.cache.disk import DiskCache
 from s3mountfs.model import ObjectRef, Priority
 from tests.support.helpers import random_bytes
+from tests.support.messages import Request
+from tests.support.server import FaultyS3
 
 ENDPOINT = "http://127.0.0.1:1"
 DAMAGE = ("delete", "empty", "cut", "flip", "zero", "scramble")
@@ -52,6 +54,20 @@ def side_file(cache_dir: Path, folder: str, number: int, size: int = 0) -> Path:
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(sample.read_bytes().ljust(size, b"\0"))
     return path
+
+
+def access_checks(s3: FaultyS3) -> list[str]:
+    """The keys of the GETs of one byte, by which a mount asks whether it may read what others cached."""
+    return [request.key for request in s3.requests("GET") if _is_access_check(request)]
+
+
+def fetches(s3: FaultyS3) -> list[str]:
+    """The keys of all other GETs."""
+    return [request.key for request in s3.requests("GET") if not _is_access_check(request)]
+
+
+def _is_access_check(request: Request) -> bool:
+    return request.headers.get("range") == "bytes=0-0" and "if-match" in request.headers
 
 
 def du(folder: Path) -> int:

@@ -7,6 +7,7 @@ memory says nothing about the record, and costs only that one read.
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -17,7 +18,7 @@ from s3mountfs import logs
 from s3mountfs.cache.chunk import ChunkKey, ChunkWrite
 from s3mountfs.cache.disk import directory as layout
 from s3mountfs.cache.disk.files import SHORTAGES
-from s3mountfs.cache.disk.index import Index, IndexGone, Slot
+from s3mountfs.cache.disk.index import Index, IndexGone, Slot, new_mount_id
 from s3mountfs.cache.disk.limit import SMALLEST_LIMIT
 from s3mountfs.cache.disk.reader import RecordReader
 from s3mountfs.cache.disk.records import identify, place_of
@@ -33,6 +34,7 @@ A = TypeVar("A")
 T = TypeVar("T")
 
 _MOST_IDENTITIES = 1024
+_MOST_TO_MARK = 50_000
 _TICK = 1.0
 _REST_AFTER_FAILURE = 2.0
 _LOOKUP_PATIENCE, _OPENING_PATIENCE = 0.5, 2.0
@@ -44,7 +46,13 @@ class DiskCache:
     """All methods are thread-safe, and none raises. Only the reads, `write` and `close` wait for the disk."""
 
     def __init__(
-        self, directory: Path, limit: int | None, endpoint: str, *, is_checked: bool = False
+        self,
+        directory: Path,
+        limit: int | None,
+        endpoint: str,
+        *,
+        mount_id: int = 0,
+        is_checked: bool = False,
     ) -> None:
         """Without a limit, take a share of the free space. Raises ConfigError for a bad directory.
 
@@ -55,6 +63,8 @@ class DiskCache:
                 f"A cache of {limit} bytes is too small. Give --cache-size at least 256KiB, or 0 for none."
             )
         self.limit, self._given_limit = limit or SMALLEST_LIMIT, limit
+        self.mount_id = mount_id or new_mount_id()
+        """Goes with each chunk that is written."""
         self._directory = directory
         self._folder = directory / layout.CHUNKS
         self._endpoint = endpoint
@@ -64,6 +74,7 @@ class DiskCache:
         self._lock = threading.Lock()
         """Guards the writer. Reads and lookups never take it."""
         self._reads: dict[int, float] = {}
+        self._to_mark: deque[ChunkKey] = deque(maxlen=_MOST_TO_MARK)
         self._room = self._used = 0
         self._resting_until = self._bypassed_until = self._measured_at = 0.0
         self._warned: set[str] = set()
@@ -123,6 +134,10 @@ class DiskCache:
 
         return bool(self._look_up(look))
 
+    def note_needs_no_key(self, key: ChunkKey) -> None:
+        """Mark a chunk that an earlier release stored, within a second or so."""
+        self._to_mark.append(key)
+
     def note_stall(self) -> None:
         """Reads of the disk do not come back. For a while lookups find nothing, so the store is asked."""
         self._bypassed_until = time.monotonic() + _STALL_SECONDS
@@ -162,8 +177,10 @@ class DiskCache:
         """In the kernel's page cache if possible, and otherwise on a thread, for a short while."""
         if time.monotonic() < self._bypassed_until:
             return None
-        with suppress(WouldBlock):
+        try:
             return look(False)
+        except WouldBlock:
+            pass
         try:
             return self._lookups.call(partial(look, True))
         except Stalled:
@@ -221,7 +238,7 @@ class DiskCache:
                 return None
 
     def _new_writer(self) -> CacheWriter:
-        self._writer = CacheWriter(CacheSpace(self._directory, self._given_limit, self._reads))
+        self._writer = CacheWriter(CacheSpace(self._directory, self._given_limit, self._reads), self.mount_id)
         return self._writer
 
     def _run(self, writer: CacheWriter, job: Callable[[CacheWriter], T]) -> T:
@@ -258,6 +275,10 @@ class DiskCache:
 
     def _tidy(self, writer: CacheWriter) -> None:
         writer.space.tidy()
+        while self._to_mark:  # Without the directory's lock, as in `_forget`.
+            slot = self._find(self._identify(self._to_mark.popleft()).tag)
+            if slot and not slot.needs_no_key:
+                writer.space.index.put(Slot.stored(*slot[:3]))
         stored = writer.space.table.stored()
         self._reader.close_segments(keep=stored)
         for number in set(self._reads) - stored:

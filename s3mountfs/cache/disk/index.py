@@ -21,8 +21,14 @@ _CEILING = struct.Struct("<Qd")
 _CEILING_AT = _HEADER.size + _TRAFFIC.size
 _SLOT = struct.Struct("<8sIIdd")
 _EMPTY = bytes(_SLOT.size)
+UNKNOWN_MOUNT = 1
 _STRIDE = 256 * PAGE
 SLOTS_PER_BUCKET = PAGE // _SLOT.size
+
+
+def new_mount_id() -> int:
+    """A float holds it exactly."""
+    return UNKNOWN_MOUNT + 1 + int.from_bytes(os.urandom(6))
 
 
 class Slot(NamedTuple):
@@ -34,6 +40,18 @@ class Slot(NamedTuple):
     """In the segment. With segment 0, the traffic at the last miss in KiB, modulo 2**32."""
     missed: float = 0.0
     missed_before: float = 0.0
+
+    @classmethod
+    def stored(cls, tag: bytes, segment: int, offset: int, mount_id: int = UNKNOWN_MOUNT) -> Self:
+        return cls(tag, segment, offset, 0.0, -mount_id)
+
+    @property
+    def needs_no_key(self) -> bool:
+        """Whether a stored chunk is known not to be of an SSE-C object. 0.1.0 stored those too."""
+        return self.missed_before < 0
+
+    def is_by(self, mount_id: int) -> bool:
+        return self.missed_before == -mount_id
 
     @classmethod
     def claim(cls, tag: bytes, segment: int, now: float) -> Self:

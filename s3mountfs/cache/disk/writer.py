@@ -48,8 +48,8 @@ class _Batch:
 class CacheWriter:
     """For one thread at a time. It holds no buffer before its first write, and no segment between writes."""
 
-    def __init__(self, space: CacheSpace) -> None:
-        self.space = space
+    def __init__(self, space: CacheSpace, mount_id: int) -> None:
+        self.space, self._mount_id = space, mount_id
         self._policy = admission.AdmissionPolicy()
         self._direct = DirectWriter()
 
@@ -185,7 +185,9 @@ class CacheWriter:
             return
         self._measure(extent)
         for identity, _, position in extent.records:
-            if not self.space.enter(Slot(identity.tag, number, start + position), batch.serves_a_reader):
+            if not self.space.enter(
+                Slot.stored(identity.tag, number, start + position, self._mount_id), batch.serves_a_reader
+            ):
                 batch.segments.pop(identity.tag, None)
 
     def _measure(self, extent: Extent) -> None:
