@@ -26,6 +26,8 @@ class SharedState(NamedTuple):
     """Of the open directories."""
     warnings: int
     """Those that are logged once for the whole mount."""
+    permissions: int
+    """What the store has let the mount read."""
 
     @classmethod
     def create(cls) -> Self:

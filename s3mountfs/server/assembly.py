@@ -11,12 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from s3mountfs import eventloop
+from s3mountfs import eventloop, files
 from s3mountfs.archives import is_archive_name
 from s3mountfs.archives.index_cache import IndexCache
 from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.cache.disk import DiskCache, directory, limit
+from s3mountfs.cache.disk.index import new_mount_id
+from s3mountfs.cache.permissions import Permissions
 from s3mountfs.cache.shared.tier import SharedTier
 from s3mountfs.config import Settings, machine
 from s3mountfs.config.values import format_size
@@ -129,7 +131,9 @@ class Assembly:
         """On a thread. With the findings of an `earlier` server, this needs no store or login."""
         settings, metrics = self._settings, self._metrics
         connection = earlier.connection if earlier else settings.connection()
-        state_dir = earlier.state_dir if earlier else _state_directory(settings)
+        state_dir = earlier.state_dir if earlier else _state_directory(settings, self._notify)
+        if connection.sse_c_key:
+            files.keep_scratch_in_memory()
         with without_collection():
             store = Store(
                 connection, metrics, settings.source.bucket, self._loop, earlier.endpoint if earlier else None
@@ -137,9 +141,11 @@ class Assembly:
         store.tasks.keep_threads()
         if not earlier:
             store.router.refuse_prompts()
-        disk = None
+        disk, mount_id = None, earlier.mount_id if earlier else new_mount_id()
         if state_dir and settings.cache_size != 0:
-            disk = DiskCache(state_dir, settings.cache_size, store.endpoint, is_checked=bool(earlier))
+            disk = DiskCache(
+                state_dir, settings.cache_size, store.endpoint, mount_id=mount_id, is_checked=bool(earlier)
+            )
             if not (earlier or settings.cache_size) and limit.is_on_network(state_dir):
                 self._notify(
                     "Warning: the cache is on a network filesystem, so it keeps only "
@@ -156,6 +162,7 @@ class Assembly:
             - shared_write_limit,
             disk=disk,
             shared=shared,
+            permissions=Permissions(self._state.permissions),
             workers=settings.workers,
             handoff=handoff,
         )
@@ -169,6 +176,7 @@ class Assembly:
                 store.endpoint,
                 state_dir,
                 settings.cache_size,
+                mount_id,
                 settings.ca_bundle,
                 shared_write_limit,
             ),
@@ -229,6 +237,7 @@ class Assembly:
         findings = earlier or Findings(
             tuple(root),
             state_dir,
+            mount_id,
             int(time.time()),
             store.answered_at,
             store.endpoint,
@@ -302,7 +311,11 @@ def _exists(ref: ObjectRef, store: Store) -> bool:
     return True
 
 
-def _state_directory(settings: Settings) -> Path | None:
+def _state_directory(settings: Settings, notify: Notify) -> Path | None:
+    if settings.sse_c_key_file:
+        if settings.cache_size != 0:
+            notify("Mounting without the disk cache: it would hold SSE-C objects unencrypted.")
+        return None
     try:
         directory.check(settings.cache_dir)
     except ConfigError as error:

@@ -46,7 +46,9 @@ class Warming:
         """Yields progress, as messages with a `stage` of finding, fetching, sharing and done."""
         disk = self._cache.disk
         if disk is None and self._shared is None:
-            raise ConfigError("This mount has no disk cache to warm. Mount it without --cache-size 0.")
+            raise ConfigError(
+                "This mount has no disk cache to warm. Mount it without --cache-size 0 and --sse-c-key-file."
+            )
         try:
             yield from self._find(paths)
             if shards > 1:
