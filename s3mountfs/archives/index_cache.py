@@ -84,7 +84,7 @@ class IndexCache:
         if known := self._recall(archive):
             return known
         try:
-            known = self._stored(archive, is_zip) or Index(
+            known = self._stored(archive, is_zip, context) or Index(
                 _identity(archive), self._build(archive, is_zip, asked_at, context)
             )
             if known.warning:
@@ -95,11 +95,12 @@ class IndexCache:
             self._known[_identity(archive)] = known
         return known
 
-    def _stored(self, archive: File, is_zip: bool) -> Index | None:
+    def _stored(self, archive: File, is_zip: bool, context: RequestContext) -> Index | None:
         packed = self._index_store and self._index_store.load(archive)
-        index = Index(_identity(archive), packed) if packed else None
-        is_outdated = index and (index.may_lack_members or (is_zip and index.may_have_cut_a_character()))
-        return None if is_outdated else index
+        if not packed or not self._cache.may_read(archive.ref, archive.version, context):
+            return None
+        index = Index(_identity(archive), packed)
+        return None if index.may_lack_members or (is_zip and index.may_have_cut_a_character()) else index
 
     def _build(self, archive: File, is_zip: bool, asked_at: float, context: RequestContext) -> bytes:
         if context.priority is not Priority.DEMAND:
@@ -117,6 +118,7 @@ class IndexCache:
         if len(packed) > _LARGE_INDEX:
             release_free_memory()
         if self._index_store:
+            self._cache.note_derived(archive.ref, archive.version)
             self._index_store.save(archive, packed)
         return packed
 

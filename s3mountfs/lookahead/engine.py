@@ -20,7 +20,7 @@ from s3mountfs.lookahead.prefetch_queue import PrefetchQueue, Supply
 from s3mountfs.lookahead.read_ahead import ReadAhead
 from s3mountfs.lookahead.shuffle import LARGEST_FILLED_FILE, Dataset, Shuffle, Subtree
 from s3mountfs.lookahead.walk import Walk
-from s3mountfs.model import MIB, File, Listing, Priority, RequestContext, split
+from s3mountfs.model import MIB, File, Listing, Priority, RequestContext, join, split
 
 log = logging.getLogger(__name__)
 _TICK = 0.008
@@ -106,6 +106,8 @@ class Lookahead:
     def listed(self, path: str, listing: Listing) -> None:
         with self._walk_lock:
             self._walk.count(path, len(listing.names))
+        if self._enabled and listing.names and (file := self._namespace.peek(join(path, listing.names[0]))):
+            self._store.loop.call_soon_threadsafe(self._cache.check_access_ahead, file)
 
     def opening(self, path: str) -> None:
         now = time.monotonic()
