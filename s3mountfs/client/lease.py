@@ -71,7 +71,7 @@ def awaiting_exit(mount: MountInfo) -> Iterator[None]:
         with contextlib.suppress(MountError, OSError):  # A dead or foreign daemon can't be waited for.
             channel = control.connect(mount)
             afterwards.callback(hang_up, channel)
-            channel.send({"command": "see_off"})
+            channel.send({"command": "await_exit"})
         yield
 
 

@@ -65,7 +65,7 @@ def serve(
             "stats": lambda _: iter([reporter.report()]),
             **commands.handlers(),
         },
-        {"hold": lifetime.hold, "see_off": lifetime.await_exit},
+        {"hold": lifetime.hold, "await_exit": lifetime.await_exit},
     )
     if settings.metrics_port:
         from s3mountfs.supervisor.prometheus import serve_metrics

@@ -115,13 +115,3 @@ def test_an_epoch_continues_the_last_unless_that_was_cut_short(hints):
 
 def test_an_empty_sampler_announces_nothing(hints):
     assert (list(s3mountfs.PrefetchSampler([], [])), hints) == ([], [])
-
-
-def test_a_sampler_pickled_by_the_release_announces(s3, mount):
-    s3.put_many(dict.fromkeys("abc", b"x"))
-    mounted = mount()
-    state = {"sampler": [2, 0], "_paths": [str(mounted / name) for name in "abc"]}
-    released = b"cs3mountfs._hints\nPrefetchSampler\n)\x81" + pickle.dumps(state, 0)[:-1] + b"b."
-    sampler = pickle.loads(released)
-    assert isinstance(sampler, s3mountfs.PrefetchSampler) and list(sampler) == [2, 0]
-    wait_until(lambda: s3.count("GET", "c"))

@@ -37,9 +37,6 @@ class PrefetchSampler(Generic[T]):
     def __len__(self) -> int:
         return len(self.sampler)  # type: ignore[arg-type]
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _announcer=Announcer())  # A sampler that version 0.1.0 pickled has none.
-
     def __getattr__(self, name: str) -> Any:
         if name == "sampler" or name.startswith("__"):  # Unpickling asks before `sampler` exists.
             raise AttributeError(name)
