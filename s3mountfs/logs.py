@@ -7,7 +7,6 @@ import logging.handlers
 import os
 import sys
 import textwrap
-import threading
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +14,7 @@ from pathlib import Path
 from s3mountfs.disk_threads import DiskThreads, Stalled
 from s3mountfs.errors import ConfigError, printable
 from s3mountfs.model import MIB
+from s3mountfs.threads import start_thread
 
 MAX_LOG_BYTES = 5 * MIB
 OLD_LOGS_KEPT = 2
@@ -141,4 +141,4 @@ def log_stderr() -> None:
             for line in lines:
                 log.warning("%s", line.rstrip())
 
-    threading.Thread(target=relay, name="stderr", daemon=True).start()
+    start_thread("stderr", relay)
