@@ -10,6 +10,8 @@ from s3mountfs.metrics import Metrics
 MOST_WORKERS = 64
 Heartbeats = ctypes.c_int64 * (1 + MOST_WORKERS)
 """A counter for the server and for each worker, which rises while its loop runs."""
+_MFD_CLOEXEC = 1
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class SharedState(NamedTuple):
@@ -31,13 +33,21 @@ class SharedState(NamedTuple):
 
     @classmethod
     def create(cls) -> Self:
-        return cls(*(os.memfd_create(f"s3mountfs-{name}") for name in cls._fields))
+        return cls(*(memory_file(name) for name in cls._fields))
 
     def open_metrics(self) -> Metrics:
         return Metrics.from_buffer(map_file(self.metrics, ctypes.sizeof(Metrics)))
 
     def open_heartbeats(self) -> ctypes.Array[ctypes.c_int64]:
         return Heartbeats.from_buffer(map_file(self.heartbeats, ctypes.sizeof(Heartbeats)))
+
+
+def memory_file(name: str) -> int:
+    """Through libc, because the Pythons of conda and uv are built without `os.memfd_create`."""
+    descriptor: int = _libc.memfd_create(f"s3mountfs-{name}".encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def map_file(descriptor: int, size: int) -> mmap.mmap:

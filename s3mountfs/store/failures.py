@@ -1,6 +1,8 @@
 """Tells the failures that pass from those that stay, and words them."""
 
-from s3mountfs.errors import AccessDenied, NotFound, ObjectChanged, StoreError
+import re
+
+from s3mountfs.errors import AccessDenied, NotFound, ObjectChanged, StoreError, printable
 
 
 class Transient(StoreError):
@@ -46,8 +48,16 @@ class BadCredentials(AccessDenied):
     """The keys are missing, unknown or expired, or the clock is off. Either can mend while we wait."""
 
 
+class KmsDenied(AccessDenied):
+    """The store would allow the request, but cannot use the key that the object is encrypted with."""
+
+
 class NoSuchBucket(StoreError):
     """Not a NotFound, so that a lost bucket cannot pass for a missing file."""
+
+
+class NoSuchPrefix(NoSuchBucket):
+    """LIST got NoSuchKey, which is how some stores say that a prefix is empty."""
 
 
 class Unsupported(StoreError):
@@ -75,10 +85,18 @@ _REFUSED_KEYS = {
 }
 _WRONG_REGION = {"AuthorizationHeaderMalformed", "IllegalLocationConstraintException", "PermanentRedirect"}
 
+REDACTED = "[redacted]"
+_ARN_OR_SECRET = re.compile(
+    r"(arn:[\w:/+=,.@*-]+)|(?i:signature|credential|token)=\S+|(?<=://)[^\s/]+(?=@)|[\w+/=%-]{32,}|[A-Z0-9]{20,}"
+)
+_KMS_ACTION = re.compile(r"\bkms:[A-Z]\w+")
+_LONGEST_MESSAGE = 600
 
-def refusal(status: int, code: str, what: str, credentials_cure: str = CREDENTIALS_CURE) -> StoreError:
-    """What a status and an S3 error code mean. `what` names the object or prefix."""
-    # Only the code is quoted: the store's own message can echo keys and tokens.
+
+def refusal(
+    status: int, code: str, what: str, credentials_cure: str = CREDENTIALS_CURE, message: str = ""
+) -> StoreError:
+    """What a status, an S3 error code and the store's `message` mean. `what` names the object or prefix."""
     answer = f"{status} {code}" if code not in ("", str(status)) else str(status)
     if code in _THROTTLING or status in (429, 503):
         return Throttled(f"the store is throttling ({answer})")
@@ -94,6 +112,18 @@ def refusal(status: int, code: str, what: str, credentials_cure: str = CREDENTIA
         return no_such_bucket(what)
     if code in _WRONG_REGION or status in (301, 302, 307):
         return wrong_region(what, answer)
+    if message := _redacted(message):
+        answer = f'{answer}: "{message}"'
+    if code == "InvalidRegionName":
+        return StoreError(
+            f"the store does not know the region that was given for {what} ({answer}). "
+            "Name one of its own with --region, which for Cloudflare R2 is auto."
+        )
+    if (action := _KMS_ACTION.search(message)) or code.startswith("KMS."):
+        return KmsDenied(
+            f"the KMS key of {what} cannot be used ({answer}). Check that the key is enabled, and allow "
+            f"these credentials {action[0] if action else 'kms:Decrypt and kms:GenerateDataKey'} on it."
+        )
     if status in (401, 403):
         return AccessDenied(
             f"access to {what} is denied ({answer}). "
@@ -108,10 +138,17 @@ def refusal(status: int, code: str, what: str, credentials_cure: str = CREDENTIA
             f"the store does not allow this request for {what} ({answer}). "
             "Check that --endpoint-url is its S3 API."
         )
+    may_need_key = not message or code == "InvalidRequest" or "encrypt" in message.lower()
     return Unsupported(
         f"the store rejected the request for {what} ({answer}). "
-        "Check --endpoint-url, and whether the objects need --sse-c-key-file."
+        f"Check --endpoint-url{', and whether the objects need --sse-c-key-file' if may_need_key else ''}."
     )
+
+
+def _redacted(message: str) -> str:
+    """A store may echo the request, so whatever looks like a key, a token or a signature is left out."""
+    cut = " ".join(message[: 8 * _LONGEST_MESSAGE].split())
+    return printable(_ARN_OR_SECRET.sub(lambda found: found[1] or REDACTED, cut)[:_LONGEST_MESSAGE])
 
 
 def is_untrusted(failure: Exception) -> bool:
@@ -136,6 +173,13 @@ def expired(what: str, version_id: str) -> ObjectChanged:
 
 def no_such_bucket(what: str) -> NoSuchBucket:
     return NoSuchBucket(f"the bucket of {what} does not exist. Check its name and --endpoint-url.")
+
+
+def no_such_prefix(what: str) -> NoSuchPrefix:
+    return NoSuchPrefix(
+        f"the store answered the listing of {what} with NoSuchKey. "
+        "Check that --endpoint-url does not end in the name of a bucket."
+    )
 
 
 def wrong_region(what: str, answer: str, region: str = "") -> WrongRegion:

@@ -3,11 +3,11 @@
 These go through the mount's scheduler like any other request, but their attempts run in this process.
 """
 
-import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import uvloop
 
@@ -26,6 +26,7 @@ from s3mountfs.store.failures import (
     BadCredentials,
     HeadUnclear,
     NoSuchBucket,
+    NoSuchPrefix,
     Transient,
     Unsupported,
     changed,
@@ -39,6 +40,7 @@ from s3mountfs.store.listing.order import NameOrder
 from s3mountfs.store.listing.page import Page, parse_page
 from s3mountfs.store.listing.storage_classes import StorageClasses
 from s3mountfs.store.scheduler import Request, Scheduler
+from s3mountfs.threads import start_thread
 
 T = TypeVar("T")
 _Attempt = Callable[[Bucket, Terms, Done[Any]], Exchange]
@@ -60,7 +62,7 @@ class Store:
         self._owns_loop = loop is None
         if loop is None:
             loop = uvloop.new_event_loop()
-            threading.Thread(target=loop.run_forever, name="store", daemon=True).start()
+            start_thread("store", loop.run_forever)
         self.loop: Loop = loop
         self.endpoint = self.router.endpoint
         self.tasks = TaskPool(connection.usable_connections, self.reconsider)
@@ -178,6 +180,12 @@ class Store:
                 cursor[name] = token or marker
             try:
                 page = self._page(ref, arguments | cursor, context)
+            except NoSuchPrefix:
+                # Further on, it would cut the listing short. Below a path, the bucket may be taken for a key.
+                if visited or urlsplit(self.endpoint).path.strip("/"):
+                    raise
+                yield Page([], [], last=True)
+                return
             except Unsupported:
                 # One refusal may be a proxy's whim. Only a second says that the store lacks version 2.
                 if api == 1 or (was_refused and self._list_api == 2):

@@ -2,9 +2,12 @@
 
 import os
 import ssl
+from types import SimpleNamespace
 
+import pytest
 import trustme
 
+from s3mountfs.store.access import addresses
 from tests.support import FaultyS3, KiB, faults, random_bytes, read_tree
 
 SMALL = random_bytes(300 * KiB)
@@ -32,6 +35,38 @@ def test_connections_use_the_addresses_that_dns_gave_even_once_it_fails(s3, moun
     (tmp_path / "failing").touch()
     s3.inject(faults.accept_keys((), "ExpiredToken"), times=1)  # Has the route worked out again.
     assert read_tree(mounted.path) == objects
+
+
+@pytest.mark.parametrize("through_proxy", [False, True])
+def test_a_host_whose_ipv6_addresses_fail_is_reached_by_ipv4(s3, mount, tmp_path, through_proxy):
+    (tmp_path / "sitecustomize.py").write_text(UNKNOWN_HOST)
+    s3.put("file", "data")
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    env = {
+        "PYTHONPATH": path,
+        "FAILING": str(tmp_path / "failing"),
+        "ADDRESSES": "::1 ::ffff:127.0.0.2 127.0.0.1",
+    }
+    with FaultyS3() as proxy:
+        proxy.inject(faults.as_proxy(s3))
+        env["http_proxy"] = f"http://proxy.localhost:{proxy.port}" if through_proxy else None
+        mounted = mount(env=env, endpoint_url=f"http://store.localhost:{s3.port}")
+        assert read_tree(mounted.path) == {"file": b"data"} and bool(proxy.log) == through_proxy
+
+
+def test_an_address_expires_a_minute_after_dns_last_named_it(monkeypatch):
+    known = addresses.Addresses()
+
+    def look_up(now, *answers):
+        with monkeypatch.context() as patch:
+            patch.setattr(addresses, "time", SimpleNamespace(monotonic=lambda: now))
+            patch.setattr("socket.getaddrinfo", lambda *_, **__: [(0, 1, 6, "", (a, 443)) for a in answers])
+            return known.look_up("store.elb.us-east-1.amazonaws.com:443")
+
+    assert look_up(0, "2001:db8::1", "192.0.2.1") == ("[2001:db8::1]", "192.0.2.1")
+    assert look_up(50, "192.0.2.2") == ("192.0.2.2", "[2001:db8::1]", "192.0.2.1")
+    assert look_up(70, "192.0.2.3") == ("192.0.2.3", "192.0.2.2")
+    assert look_up(200, "192.0.2.3") == ("192.0.2.3",)
 
 
 def test_tls_failures_are_retried(mount, tmp_path):

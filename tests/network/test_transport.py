@@ -7,7 +7,6 @@ import resource
 import ssl
 import subprocess
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -44,16 +43,6 @@ def test_bytes_reach_the_reader_as_they_arrive(s3, mount):
         os.close(descriptor)
 
 
-def as_proxy(store):
-    def fault(request, answer):
-        """The target is a whole URL, which the server has split at its first slash."""
-        bucket, _, key = request.key.split("/", 2)[2].partition("/") if request.key else ("", "", "")
-        kind = request.kind if key else "LIST"
-        return store.answer(replace(request, kind=kind, bucket=bucket, key=key))
-
-    return fault
-
-
 @pytest.mark.parametrize(
     ("variables", "is_used"),
     [
@@ -66,7 +55,7 @@ def as_proxy(store):
 def test_every_request_takes_the_way_that_botocore_would(s3, mount, variables, is_used):
     s3.put("folder/file", b"data")
     with FaultyS3() as proxy:
-        proxy.inject(as_proxy(s3))
+        proxy.inject(faults.as_proxy(s3))
         env = {name: value.format(proxy=proxy.url, port=s3.port) for name, value in variables.items()}
         assert read_tree(mount(env=env).path) == {"folder/file": b"data"}
         assert (bool(proxy.log), bool(s3.log)) == (is_used, not is_used)
@@ -76,7 +65,7 @@ def test_every_request_takes_the_way_that_botocore_would(s3, mount, variables, i
 def test_a_proxy_gets_its_password_as_botocore_reads_it(s3, mount, password):
     s3.put("file", b"data")
     with FaultyS3() as proxy:
-        proxy.inject(as_proxy(s3))
+        proxy.inject(faults.as_proxy(s3))
         mounted = mount(env={"http_proxy": proxy.url.replace("//", f"//me:{password}@")})
         assert (mounted / "file").read_bytes() == b"data"
     logins = {request.headers["proxy-authorization"] for request in proxy.log}
@@ -203,26 +192,27 @@ def test_a_low_limit_on_descriptors_costs_connections_and_not_the_cache(s3, sand
 
 
 def test_a_directory_bucket_is_read_with_its_session(s3, mount):
-    def sessions(request, answer):
-        if "session" in request.query:
-            expiry = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + 300))
-            fields = {
-                "AccessKeyId": "zonal",
-                "SecretAccessKey": "s",
-                "SessionToken": "t",
-                "Expiration": expiry,
-            }
-            keys = "".join(f"<{name}>{value}</{name}>" for name, value in fields.items())
-            body = f"<CreateSessionResult><Credentials>{keys}</Credentials></CreateSessionResult>"
-            return Reply(200, {}, body.encode())
-        is_signed = request.access_key == "zonal" and "/s3express/" in request.headers["authorization"]
-        has_token = request.headers.get("x-amz-s3session-token") == "t"
-        return answer(request) if is_signed and has_token else faults.status(403)(request, answer)
-
     bucket = s3.add_bucket("data--use1-az4--x-s3")
     bucket.put("folder/file", b"data")
-    s3.inject(sessions)
+    s3.inject(faults.express_sessions())
     assert read_tree(mount(source=bucket.source()).path) == {"folder/file": b"data"}
+
+
+@pytest.mark.parametrize(("seconds", "is_renewed"), [(300, False), (30, True)])
+def test_a_session_is_renewed_only_near_its_end(s3, sandbox, seconds, is_renewed):
+    s3.inject(faults.express_sessions(seconds))
+    router = Router(Connection(endpoint_url=s3.url))
+    first, second = (router.route("data--use1-az4--x-s3").keys for _ in range(2))
+    assert (first != second) == is_renewed and second.access_key == f"key-of-{second.token}"
+
+
+def test_a_directory_bucket_without_sessions_gets_the_roles_token(s3, mount):
+    bucket = s3.add_bucket("data--use1-az4--x-s3")
+    bucket.put("file", b"data")
+    env = {"AWS_S3_DISABLE_EXPRESS_SESSION_AUTH": "true", "AWS_SESSION_TOKEN": "of-the-role"}
+    assert read_tree(mount(source=bucket.source(), env=env).path) == {"file": b"data"}
+    tokens = {(name, value) for sent in s3.log for name, value in sent.headers.items() if "token" in name}
+    assert tokens == {("x-amz-security-token", "of-the-role")}
 
 
 def test_the_route_to_amazon_follows_boto3s_rules(sandbox, monkeypatch):

@@ -217,6 +217,13 @@ def test_a_dead_url_fails_long_before_the_deadline_and_keeps_its_secrets(
     assert len(web.log) <= 11
 
 
+def test_a_host_is_not_taken_for_dead_while_the_resolver_can_get_no_thread(client, web, monkeypatch):
+    monkeypatch.setattr(url_web, "RETRY_SECONDS_FOR_NEW_HOST", 0)
+    monkeypatch.setattr(url_web, "try_thread", lambda *_: False)
+    web.inject(faults.reset, times=3)
+    assert client.read(url_of(web), 5, 10) == DATA[5:10]
+
+
 def test_the_urls_of_a_dead_host_do_not_each_wait(client, web, monkeypatch):
     monkeypatch.setattr(url_web, "RETRY_SECONDS_FOR_NEW_HOST", 0.2)
     web.inject(faults.reset)

@@ -15,7 +15,9 @@ import threading
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from xml.sax.saxutils import escape
 
+from tests.support.bucket import Bucket
 from tests.support.messages import Answer, Disconnect, Fault, Reply, Request, error_reply
 
 Pieces = Iterator[bytes | memoryview]
@@ -221,5 +223,76 @@ def in_region(region: str, *, redirect: bool = False) -> Fault:
             reply.body = bytes(reply.body).replace(b"</Error>", f"<Region>{region}</Region></Error>".encode())
         reply.headers["x-amz-bucket-region"] = region
         return reply
+
+    return fault
+
+
+def express_sessions(seconds: float = 300) -> Fault:
+    """As a directory bucket: hand out sessions, and refuse what is not signed with one of them."""
+    tokens: list[str] = []
+
+    def fault(request: Request, answer: Answer) -> Reply:
+        if "session" in request.query:
+            tokens.append(token := f"session-{len(tokens)}")
+            fields = {
+                "AccessKeyId": f"key-of-{token}",
+                "SecretAccessKey": "secret",
+                "SessionToken": token,
+                "Expiration": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + seconds)),
+            }
+            keys = "".join(f"<{name}>{value}</{name}>" for name, value in fields.items())
+            body = f"<CreateSessionResult><Credentials>{keys}</Credentials></CreateSessionResult>"
+            return Reply(200, {}, body.encode())
+        token = request.headers.get("x-amz-s3session-token")
+        is_signed = (
+            request.access_key == f"key-of-{token}" and "/s3express/" in request.headers["authorization"]
+        )
+        return answer(request) if is_signed and token in tokens else error_reply(403, "AccessDenied")
+
+    return fault
+
+
+def refusal(number: int, code: str, message: str) -> Fault:
+    """An error with a message of the store's own."""
+    body = f"<Error><Code>{code}</Code><Message>{escape(message)}</Message></Error>".encode()
+    return lambda request, answer: Reply(number, {"Content-Type": "application/xml"}, body)
+
+
+def empty_prefix_is_missing(request: Request, answer: Answer) -> Reply:
+    """As Volcano TOS and older rclone answer LIST."""
+    reply = answer(request)
+    is_empty = request.kind == "LIST" and not re.search(rb"<Contents>|<CommonPrefixes>", reply.body)
+    return error_reply(404, "NoSuchKey") if is_empty else reply
+
+
+def one_write_a_second() -> Fault:
+    """To each key, as Google and R2 allow."""
+    written_at: dict[str, float] = {}
+    lock = threading.Lock()
+
+    def fault(request: Request, answer: Answer) -> Reply:
+        with lock:
+            if time.monotonic() < written_at.get(request.key, -1) + 1:
+                return error_reply(429, "SlowDown")
+            if (reply := answer(request)).status == 200:
+                written_at[request.key] = time.monotonic()
+            return reply
+
+    return fault
+
+
+def if_match_without_quotes(request: Request, answer: Answer) -> Reply:
+    """As Ceph wants it on PUT."""
+    if (etag := request.headers.get("if-match")) is None:
+        return answer(request)
+    return answer(replace(request, headers=request.headers | {"if-match": f'"{etag}"'}))
+
+
+def as_proxy(store: Bucket) -> Fault:
+    def fault(request: Request, answer: Answer) -> Reply:
+        """The target is a whole URL, which the server has split at its first slash."""
+        bucket, _, key = request.key.split("/", 2)[2].partition("/") if request.key else ("", "", "")
+        kind = request.kind if key else "LIST"
+        return store.answer(replace(request, kind=kind, bucket=bucket, key=key))
 
     return fault

@@ -30,7 +30,8 @@ def classify(error: Exception, what: str) -> S3MountError:
     if isinstance(error, S3MountError):
         return error
     if isinstance(error, botocore.ClientError):
-        return refusal(status_of(error), error.response.get("Error", {}).get("Code", ""), what)
+        said = error.response.get("Error", {})
+        return refusal(status_of(error), said.get("Code", ""), what, message=said.get("Message") or "")
     if isinstance(error, botocore.NoCredentialsError):
         return BadCredentials(f"no credentials were found for {what}. {CREDENTIALS_CURE}")
     if isinstance(error, _CREDENTIAL_ERRORS):

@@ -1,26 +1,28 @@
 """Asks boto3 how it would reach a bucket. Everything here may block.
 
 boto3 is given a request to prepare, and is stopped just before it sends. By then it has applied its endpoint
-rules, chosen how to sign, and opened a session if the bucket is a directory bucket.
+rules, chosen how to sign, and opened a session if the bucket is a directory bucket. Only its
+documented events, and the URL and headers of that request, are used: the rest differs between versions.
 """
 
 import base64
 import dataclasses
 import hashlib
 import logging
-import socket
 import threading
 import time
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 from botocore.exceptions import ClientError
 from botocore.httpsession import ProxyConfiguration, get_cert_path
 from botocore.utils import get_environ_proxies
+from cachetools import LRUCache
 
 from s3mountfs.errors import ConfigError, StoreError
+from s3mountfs.store.access.addresses import Addresses, host_and_port
 from s3mountfs.store.access.boto_failures import classify
 from s3mountfs.store.access.client import BotoSession
 from s3mountfs.store.connection import Connection
@@ -34,20 +36,14 @@ _LONGEST_LOGIN_PAUSE = 300.0
 _LONGEST_PAUSE_FOR_BAD_KEYS = 30.0
 """Well within the retry deadline, as readers are waiting."""
 _QUICK_LOGINS = 5
-_MOST_ADDRESSES = 32
+_MOST_SESSIONS = 1024
+_SESSION_HEADER = "x-amz-s3session-token"
 _KEY = "key"
 
 
 class _Prepared(Exception):
     def __init__(self, request: Any) -> None:
         self.request = request
-
-
-class _Template(NamedTuple):
-    """A route, and where its keys come from."""
-
-    route: Route
-    credentials: Any
 
 
 class Router:
@@ -59,8 +55,10 @@ class Router:
             self._session = BotoSession(connection)
         self._clients: dict[str | None, Any] = {}
         self._regions: dict[str, str] = {}
-        self._templates: dict[str, _Template] = {}
-        self._addresses: dict[str, list[str]] = {}
+        self._templates: dict[str, Route] = {}
+        self._bucket_sessions: LRUCache[str, Keys] = LRUCache(_MOST_SESSIONS)
+        """By their tokens."""
+        self._addresses = Addresses()
         self._logged_in_at = float("-inf")
         self._login_pause = _SHORTEST_LOGIN_PAUSE
         self._logins_in_a_row = 0
@@ -86,11 +84,14 @@ class Router:
                 keys = self._await_keys()
                 if bucket not in self._templates:
                     self._templates[bucket] = self._template(bucket)
-                route, session = self._templates[bucket]
-                keys = Keys(*session.get_frozen_credentials()[:3]) if session else keys
+                route = self._templates[bucket]
+                if route.service == "s3express":
+                    keys = self._session_keys(bucket) or keys
             except Exception as error:
                 raise classify(error, f"{self._connection.scheme}://{bucket}") from None
-            return dataclasses.replace(route, keys=keys, network=self._resolved(route.network))
+            addresses = self._addresses.look_up(route.network.host_and_port)
+            network = dataclasses.replace(route.network, addresses=addresses)
+            return dataclasses.replace(route, keys=keys, network=network)
 
     def relocate(self, bucket: str, region: str) -> None:
         """Note that the bucket is in another region. Without its name, boto3 finds that out."""
@@ -145,34 +146,35 @@ class Router:
         if region not in self._clients:
             client = self._clients[region] = self._session.client(region=region)
             client.meta.events.register("before-send.s3.GetObject", _stop_before_sending)
+            client.meta.events.register("after-call.s3.CreateSession", self._note_session)
         return self._clients[region]
 
-    def _template(self, bucket: str) -> _Template:
-        connection, client = self._connection, self._client(self._regions.get(bucket))
+    def _prepare(self, bucket: str) -> Any:
         try:
-            client.get_object(Bucket=bucket, Key=_KEY)
-            raise StoreError("boto3 sent a request that it was only to prepare")
+            self._client(self._regions.get(bucket)).get_object(Bucket=bucket, Key=_KEY)
         except _Prepared as prepared:
-            request = prepared.request
-        url, signing = urlsplit(request.url), request.context.get("signing", {})
-        authorization = request.headers.get("Authorization", "")
-        scheme, _, rest = (
-            authorization if isinstance(authorization, str) else authorization.decode()
-        ).partition(" ")
+            return prepared.request
+        raise StoreError("boto3 sent a request that it was only to prepare")
+
+    def _template(self, bucket: str) -> Route:
+        """A route without keys and addresses."""
+        connection, client = self._connection, self._client(self._regions.get(bucket))
+        request = self._prepare(bucket)
+        url = urlsplit(request.url)
+        scheme, _, rest = _text(request.headers.get("Authorization", "")).partition(" ")
         region, service = client.meta.region_name, "s3"
         if scheme == "AWS4-HMAC-SHA256":
             region, service = rest.partition(",")[0].split("/")[-3:-1]
         elif scheme not in ("AWS", ""):
             raise StoreError(f"{bucket} needs {scheme} signatures. Mount the bucket in one region instead.")
         proxy = ProxyConfiguration(get_environ_proxies(client.meta.endpoint_url)).proxy_url_for(request.url)
-        port = url.port or (443 if url.scheme == "https" else 80)
         verify = self._session.verify
         bundle = verify if isinstance(verify, str) else get_cert_path(True) if verify else None
-        route = Route(
+        return Route(
             bucket,
             f"{url.scheme}://{url.netloc}",
             url.path.removesuffix(f"/{_KEY}"),
-            Network(proxy or "", bundle, b"", f"{url.hostname}:{port}"),
+            Network(proxy or "", bundle, host_and_port=host_and_port(proxy or request.url)),
             region,
             service,
             "v2" if scheme == "AWS" else "v4" if scheme else "none",
@@ -182,24 +184,18 @@ class Router:
             _sse_c_headers(connection.sse_c_key) if connection.sse_c_key else (),
             connection.scheme,
         )
-        sessions = signing.get("identity_cache") if service == "s3express" and scheme else None
-        return _Template(route, sessions and sessions.get_credentials(signing["cache_key"]))
 
-    def _resolved(self, network: Network) -> Network:
-        """S3 names a few of its many addresses at a time, so the latest answers are kept together."""
-        if network.proxy:
-            return network
-        host, _, port = network.host_and_port.rpartition(":")
-        known = self._addresses.setdefault(host, [])
-        with suppress(OSError, UnicodeError):
-            answers = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-            # The resolver puts the family first that this machine can reach.
-            family = answers[0][0]
-            found = [str(answer[4][0]) for answer in answers if answer[0] == family]
-            found = [f"[{address}]" if family == socket.AF_INET6 else address for address in found]
-            older = known if host.endswith(".amazonaws.com") else []
-            known[:] = list(dict.fromkeys(found + older))[:_MOST_ADDRESSES]
-        return dataclasses.replace(network, addresses=tuple(known))
+    def _note_session(self, parsed: dict[str, Any], **_: Any) -> None:
+        if issued := parsed.get("Credentials"):
+            token = issued["SessionToken"]
+            self._bucket_sessions[token] = Keys(
+                issued["AccessKeyId"], issued["SecretAccessKey"], token, _SESSION_HEADER
+            )
+
+    def _session_keys(self, bucket: str) -> Keys | None:
+        """Those of a directory bucket's session, if boto3 uses one. It renews that as it prepares."""
+        token = _text(self._prepare(bucket).headers.get(_SESSION_HEADER, ""))
+        return self._bucket_sessions[token] if token else None
 
     def _ask_region(self, bucket: str) -> str:
         try:
@@ -213,6 +209,10 @@ class Router:
 
 def _stop_before_sending(request: Any, **_: Any) -> None:
     raise _Prepared(request)
+
+
+def _text(header: str | bytes) -> str:
+    return header if isinstance(header, str) else header.decode()
 
 
 def _sse_c_headers(key: bytes) -> tuple[tuple[str, str], ...]:

@@ -9,6 +9,7 @@ class Keys:
     access_key: str
     secret_key: str = field(repr=False)
     token: str | None = field(default=None, repr=False)
+    token_header: str = "x-amz-security-token"
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,10 @@ class Network:
     proxy: str = field(default="", repr=False)
     ca_bundle: str | None = None
     """A file or a folder. None accepts any certificate."""
-    certificates: bytes = b""
-    """Trusted in place of the bundle's file, if there are any."""
+    ca_file: str = ""
+    """Trusted in place of the bundle's file, or beside its folder."""
     host_and_port: str = ""
+    """What connections are made to: the proxy, if there is one."""
     addresses: tuple[str, ...] = ()
     """What DNS has said of that host. New connections take them in turn."""
 

@@ -1,5 +1,6 @@
 """S3's side of an attempt: the request to send, and what its reply means."""
 
+import html
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from s3mountfs.store.http.signing import Signer
 from s3mountfs.store.http.transport import Exchange, Transport
 
 _ERROR_CODE = re.compile(rb"<Code>([\w.-]{1,80})</Code>")
+_MESSAGE = re.compile(rb"<Message>([^<]*)</Message>")
 _REGION = re.compile(rb"<Region>([\w-]{1,64})</Region>")
 _LONGEST_ERROR = 4096
 _FOREIGN_404 = "the answer is a 404 that does not come from an S3 store"
@@ -139,7 +141,22 @@ def refusal_in(reply: Exchange, route: Route, what: str) -> StoreError:
     if reply.status == 403 and (bad := _BAD_KEYS_ON_GARAGE.search(reply.body)):
         meant = "InvalidAccessKeyId" if bad[1] == b"No such key" else "SignatureDoesNotMatch"
         return failures.refusal(403, meant, what, route.credentials_cure)
-    return failures.refusal(reply.status, code[1].decode() if code else "", what, route.credentials_cure)
+    return failures.refusal(
+        reply.status,
+        code[1].decode() if code else "",
+        what,
+        route.credentials_cure,
+        _message_in(reply, route),
+    )
+
+
+def _message_in(reply: Exchange, route: Route) -> str:
+    found = _MESSAGE.search(reply.body)
+    message = html.unescape(found[1].decode(errors="replace")) if found else ""
+    secrets = [value for name, value in route.object_headers if name.endswith("-key")]
+    for secret in filter(None, [route.keys and route.keys.token, *secrets]):
+        message = message.replace(str(secret), failures.REDACTED)
+    return message
 
 
 def _is_foreign_404(reply: Exchange) -> bool:
@@ -291,6 +308,8 @@ class _List(_Question):
         if self.status < 300:
             return bytes(self.body)
         what = self._ref.uri(self._route.uri_scheme)
+        if self.status == 404 and b"<Code>NoSuchKey</Code>" in self.body:
+            raise failures.no_such_prefix(what)
         if self.status == 404:
             raise Transient(_FOREIGN_404) if _is_foreign_404(self) else failures.no_such_bucket(what)
         raise refusal_in(self, self._route, f"the listing of {what}")

@@ -27,10 +27,7 @@ class Signer:
         self._payload = "UNSIGNED-PAYLOAD" if has_body else _EMPTY_BODY
         self._headers = dict(route.headers + (route.object_headers if with_object_headers else ()))
         if route.keys and route.keys.token:
-            is_express = route.service == "s3express"
-            self._headers["x-amz-s3session-token" if is_express else "x-amz-security-token"] = (
-                route.keys.token
-            )
+            self._headers[route.keys.token_header] = route.keys.token
         self._second = -1
 
     def headers(self, method: str, path: str, query: str = "") -> list[str]:

@@ -136,7 +136,7 @@ class Transport:
             handle.setopt(pycurl.CUSTOMREQUEST, None)
             handle.setopt(pycurl.HTTPGET, True)
             handle.setopt(pycurl.NOBODY, head)
-        if len(addresses := network.addresses) > 1:
+        if addresses := network.addresses:  # With these, libcurl needs no thread to look the host up.
             self._started += 1
             first = self._started % len(addresses)
             order = ",".join(addresses[first:] + addresses[:first])
@@ -263,10 +263,9 @@ def _configure(handle: _Handle, network: Network) -> None:
     handle.setopt(pycurl.PROXYUSERPWD, os.fsencode(login) or None)
     handle.setopt(pycurl.SSL_VERIFYPEER, network.ca_bundle is not None)
     handle.setopt(pycurl.SSL_VERIFYHOST, 0 if network.ca_bundle is None else 2)
-    handle.setopt(pycurl.CAINFO_BLOB, network.certificates or None)
     bundle = os.fsencode(network.ca_bundle) if network.ca_bundle else None
     file, folder = (None, bundle) if bundle and os.path.isdir(bundle) else (bundle, None)
     for option in (pycurl.CAINFO, pycurl.PROXY_CAINFO):
-        handle.setopt(option, file)
+        handle.setopt(option, os.fsencode(network.ca_file) or file)
     for option in (pycurl.CAPATH, pycurl.PROXY_CAPATH):
         handle.setopt(option, folder)

@@ -16,10 +16,12 @@ from urllib3.util import Url, parse_url
 
 from s3mountfs.errors import AccessDenied, NotFound, S3MountError, StoreError, Unavailable
 from s3mountfs.eventloop import Done, outcome_of
+from s3mountfs.ipc.state import memory_file
 from s3mountfs.model import ObjectRef
 from s3mountfs.store.failures import Interrupted, Transient, is_untrusted
 from s3mountfs.store.http.route import Network
 from s3mountfs.store.http.transport import Exchange, Transport
+from s3mountfs.threads import try_thread
 
 MAX_REDIRECTS = 10
 
@@ -44,8 +46,7 @@ class Web:
         self._proxies = getproxies()
         system = ssl.get_default_verify_paths()
         self._trusted = system.cafile or system.capath or ""
-        bundles = (system.cafile, ca_bundle) if ca_bundle else ()
-        self._certificates = b"\n".join(Path(file).read_bytes() for file in bundles if file)
+        self._ca_file = _joined(system.cafile, ca_bundle) if ca_bundle else ""
         self._networks: dict[str, Network] = {}
         self._working_hosts: LRUCache[str, bool] = LRUCache(10_000)
         self._failing_since: TTLCache[str, float] = TTLCache(10_000, FAILURE_MEMORY)
@@ -72,6 +73,9 @@ class Web:
             except Transient as error:
                 if is_untrusted(error):
                     raise StoreError(f"{ref}: {error}; --ca-bundle adds a private CA") from None
+                if opening and not try_thread("probe", lambda: None):
+                    # libcurl looks a host up on a thread, so this says nothing about the host.
+                    raise Transient(f"{ref}: {error}, while no thread can be started") from None
                 raise self._failure(f"{ref}: {error}", host, host, opening) from None
             self._working_hosts[host] = True
             self._failing_since.pop(host, None)
@@ -82,7 +86,7 @@ class Web:
     async def _exchange(self, url: Url, headers: list[str], make: Callable[[Done[Any]], Exchange]) -> Any:
         proxy = self._proxies.get(url.scheme or "", "")
         proxy = "" if proxy and proxy_bypass(url.netloc or "") else proxy
-        network = self._networks.setdefault(proxy, Network(proxy, self._trusted, self._certificates))
+        network = self._networks.setdefault(proxy, Network(proxy, self._trusted, self._ca_file))
         headers = [*headers, "Accept:", "Accept-Encoding: identity"]  # libcurl leaves out an empty header.
         if url.auth:
             user, _, password = url.auth.partition(":")
@@ -111,6 +115,13 @@ class Web:
             RETRY_SECONDS_FOR_WORKING_HOST if host in self._working_hosts else RETRY_SECONDS_FOR_NEW_HOST
         )
         return Unavailable(message) if opening and now - since > timeout else Transient(message)
+
+
+def _joined(*files: str | None) -> str:
+    """The path of one file with all of their certificates. libcurl takes them as bytes only from 7.77 on."""
+    with open(memory_file("certificates"), "wb", closefd=False) as joined:
+        joined.write(b"\n".join(Path(file).read_bytes() for file in files if file))
+        return f"/proc/self/fd/{joined.fileno()}"
 
 
 def _parse(ref: ObjectRef, base: str, location: str) -> Url:
