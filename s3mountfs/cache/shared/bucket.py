@@ -5,7 +5,10 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from cachetools import TTLCache
+
 from s3mountfs.cache.shared.entries import Entry
+from s3mountfs.cache.shared.room import WriteRoom
 from s3mountfs.errors import StoreError
 from s3mountfs.eventloop import Done, outcome_of
 from s3mountfs.model import KIB, MIB
@@ -21,6 +24,11 @@ Report = Callable[[str, int, float, str], None]
 _READER_SECONDS, _BACKGROUND_SECONDS = 3.0, 10.0
 _SLOWEST_RATE = 2 * MIB
 _LONGEST_ERROR = 4 * KIB
+_TOO_SOON = 429
+"""Google and R2 allow one write a second to a key. To a claim, this says that another node was quicker."""
+_WRITE_INTERVAL = 1.05
+_WRITES_TOO_SOON = 3
+_AFTER_CONDITION = (200, 400, 404, 409, 412, _TOO_SOON, 501)
 
 
 class Found(NamedTuple):
@@ -41,14 +49,27 @@ class Found(NamedTuple):
         return now - written if now and written else 0
 
 
+class Quirks:
+    """What a worker has learned about writing to the cache's store. It outlasts a route."""
+
+    def __init__(self) -> None:
+        self.takes_conditions = True
+        self.etag_quotes: tuple[str, ...] = ('"', "")
+        self.limits_writes = False
+        self.written_at: TTLCache[str, float] = TTLCache(65536, _WRITE_INTERVAL)
+        """For the entries of the last second."""
+
+
 class CacheBucket:
     """Its methods raise StoreError when the cache fails."""
 
-    def __init__(self, transport: Transport, route: Route, prefix: str, report: Report) -> None:
+    def __init__(
+        self, transport: Transport, route: Route, prefix: str, report: Report, quirks: Quirks, room: WriteRoom
+    ) -> None:
         self._transport, self._route, self._report = transport, route, report
         self._folder = f"{route.path}/{quote_key(prefix)}"
         self._get_signer, self._put_signer = Signer(route, False), Signer(route, False, has_body=True)
-        self._takes_conditions = True
+        self._quirks, self._room = quirks, room
         self.answered_at = 0.0
 
     async def get(self, entry: Entry, part: tuple[int, int] | None = None) -> Found | None:
@@ -61,20 +82,54 @@ class CacheBucket:
         return Found(body, reply.headers, reply.status != 200)
 
     async def replace(self, entry: Entry, body: bytes, etag: str | None) -> str | None:
-        """Write over what has this ETag, or with None over nothing. Gives the new one, if it was written."""
-        if not self._takes_conditions or etag == "":
-            reply = await self._send("claim", entry, [], body, (200,))
+        """Write over what has this ETag, or with None over nothing. Gives the new one, if it was written.
+
+        An empty ETag writes over anything.
+        """
+        if etag == "":
+            reply = await self._put("claim", entry, [], body, (200,))
+        elif not self._quirks.takes_conditions:
+            reply = await self._put("claim", entry, [], body, (200, _TOO_SOON))
+        elif etag is None:
+            reply = await self._put("claim", entry, ["If-None-Match: *"], body, _AFTER_CONDITION)
         else:
-            condition = "If-None-Match: *" if etag is None else f"If-Match: {etag}"
-            reply = await self._send("claim", entry, [condition], body, (200, 400, 404, 409, 412, 501))
+            reply = await self._put_if_match(entry, body, etag)
         if reply.status in (400, 501):
-            await self._send("claim", entry, [], body, (200,))
-            self._takes_conditions = False  # Only now, as 400 has other meanings too.
+            await self._put("claim", entry, [], body, (200,))
+            self._quirks.takes_conditions = False  # Only now, as 400 has other meanings too.
             return ""
         return reply.headers.get("etag", "") if reply.status == 200 else None
 
     async def write(self, entry: Entry, body: bytes) -> None:
-        await self._send("write", entry, [], body, (200,))
+        for _ in range(_WRITES_TOO_SOON):
+            if (await self._put("write", entry, [], body, (200, _TOO_SOON))).status == 200:
+                return
+        await self._put("write", entry, [], body, (200,))
+
+    async def _put_if_match(self, entry: Entry, body: bytes, etag: str) -> "_Reply":
+        """Ceph refuses an ETag in quotes, and R2 one without. Both are tried until one has worked."""
+        quirks, bare, replies = self._quirks, etag.strip('"'), []
+        for quote in quirks.etag_quotes:
+            condition = f"If-Match: {quote}{bare}{quote}"
+            replies.append(reply := await self._put("claim", entry, [condition], body, _AFTER_CONDITION))
+            if reply.status == 200:
+                quirks.etag_quotes = (quote,)
+            if reply.status not in (400, 412, 501):
+                return reply
+        return next((reply for reply in replies if reply.status == 412), replies[0])
+
+    async def _put(
+        self, purpose: str, entry: Entry, headers: list[str], body: bytes, expected: tuple[int, ...]
+    ) -> "_Reply":
+        quirks = self._quirks
+        if quirks.limits_writes and (written_at := quirks.written_at.get(entry.name)):
+            with self._room.pausing():
+                await asyncio.sleep(written_at + _WRITE_INTERVAL - time.monotonic())
+        reply = await self._send(purpose, entry, headers, body, expected)
+        quirks.limits_writes |= reply.status == _TOO_SOON
+        if reply.status == 200 or purpose == "write":
+            quirks.written_at[entry.name] = time.monotonic()
+        return reply
 
     async def _send(
         self, purpose: str, entry: Entry, headers: list[str], body: bytes | None, expected: tuple[int, ...]

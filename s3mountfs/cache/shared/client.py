@@ -9,7 +9,7 @@ from typing import Any
 
 from cachetools import TTLCache
 
-from s3mountfs.cache.shared.bucket import CacheBucket
+from s3mountfs.cache.shared.bucket import CacheBucket, Quirks
 from s3mountfs.cache.shared.entries import Entry, entry_for
 from s3mountfs.cache.shared.read import AskOrigin, NotShared, SharedRead
 from s3mountfs.cache.shared.room import WriteRoom
@@ -38,6 +38,7 @@ class SharedCacheClient:
         )
         self._loop, self._settings, self._send = loop, settings, send
         self._cache: CacheBucket | None = None
+        self._quirks = Quirks()
         self._number, self._asks = 0, True
         self._reads = itertools.count()
         self._direct: TTLCache[str, bool] = TTLCache(4096, _DIRECT_SECONDS)
@@ -47,7 +48,9 @@ class SharedCacheClient:
         """Without a route, the cache is not to be used. `number` is this worker's."""
         self._number, self._asks, self.writes = number, asks, writes
         self._cache = (
-            CacheBucket(self.transport, pickle.loads(route), prefix, self._report) if route else None
+            CacheBucket(self.transport, pickle.loads(route), prefix, self._report, self._quirks, self.room)
+            if route
+            else None
         )
 
     def flush(self) -> None:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import NamedTuple
 
 from botocore.exceptions import BotoCoreError, ClientError
@@ -15,6 +16,7 @@ from s3mountfs.metrics import Metrics
 from s3mountfs.store.access.boto_failures import classify
 from s3mountfs.store.access.client import make_client
 from s3mountfs.store.store import Store
+from s3mountfs.threads import when_there_is_room
 
 _RETRY_DEADLINE = 60.0
 _ATTEMPTS = 5
@@ -46,7 +48,9 @@ def clear(location: Location) -> Contents:
                     Bucket=bucket, Delete={"Objects": [{"Key": key} for key in page], "Quiet": True}
                 )
                 left = [error["Key"] for error in reply.get("Errors", ())]
-            list(pool.map(lambda key: client.delete_object(Bucket=bucket, Key=key), left))
+            deletes = [partial(client.delete_object, Bucket=bucket, Key=key) for key in left]
+            for deletion in [when_there_is_room(partial(pool.submit, delete)) for delete in deletes]:
+                deletion.result()
             entries, size = entries + len(page), size + sum(page.values())
     return Contents(entries, size)
 

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 _LONGEST_WAIT = 3.0
 
@@ -34,6 +35,16 @@ class WriteRoom:
         if not self.entries:
             self._on_busy(False)
         self._admit()
+
+    @contextmanager
+    def pausing(self) -> Iterator[None]:
+        """An entry that waits for its turn to be written holds memory, but no connection."""
+        self._most += 1
+        self._admit()
+        try:
+            yield
+        finally:
+            self._most -= 1
 
     def _admit(self) -> None:
         waiting = self._waiting

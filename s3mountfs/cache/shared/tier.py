@@ -101,7 +101,7 @@ class SharedTier:
             counters.bytes_read += size
         else:
             counters.puts += 1
-            counters.writes += purpose == "write" and not problem
+            counters.writes += purpose == "write" and size > 0
             counters.bytes_written += size
         now, in_flight = time.monotonic(), max(1, self._origin.limiter.active)
         self._entry_size = size if size > KIB else self._entry_size
