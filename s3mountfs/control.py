@@ -14,7 +14,6 @@ import os
 import re
 import socket
 import struct
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -23,8 +22,15 @@ from typing import Any, NamedTuple
 from s3mountfs import errors
 from s3mountfs.errors import MountError, S3MountError
 from s3mountfs.model import join
+from s3mountfs.threads import start_thread
 
 FILESYSTEM_TYPE = "fuse.s3mountfs"
+MARK = "max_read=1932750182"
+"""A mount option that limits nothing, and tells our mounts apart where the type does not.
+
+gVisor shows every FUSE mount as `fuse` and without its source, but with its options. The number is "s3mf".
+"""
+UNKNOWN_SOURCE = "none"
 PROTOCOL = 1
 GREETING_TIMEOUT = 10.0
 PROBE_TIMEOUT = 2.0
@@ -136,9 +142,7 @@ def is_dead(mount: MountInfo) -> bool:
         except OSError as error:
             failures.append(error.errno)
 
-    thread = threading.Thread(target=probe, name="probe", daemon=True)
-    thread.start()
-    thread.join(PROBE_TIMEOUT)
+    start_thread("probe", probe).join(PROBE_TIMEOUT)
     return errno.ENOTCONN in failures or errno.ECONNABORTED in failures
 
 
@@ -148,6 +152,8 @@ def _parse_mount(line: bytes) -> MountInfo:
         for field in line.split(b" ")
     ]
     kind, source, options = fields[fields.index("-", 6) + 1 :][:3]
+    if kind == "fuse" and MARK in options.split(","):
+        kind = FILESYSTEM_TYPE
     owner = re.search(r"\buser_id=(\d+)", options)
     return MountInfo(fields[4], source, kind, fields[2], fields[3].strip("/"), int(owner[1]) if owner else 0)
 

@@ -2,12 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 
-@contextlib.contextmanager
-def mount(source: str, mountpoint: str | os.PathLike[str] | None = None, **options: object) -> Iterator[Path]:
+def mount(source: str, mountpoint: str | os.PathLike[str] | None = None, **options: object) -> "_Mount":
     """Mount `source` for the length of a `with` block, and give the folder.
 
         with s3mountfs.mount("s3://bucket/imagenet", cache_size="200G") as root:
@@ -19,16 +18,33 @@ def mount(source: str, mountpoint: str | os.PathLike[str] | None = None, **optio
 
     Raises a subclass of `S3MountError` if the mount cannot be made.
     """
-    # Imported late, so that `import s3mountfs` costs a DataLoader worker next to nothing.
-    import dataclasses
-    import logging
+    return _Mount(str(source), mountpoint, options)
 
-    from s3mountfs.client import launch
-    from s3mountfs.config.settings import Settings, from_keywords
 
-    folder = "/" if mountpoint is None else mountpoint
-    settings = Settings.resolve(str(source), folder, from_keywords(options))
-    if mountpoint is None:
-        settings = dataclasses.replace(settings, mountpoint=launch.temporary_mountpoint(settings))
-    with launch.leases([settings], logging.getLogger("s3mountfs").warning) as (lease,):
-        yield lease.mountpoint
+class _Mount(contextlib.ContextDecorator):
+    """Not a generator, which would unmount when it is collected after `mount(...).__enter__()`."""
+
+    def __init__(
+        self, source: str, mountpoint: str | os.PathLike[str] | None, options: dict[str, object]
+    ) -> None:
+        self._source, self._mountpoint, self._options = source, mountpoint, options
+        self._releases: list[Callable[[], None]] = []
+
+    def __enter__(self) -> Path:
+        # Imported late, so that `import s3mountfs` costs a DataLoader worker next to nothing.
+        import dataclasses
+        import logging
+
+        from s3mountfs.client import launch
+        from s3mountfs.config.settings import Settings, from_keywords
+
+        folder = "/" if self._mountpoint is None else self._mountpoint
+        settings = Settings.resolve(self._source, folder, from_keywords(self._options))
+        if self._mountpoint is None:
+            settings = dataclasses.replace(settings, mountpoint=launch.temporary_mountpoint(settings))
+        lease = launch.acquire(settings, logging.getLogger("s3mountfs").warning)
+        self._releases.append(lease.release)
+        return lease.mountpoint
+
+    def __exit__(self, *exception: object) -> None:
+        self._releases.pop()()

@@ -50,6 +50,8 @@ def supervise(mounts: Sequence[Settings], notify: Notify, on_ready: Callable[[],
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _exit_cleanly)
     with launch.leases(mounts, notify) as held:
+        for lease in held:
+            lease.end_job(keep=False)
         on_ready()
         _tell_systemd_ready()
         ended, _, _ = select.select([lease.channel.socket for lease in held], [], [])

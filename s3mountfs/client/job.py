@@ -27,6 +27,8 @@ def run_job(job: list[str], mounts: list[Settings], notify: Notify) -> int:
         notify(f"Cannot run {job[0]}: it is not on the PATH.")
         return NOT_FOUND
     with leases(mounts, notify) as held:
+        for lease in held:
+            lease.share_with_children()
         return _run(job, reporting_deaths(held, notify), notify)
 
 
@@ -38,8 +40,7 @@ def _run(job: list[str], watch: AbstractContextManager[None], notify: Notify) ->
 
     def prepare_child() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked_before)
-        # If we are killed the mount goes, and the job must not carry on with an empty folder.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)  # In case we are killed.
 
     try:
         child = subprocess.Popen(job, close_fds=False, preexec_fn=prepare_child)

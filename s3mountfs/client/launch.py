@@ -10,15 +10,17 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from s3mountfs import control
 from s3mountfs.client.lease import Lease
 from s3mountfs.config import Settings, binding
 from s3mountfs.control import Channel, MountInfo
-from s3mountfs.errors import ConfigError, MountError
+from s3mountfs.errors import ConfigError, MountError, printable
 from s3mountfs.fuse.libfuse import load_libfuse
 from s3mountfs.host import checks, log_files
+from s3mountfs.host.jobs import describe_jobs, jobs_on
 from s3mountfs.host.mountpoint import (
     check_folder,
     digest,
@@ -29,6 +31,7 @@ from s3mountfs.host.mountpoint import (
     runtime_dir,
 )
 from s3mountfs.supervisor.identity import PACKAGE, identity, python_environment
+from s3mountfs.threads import when_there_is_room
 
 Notify = Callable[[str], None]
 
@@ -51,19 +54,11 @@ def acquire(settings: Settings, notify: Notify) -> Lease:
     with lock_mountpoint(settings.mountpoint):
         mount = our_mount(settings.mountpoint)
         if mount and not control.is_dead(mount):
-            return _join(mount, settings)
-        if is_temporary(settings.mountpoint) and not mount:
-            settings.mountpoint.mkdir(exist_ok=True)
-        if settings.log_file is None:
-            log_file = log_files.default_log_file(settings.mountpoint)
-            log_files.remove_old_logs(log_file.parent)
-            settings = dataclasses.replace(settings, log_file=log_file)
-        try:
-            check_ready_to_mount(settings, notify)
-            return _start(settings, notify)
-        except BaseException:
-            remove_if_temporary(settings.mountpoint)
-            raise
+            lease = _join(mount, settings)
+        else:
+            lease = _mount_anew(settings, notify, has_dead_mount=mount is not None)
+        lease.begin_job()
+        return lease
 
 
 def temporary_mountpoint(settings: Settings) -> Path:
@@ -77,6 +72,12 @@ def with_real_mountpoint(settings: Settings) -> Settings:
 
 def check_ready_to_mount(settings: Settings, notify: Notify) -> None:
     if dead := our_mount(settings.mountpoint):
+        jobs = jobs_on(settings.mountpoint)
+        if jobs and dead.source not in (printable(str(settings.source)), control.UNKNOWN_SOURCE):
+            raise MountError(
+                f"The dead mount of {dead.source} on {settings.mountpoint} is held by {describe_jobs(jobs)}, "
+                "which would go on with other data. End that first, or choose another folder."
+            )
         notify(f"Clearing a dead mount of {dead.source} from {settings.mountpoint}.")
     else:
         check_folder(settings.mountpoint, notify)
@@ -129,6 +130,21 @@ def _join(mount: MountInfo, settings: Settings) -> Lease:
     raise MountError(f"{mount.mountpoint} was unmounted just now. Try again.")
 
 
+def _mount_anew(settings: Settings, notify: Notify, *, has_dead_mount: bool) -> Lease:
+    if is_temporary(settings.mountpoint) and not has_dead_mount:
+        settings.mountpoint.mkdir(exist_ok=True)
+    if settings.log_file is None:
+        log_file = log_files.default_log_file(settings.mountpoint)
+        log_files.remove_old_logs(log_file.parent)
+        settings = dataclasses.replace(settings, log_file=log_file)
+    try:
+        check_ready_to_mount(settings, notify)
+        return _start(settings, notify)
+    except BaseException:
+        remove_if_temporary(settings.mountpoint)
+        raise
+
+
 def _start(settings: Settings, notify: Notify) -> Lease:
     """Start a fresh interpreter: a fork would inherit the caller's threads, memory and descriptors."""
     ours, theirs = socket.socketpair()
@@ -136,7 +152,8 @@ def _start(settings: Settings, notify: Notify) -> Lease:
     try:
         with tempfile.TemporaryFile() as stderr:
             with theirs:
-                subprocess.run(
+                start = partial(
+                    subprocess.run,
                     # The last two arguments are for readers of ps. The settings go through stdin.
                     [
                         sys.executable,
@@ -153,6 +170,7 @@ def _start(settings: Settings, notify: Notify) -> Lease:
                     start_new_session=True,
                     env=python_environment(),
                 )
+                when_there_is_room(start)
             try:
                 _await_ready(lease.channel, settings, notify)
             except MountError as error:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 import socket
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +9,8 @@ from pathlib import Path
 from s3mountfs import control
 from s3mountfs.control import Channel, MountInfo
 from s3mountfs.errors import MountError
-from s3mountfs.host.mountpoint import digest, lock_mountpoint, remove_if_temporary, unmount
+from s3mountfs.host.jobs import describe_jobs, jobs_on, register_job
+from s3mountfs.host.mountpoint import lock_mountpoint, remove_if_temporary, unmount
 
 EXIT_WAIT_SECONDS = 60.0
 
@@ -25,41 +25,59 @@ class Lease:
         self.is_kept = False
         """Whether somebody else has made the mount last."""
         self.channel = channel
-        # Once the daemon has died, these names are all that tells who still uses the mount.
-        self._name = f"s3mountfs-lease/{os.geteuid()}/{digest(str(mountpoint))}/"
-        with contextlib.suppress(OSError):
-            channel.socket.bind(f"\0{self._name}{secrets.token_hex(8)}")
+        self._registration: socket.socket | None = None
         _held.add(self)
 
-    def keep(self) -> None:
-        """Make the mount last until somebody unmounts it."""
+    def begin_job(self) -> None:
+        """This process is going to read, so the mountpoint has to stay covered, even by a dead mount."""
+        self._registration = register_job(self.mountpoint)
+
+    def end_job(self, *, keep: bool) -> None:
+        """This process will not read after all. With `keep`, the mount lasts until somebody unmounts it."""
+        self._unregister()
         try:
-            self.channel.send({"keep": True})
+            self.channel.send({"keep": keep})
         except OSError:
             raise MountError(f"The daemon of {self.mountpoint} ended right after it had started.") from None
+
+    def share_with_children(self) -> None:
+        """If this process is killed, the lease lasts as long as they do. `release` ends it for all."""
+        os.set_inheritable(os.dup(self.channel.socket.fileno()), True)
 
     def release(self) -> None:
         """Leave. The last to do so returns once the mount is gone."""
         if self not in _held:
             return
+        self._unregister()
         hang_up(self.channel)
         _held.discard(self)
         with lock_mountpoint(self.mountpoint):
-            # Other users must go on getting errors, and not an empty folder.
-            if not self.is_kept and (mount := self.dead_mount()) and not self._has_other_users():
+            if jobs_on(self.mountpoint):  # They must go on getting errors, and not an empty folder.
+                return
+            if not self.is_kept and (mount := self.dead_mount()):
                 unmount(mount, lazy=True)
             remove_if_temporary(self.mountpoint)
+
+    def disown(self) -> None:
+        """Give up this process's part without ending the lease."""
+        self._unregister()
+        self.channel.close()
 
     def dead_mount(self) -> MountInfo | None:
         mount = control.mount_table().get(str(self.mountpoint))
         return mount if mount and mount.type == control.FILESYSTEM_TYPE and control.is_dead(mount) else None
 
-    def _has_other_users(self) -> bool:
-        return f" @{self._name}".encode() in Path("/proc/net/unix").read_bytes()
+    def _unregister(self) -> None:
+        if self._registration:
+            self._registration.close()
 
 
 def unmount_and_wait(mount: MountInfo, *, lazy: bool) -> None:
-    """Unmount whoever uses the mount."""
+    if jobs := jobs_on(Path(mount.mountpoint)):
+        raise MountError(
+            f"{mount.mountpoint} is held by {describe_jobs(jobs)}, which would go on with an empty folder. "
+            "End that first."
+        )
     with awaiting_exit(mount):
         unmount(mount, lazy=lazy)
 
@@ -86,7 +104,7 @@ def hang_up(channel: Channel) -> None:
 
 def _disown_leases() -> None:
     while _held:
-        _held.pop().channel.close()
+        _held.pop().disown()
 
 
 _held: set[Lease] = set()

@@ -2,21 +2,21 @@
 
 import select
 import socket
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from s3mountfs.client.lease import Lease
 from s3mountfs.errors import printable
+from s3mountfs.threads import start_thread
 
 
 @contextmanager
 def reporting_deaths(leases: Sequence[Lease], notify: Callable[[str], None]) -> Iterator[None]:
     """Each is reported once, and by the end of the block."""
     ours, theirs = socket.socketpair()
-    thread = threading.Thread(target=_watch, args=(leases, theirs, notify), name="watch", daemon=True)
     with theirs:
-        thread.start()
+        thread = start_thread("watch", partial(_watch, leases, theirs, notify))
         try:
             yield
         finally:

@@ -6,9 +6,9 @@ users the folder beneath is unreadable for as long as it is covered.
 """
 
 import ctypes
+import errno
 import os
 import socket
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,8 +16,9 @@ from typing import NamedTuple
 from s3mountfs import control
 from s3mountfs.control import MountInfo
 from s3mountfs.errors import MountError, printable
-from s3mountfs.host import checks
-from s3mountfs.host.mountpoint import clear_dead_mounts, hide_folder, our_mount, reveal_folder
+from s3mountfs.host import apparmor, checks
+from s3mountfs.host.jobs import jobs_on
+from s3mountfs.host.mountpoint import clear_dead_mounts, hide_folder, our_mount, reveal_folder, run_fusermount
 from s3mountfs.model import KIB
 
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV = 1, 2, 4
@@ -34,7 +35,7 @@ class Mounted(NamedTuple):
 
 
 def mount(mountpoint: Path, name: str, allow_other: bool) -> Mounted:
-    options = "default_permissions,allow_other" if allow_other else "default_permissions"
+    options = f"default_permissions,{control.MARK}{',allow_other' if allow_other else ''}"
     return (_as_root if os.geteuid() == 0 else _as_user)(mountpoint, printable(name), options)
 
 
@@ -82,14 +83,16 @@ def _remove_covered(mountpoint: Path) -> bool:
 
 
 def _refusal(mountpoint: Path) -> MountError:
-    cause = os.strerror(ctypes.get_errno())
-    return MountError(f"Cannot mount on {mountpoint}: {cause}. Run `s3mountfs doctor`.")
+    number = ctypes.get_errno()
+    failure = f"Cannot mount on {mountpoint}: {os.strerror(number)}."
+    if number in (errno.EACCES, errno.EPERM):
+        failure += f" In a container, AppArmor or seccomp may forbid it: use `{checks.CONTAINER_FLAGS}`."
+    return MountError(failure)
 
 
 def _as_user(mountpoint: Path, name: str, options: str) -> Mounted:
     name = name.replace("\\", "\\\\").replace(",", "\\,")
-    command = [
-        checks.fusermount(),
+    arguments = [
         "-o",
         f"ro,{options},subtype=s3mountfs,fsname={name}",
         "--",
@@ -100,17 +103,13 @@ def _as_user(mountpoint: Path, name: str, options: str) -> Mounted:
     hide_folder(mountpoint)
     with ours:
         with theirs:
-            result = subprocess.run(
-                command,
-                env={"LC_ALL": "C", "_FUSE_COMMFD": str(theirs.fileno())},
-                pass_fds=[theirs.fileno()],
-                capture_output=True,
-                text=True,
-                errors="replace",
-            )
+            result = run_fusermount(arguments, theirs.fileno())
         _, descriptors, _, _ = socket.recv_fds(ours, 1, 1)
     if not descriptors:
-        reveal_folder(mountpoint)
-        raise MountError(f"Cannot mount on {mountpoint}. {result.stderr.strip()}")
+        if not jobs_on(mountpoint):
+            reveal_folder(mountpoint)
+        said = result.stderr.strip()
+        cure = apparmor.cure(mountpoint) if "Permission denied" in said else ""
+        raise MountError(f"Cannot mount on {mountpoint}. {said}\n{cure}".strip())
     os.set_inheritable(descriptors[0], False)
     return Mounted(descriptors[0])

@@ -17,6 +17,7 @@ from s3mountfs.control import MountInfo
 from s3mountfs.errors import MountError
 from s3mountfs.host import checks
 from s3mountfs.host.holders import describe_holders
+from s3mountfs.threads import when_there_is_room
 
 _MNT_DETACH = 2
 _UMOUNT_NOFOLLOW = 8
@@ -157,11 +158,19 @@ def _unmount_as_root(mountpoint: str, lazy: bool) -> str:
 
 
 def _unmount_as_user(mountpoint: str, lazy: bool) -> str:
-    result = subprocess.run(
-        [checks.fusermount(), "-uz" if lazy else "-u", "--", mountpoint],
-        capture_output=True,
-        text=True,
-        errors="replace",
-        env={"LC_ALL": "C"},
-    )
+    result = run_fusermount(["-uz" if lazy else "-u", "--", mountpoint])
     return (result.stderr.strip() or "fusermount3 failed") if result.returncode else ""
+
+
+def run_fusermount(arguments: list[str], channel: int | None = None) -> subprocess.CompletedProcess[str]:
+    """It sends the descriptor of a new mount over the socket `channel`."""
+    return when_there_is_room(
+        lambda: subprocess.run(
+            [checks.fusermount(), *arguments],
+            env={"LC_ALL": "C"} | ({} if channel is None else {"_FUSE_COMMFD": str(channel)}),
+            pass_fds=[] if channel is None else [channel],
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+    )

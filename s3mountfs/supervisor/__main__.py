@@ -6,7 +6,6 @@ import os
 import pickle
 import socket
 import sys
-import threading
 
 from s3mountfs import logs
 from s3mountfs.config import Settings, binding
@@ -15,6 +14,7 @@ from s3mountfs.errors import MountError, S3MountError
 from s3mountfs.host.mountpoint import is_temporary, lock_mountpoint, remove_if_temporary
 from s3mountfs.supervisor.lifetime import Lifetime
 from s3mountfs.supervisor.service import serve
+from s3mountfs.threads import start_thread, when_there_is_room
 
 log = logging.getLogger("s3mountfs.supervisor")
 
@@ -38,7 +38,7 @@ def run(settings: Settings, launcher: Channel) -> None:
     logs.start_logging(settings.log_file, debug=settings.debug)
     logs.log_stderr()
     lifetime = Lifetime(settings.mountpoint, kept=False)
-    threading.Thread(target=attend_launcher, name="launcher", daemon=True).start()
+    start_thread("launcher", attend_launcher)
 
     serve(settings, lifetime, notify, on_ready)
     if is_temporary(settings.mountpoint):
@@ -49,7 +49,7 @@ def run(settings: Settings, launcher: Channel) -> None:
 def main() -> None:
     settings, descriptor, cpus = pickle.load(sys.stdin.buffer)
     binding.bind(cpus)
-    if os.fork():  # Become nobody's child, so that the caller has nothing to reap.
+    if when_there_is_room(os.fork):  # Become nobody's child, so that the caller has nothing to reap.
         os._exit(0)
     os.set_inheritable(descriptor, False)
     launcher = Channel(socket.socket(fileno=descriptor))

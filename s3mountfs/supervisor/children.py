@@ -53,6 +53,9 @@ class ChildProcess:
                     pass_fds=[theirs.fileno()],
                     env=python_environment(),
                 )
+        except OSError:
+            self.mailbox.close()
+            raise
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked_before)
         child_settings = ChildSettings(

@@ -12,6 +12,7 @@ from s3mountfs import control
 from s3mountfs.control import Channel, Handler, Message
 from s3mountfs.errors import MountError, S3MountError
 from s3mountfs.ipc.jobs import MOST_DEATHS
+from s3mountfs.threads import start_thread
 
 log = logging.getLogger(__name__)
 _MOST_HINTS = 64
@@ -23,14 +24,23 @@ class ServerCommands:
         self._hints: dict[str, list[str]] = {}
         """The latest block of each owner and the one that it continues, as JSON."""
         self._lock = threading.Lock()
+        self._has_new_server = threading.Event()
+        start_thread("hints", self._inform_new_servers)
 
     def handlers(self) -> dict[str, Handler]:
         return {name: partial(self._forward, name) for name in ("refresh", "warm", "idle")} | {
             "hint": self._hint
         }
 
-    def repeat_hints(self) -> None:
-        """For a new server."""
+    def note_new_server(self) -> None:
+        self._has_new_server.set()
+
+    def _inform_new_servers(self) -> None:
+        while self._has_new_server.wait():
+            self._has_new_server.clear()
+            self._repeat_hints()
+
+    def _repeat_hints(self) -> None:
         try:
             for owner in list(self._hints):
                 with self._lock:  # A newer hint has to arrive later.

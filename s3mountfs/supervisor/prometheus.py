@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 
 from s3mountfs.control import Message
 from s3mountfs.errors import MountError
+from s3mountfs.threads import when_there_is_room
 
 # Key in the report: name, type, help.
 _PLAIN = {
@@ -95,7 +96,7 @@ def serve_metrics(address: str, port: int, report: Callable[[], Message]) -> Non
     registry.register(_ReportCollector(report))
     ProcessCollector(registry=registry)
     try:
-        start_http_server(port, address, registry)
+        when_there_is_room(lambda: start_http_server(port, address, registry))
     except (OSError, UnicodeError) as error:
         raise MountError(
             f"Cannot serve metrics on {address}:{port}: {getattr(error, 'strerror', error)}. "

@@ -2,7 +2,6 @@
 
 import math
 import os
-import threading
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -13,6 +12,7 @@ from s3mountfs.control import Message
 from s3mountfs.metrics import COUNTERS, GAUGES, REQUEST_KINDS, SHARED_COUNTERS, Metrics
 from s3mountfs.supervisor.children import process_fields
 from s3mountfs.supervisor.supervisor import Supervisor
+from s3mountfs.threads import start_thread
 
 SCHEMA = 1
 """Raised when a key is removed or changes its meaning."""
@@ -29,7 +29,7 @@ class Reporter:
         self._supervisor = supervisor
         self._started = time.monotonic()
         self._samples = deque([self._sample()], maxlen=RATE_WINDOW_SECONDS)
-        threading.Thread(target=self._keep_sampling, name="rates", daemon=True).start()
+        start_thread("rates", self._keep_sampling)
 
     def report(self) -> Message:
         metrics, settings = self._metrics, self._settings

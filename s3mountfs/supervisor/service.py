@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import resource
-import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -47,16 +46,14 @@ def serve(
             log.info("Mounted %s on %s", settings.source, settings.mountpoint)
             on_ready()
         else:
-            threading.Thread(target=commands.repeat_hints, name="hints", daemon=True).start()
+            commands.note_new_server()
 
     def on_ending() -> None:
         lifetime.stopping()
         control_server.close()
 
     state = SharedState.create()
-    supervisor = Supervisor(
-        settings, state, notify, lifetime.mounting, on_serving, on_ending, lifetime.is_held_by_jobs
-    )
+    supervisor = Supervisor(settings, state, lifetime, notify, on_serving, on_ending)
     reporter = Reporter(settings, state.open_metrics(), supervisor)
     commands = ServerCommands(supervisor.connections_to_servers)
     control_server = ControlServer(

@@ -7,7 +7,6 @@ server/server.py lists the messages that pass between them.
 """
 
 import logging
-import math
 import os
 import select
 import signal
@@ -16,17 +15,21 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from s3mountfs import control
 from s3mountfs.config import Settings
 from s3mountfs.control import Channel, MountInfo
 from s3mountfs.errors import MountError
 from s3mountfs.host import mounting
+from s3mountfs.host.jobs import jobs_on
 from s3mountfs.host.mountpoint import clear_dead_mounts, reveal_folder, unmount
 from s3mountfs.ipc.jobs import MOST_DEATHS
 from s3mountfs.ipc.mailbox import MailboxMessage
-from s3mountfs.ipc.state import SharedState
+from s3mountfs.ipc.state import SharedState, memory_file
 from s3mountfs.supervisor.children import CHECK_SECONDS, ChildProcess
+from s3mountfs.supervisor.lifetime import Lifetime
+from s3mountfs.threads import when_there_is_room
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +37,12 @@ _SHORT_LIFE_SECONDS = 0.5
 _MOST_SHORT_LIVES = 2 * MOST_DEATHS + 5
 """If one read is the cause, it fails first, and so does the kernel's repeat of it."""
 _LONGEST_CRASH_LOOP = 120.0
-_GRACE_SECONDS = 20.0
-"""Schedulers commonly follow up with SIGKILL after 30 s or more, which would leave a dead mount."""
+_JOB_SIGNALS = signal.SIGUSR1, signal.SIGUSR2
+"""Schedulers warn a job of its end with these. The children ignore them too, by inheritance."""
+
+
+class _Ending(Exception):
+    """A signal has come while a child was waiting to be started."""
 
 
 class Supervisor:
@@ -43,20 +50,17 @@ class Supervisor:
         self,
         settings: Settings,
         state: SharedState,
+        lifetime: Lifetime,
         notify: Callable[[str], None],
-        before_mounting: Callable[[], None],
         on_serving: Callable[[MountInfo, bool], None],
         on_ending: Callable[[], None],
-        is_held_by_jobs: Callable[[], bool],
     ) -> None:
         """`on_serving` hears of every server, and whether it is the first."""
         self.children: list[ChildProcess] = []
         """The server, and then the workers."""
         self.restarts: Counter[str] = Counter(server=0, worker=0)
-        self._settings, self._state = settings, state
-        self._notify, self._before_mounting, self._on_serving = notify, before_mounting, on_serving
-        self._on_ending, self._is_held_by_jobs = on_ending, is_held_by_jobs
-        self._end_at = math.inf
+        self._settings, self._state, self._lifetime = settings, state, lifetime
+        self._notify, self._on_serving, self._on_ending = notify, on_serving, on_ending
         self._mount: MountInfo | None = None
         self._device: list[int] = []
         self._findings: object = None
@@ -66,23 +70,28 @@ class Supervisor:
         self._retired: list[ChildProcess] = []
         self._short_lives: defaultdict[int, list[float]] = defaultdict(list)
         """When each of a child's latest ones ended."""
-        self._is_ending = self._has_mounted = self._covers_dead_mount = False
+        self._is_signalled = self._is_ending = self._has_mounted = self._covers_dead_mount = False
 
     def run(self) -> None:
-        """Mount, and return once unmounted. SIGTERM, SIGINT and SIGHUP unmount."""
+        """Mount, and return once unmounted. SIGTERM, SIGINT and SIGHUP unmount after the last job."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, self._on_signal)
+        for number in _JOB_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         has_failed = True
         try:
-            self._start_all()
-            self._watch()
+            with suppress(_Ending):
+                self._start_all()
+                self._watch()
             has_failed = False
         finally:
             self._on_ending()
-            if self._has_mounted and not (has_failed and self._mount):
+            # Whoever has been reading here gets errors from a dead mount, and not an empty folder.
+            stays = has_failed if self._mount else jobs_on(self._settings.mountpoint)
+            if self._has_mounted and not stays:
                 self._unmount()
             self._stop_all(at_once=has_failed or not self._mount)
 
@@ -107,16 +116,16 @@ class Supervisor:
             yield Channel(ours)
         raise MountError(f"{self._settings.mountpoint} is being unmounted.")
 
-    def _on_signal(self, number: int, _frame: object) -> None:
-        # systemd, for one, sends it to all of a job's processes at once, and the others may still be reading.
-        if number == signal.SIGTERM and self._is_held_by_jobs():
-            self._end_at = min(self._end_at, time.monotonic() + _GRACE_SECONDS)
-        else:
-            self._is_ending = True
+    def _on_signal(self, _number: int, _frame: object) -> None:
+        self._is_signalled = True
+
+    def _should_end(self) -> bool:
+        # Schedulers signal all of a job's processes at once, and the others may still be reading.
+        return self._is_ending or (self._is_signalled and self._lifetime.try_to_end())
 
     def _watch(self) -> None:
         check_at = time.monotonic() + CHECK_SECONDS
-        while not self._is_ending and time.monotonic() < self._end_at:
+        while not self._should_end():
             by_socket = {child.mailbox.socket.fileno(): child for child in self.children}
             poll = select.poll()
             for descriptor in by_socket:
@@ -130,7 +139,7 @@ class Supervisor:
                     self._read(message)
             elif time.monotonic() >= check_at:
                 check_at = time.monotonic() + CHECK_SECONDS
-                self._retired = [child for child in self._retired if not child.has_left()]
+                self._reap()
                 for child in self.children:
                     if trouble := child.trouble():
                         self._replace(child, trouble)
@@ -160,7 +169,7 @@ class Supervisor:
             self._on_serving(self._mount, is_first)
         elif message.subject == "unmounted":
             self._is_ending, self._has_mounted = True, False
-            if self._covers_dead_mount:
+            if self._covers_dead_mount and not jobs_on(self._settings.mountpoint):
                 clear_dead_mounts(self._settings.mountpoint)
         elif message.subject == "failed" and self._mount is None:
             raise message.content
@@ -169,7 +178,7 @@ class Supervisor:
 
     def _open_device(self) -> None:
         settings = self._settings
-        self._before_mounting()
+        self._lifetime.mounting()
         os.chdir("/")  # Don't keep the caller's filesystem busy.
         device, self._covers_dead_mount = mounting.mount(
             settings.mountpoint, str(settings.source), settings.allow_other
@@ -180,7 +189,7 @@ class Supervisor:
 
     def _start_all(self) -> None:
         # The old server's workers may still be writing to its handoff file.
-        old, self._handoff = self._handoff, os.memfd_create("s3mountfs-handoff")
+        old, self._handoff = self._handoff, memory_file("handoff")
         _close([old] if old >= 0 else [])
         self._worker_settings = None
         self.children = [self._start(number) for number in range(1 + self._settings.workers)]
@@ -188,7 +197,16 @@ class Supervisor:
         self.children[0].mailbox.send("settings", content, [self._handoff, *self._catalog])
 
     def _start(self, number: int) -> ChildProcess:
-        return ChildProcess(number, self._settings, self._state)
+        return when_there_is_room(partial(ChildProcess, number, self._settings, self._state), self._make_room)
+
+    def _make_room(self) -> None:
+        """A child that has ended counts against the limit until it is reaped."""
+        if self._should_end():
+            raise _Ending
+        self._reap()
+
+    def _reap(self) -> None:
+        self._retired = [child for child in self._retired if not child.has_left()]
 
     def _connect(self, worker: ChildProcess) -> None:
         ours, theirs = socket.socketpair()

@@ -11,7 +11,7 @@ import pytest
 
 import s3mountfs
 from tests.support import faults, run_python, wait_until
-from tests.support.processes import has_ended, hear, is_mounted, kill_all, python, report_of, running, tell
+from tests.support.processes import has_ended, hear, is_mounted, python, report_of, running, tell
 from tests.support.sandbox import COMMAND
 
 pytestmark = pytest.mark.slow
@@ -64,23 +64,6 @@ def test_run_forwards_signals_while_the_mount_still_works(run, tmp_path):
         assert hear(runner) == "hello"
         runner.terminate()
         assert runner.wait(30) == 128 + signal.SIGTERM
-    assert not is_mounted(tmp_path)
-
-
-def test_sigterm_to_every_process_of_a_job_leaves_the_mount_to_its_handler(run, tmp_path):
-    job = """
-        import signal, sys, time
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-        print("started")
-        signal.sigwait([signal.SIGTERM])
-        time.sleep(1.5)
-        print(open(sys.argv[1]).read())
-    """
-    with running(*COMMAND, *run, *python(job), tmp_path / "a.txt") as runner:
-        assert hear(runner) == "started"
-        mounts = [process["pid"] for process in report_of(tmp_path)["processes"]]
-        kill_all([*mounts, runner.pid], signal.SIGTERM)
-        assert hear(runner) == "hello" and runner.wait(30) == 0
     assert not is_mounted(tmp_path)
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from s3mountfs.fuse.open_listings import OpenListings
 from s3mountfs.ipc.heap import RecordHeap
+from s3mountfs.ipc.state import memory_file
 from s3mountfs.model import Listing
 from tests.support import MiB, random_bytes
 
@@ -16,7 +17,7 @@ STEPS = st.sampled_from(["remove", "restart"]) | st.integers(0, 700) | st.just(M
 
 @given(st.lists(STEPS, max_size=40), st.randoms())
 def test_a_heap_agrees_with_a_model_and_never_repeats_an_id(steps, chance):
-    descriptor = os.memfd_create("heap")
+    descriptor = memory_file("heap")
     heap, model, ended = RecordHeap(descriptor), {}, set()
     for number, step in enumerate(steps):
         if step == "restart":
@@ -38,7 +39,7 @@ def test_handles_share_a_listing_across_a_restart_and_its_memory_ends_with_the_l
     def pages():
         return os.fstat(descriptor).st_blocks * 512 // mmap.PAGESIZE
 
-    descriptor, names = os.memfd_create("listings"), [f"{number:030}" for number in range(100_000)]
+    descriptor, names = memory_file("listings"), [f"{number:030}" for number in range(100_000)]
     listings, empty = OpenListings(descriptor), pages()
     listings.keep(0, Listing(names, {names[1]}), request=1)
     one_copy = pages()

@@ -60,7 +60,7 @@ def command(
     else:
         with leases(mounts, say) as held:
             for lease in held:
-                lease.keep()
+                lease.end_job(keep=True)
                 if lease.joined:
                     say(f"{lease.mountpoint} was already mounted in the same way.")
         report_all()
