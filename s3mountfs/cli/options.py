@@ -77,6 +77,11 @@ def connection_options(callback: Callback) -> Callback:
     return _with_flags(callback, CONNECTION_OPTIONS, "connection", resolve_connection)
 
 
+def connection_flags(callback: Callback) -> Callback:
+    """Like `connection_options`, but those that were used arrive parsed, in the dict `options`."""
+    return _with_flags(callback, CONNECTION_OPTIONS, "options", lambda given: given)
+
+
 def shared_cache_options(callback: Callback) -> Callback:
     """Give a command the shared cache's flags. Those that were used arrive parsed, in the dict `shared`."""
     return _with_flags(callback, SHARED_CACHE_OPTIONS, "shared", lambda given: given)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from email.utils import parsedate_to_datetime
 from itertools import islice
 
@@ -27,9 +27,11 @@ SLOW_SECONDS = 0.2
 CLOCK_WARNING_SECONDS = 60
 CLOCK_LIMIT_SECONDS = 15 * 60
 """Past this, S3 refuses every signature."""
+_Checks = Generator[Finding, None, str | None]
+"""Returns the path, below the source, of the object that was read."""
 
 
-def check_store(connection: Connection, source: Source | None, key: str | None) -> Iterator[Finding]:
+def check_store(connection: Connection, source: Source | None, key: str | None) -> _Checks:
     """Stops at a failure that would make all later checks fail too."""
     connection = dataclasses.replace(
         connection,
@@ -38,15 +40,16 @@ def check_store(connection: Connection, source: Source | None, key: str | None) 
     )
     yield (credentials := _credentials(connection, needed=source is not None))
     if source is None or credentials.verdict == "FAIL":
-        return
+        return None
     try:
         with contextlib.closing(Store(connection, Metrics(), source.bucket)) as store:
-            yield from _check_bucket(store, connection, source, key)
+            return (yield from _check_bucket(store, connection, source, key))
     except BadCredentials as error:
         yield Finding("Bucket", "FAIL", str(error))
         yield _clock(connection, source)
     except S3MountError as error:
         yield Finding("Bucket", "FAIL", str(error))
+    return None
 
 
 def _credentials(connection: Connection, *, needed: bool) -> Finding:
@@ -64,7 +67,7 @@ def _credentials(connection: Connection, *, needed: bool) -> Finding:
     return Finding("Credentials", "ok", f"from {session.source}")
 
 
-def _check_bucket(store: Store, connection: Connection, source: Source, key: str | None) -> Iterator[Finding]:
+def _check_bucket(store: Store, connection: Connection, source: Source, key: str | None) -> _Checks:
     can_list = store.check(source.prefix)
     store.scheduler.starting = True
     yield Finding("Bucket", "ok", f"{source.bucket} answers at {store.endpoint}")
@@ -77,14 +80,15 @@ def _check_bucket(store: Store, connection: Connection, source: Source, key: str
         yield Finding("LIST", "ok", "allowed")
     else:
         yield Finding("LIST", "warn", "Denied. Grant s3:ListBucket, or mount with a --manifest.")
+    if not key and can_list and (ref := _any_object(store, source)):
+        key = ref.key.removeprefix(source.prefix)
     if key:
         yield from _check_reading(store, ObjectRef(source.bucket, source.prefix + key))
-    elif can_list and (ref := _any_object(store, source)):
-        yield from _check_reading(store, ref)
     elif can_list:
         yield Finding("GET", "warn", f"Not tried, as {source} shows no object. Check the prefix.")
     else:
         yield Finding("GET", "warn", "Not tried, as no name is known. Give one with --object.")
+    return key
 
 
 def _any_object(store: Store, source: Source) -> ObjectRef | None:

@@ -1,10 +1,14 @@
 """`s3mountfs doctor`, help and completion."""
 
+import json
+import os
 import time
 from email.utils import formatdate
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from packaging.version import Version
 
 from s3mountfs import __version__, control
 from s3mountfs.cli import SUMMARIES
@@ -32,6 +36,7 @@ def test_a_healthy_machine_and_bucket(doctor, s3):
     s3.inject(faults.in_region("eu-west-3"))
     status, lines = doctor()
     healthy = ("libfuse", "FUSE device", "Permission", "Credentials", "Bucket", "Clock", "LIST", "GET")
+    assert lines["Mount"].startswith("ok") and "read from a.txt" in lines["Mount"]
     assert [lines[subject] for subject in healthy if not lines[subject].startswith("ok")] == []
     assert status == 0 and "eu-west-3" in lines["Region"]
     assert {"Cache", "/dev/shm", "Latency"} <= lines.keys()
@@ -65,6 +70,27 @@ def test_no_credentials(doctor, monkeypatch):
     status, lines = doctor()
     assert status == 1 and "--no-sign-request" in lines["Credentials"]
     assert doctor("--no-sign-request")[0] == 0
+
+
+def test_it_fails_where_only_a_mount_would(doctor, s3, monkeypatch):
+    monkeypatch.setenv("S3MOUNTFS_MANIFEST", s3.source("absent.txt"))
+    status, lines = doctor()
+    assert status == 1 and lines["Mount"].startswith("FAIL") and lines["GET"].startswith("ok")
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_without_a_source_it_mounts_a_sample(cli, s3, tmp_path, is_broken):
+    (tmp_path / "sitecustomize.py").write_text("import os; del os.ftruncate" * is_broken)
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    result = cli("doctor", env={"PYTHONPATH": path, "http_proxy": s3.url})
+    assert result.returncode == is_broken and not s3.log
+    assert f"{'FAIL' if is_broken else 'ok  '}  Mount " in result.stdout
+
+
+def test_the_version_is_above_every_released_one():
+    """Or `pip install --upgrade` would leave the old code in place."""
+    reports = (Path(__file__).parents[1] / "released").glob("*/stats.json")
+    assert Version(__version__) > max(Version(json.loads(file.read_text())["version"]) for file in reports)
 
 
 def test_too_little_shared_memory(tmp_path):

@@ -2,17 +2,12 @@
 
 import sys
 from collections import Counter
-from itertools import chain
 from pathlib import Path
 
 import click
 
-from s3mountfs.cli.options import GroupedCommand, cache_dir_option, connection_options, shared_cache_options
+from s3mountfs.cli.options import GroupedCommand, cache_dir_option, connection_flags, shared_cache_options
 from s3mountfs.cli.output import console, show, table, text
-from s3mountfs.config import parse_source
-from s3mountfs.config.settings import resolve_shared_location
-from s3mountfs.doctor.machine import check_machine
-from s3mountfs.store.connection import Connection
 
 _STYLES = {"ok": "green", "warn": "yellow", "FAIL": "bold red"}
 
@@ -28,25 +23,26 @@ Examples:
 )
 @click.argument("source", required=False)
 @click.option("--object", "key", metavar="PATH", help="File below SOURCE to try reading, if LIST is denied.")
-@connection_options
+@connection_flags
 @cache_dir_option
 @shared_cache_options
 def command(
-    source: str | None, key: str | None, connection: Connection, cache_dir: Path, shared: dict[str, object]
+    source: str | None,
+    key: str | None,
+    options: dict[str, object],
+    cache_dir: Path,
+    shared: dict[str, object],
 ) -> None:
     """Check that this machine can mount and, if given, that SOURCE can be read.
 
-    Each failure comes with its cure, and makes the status 1.
+    The last check is a short mount. Each failure comes with its cure, and makes the status 1.
     """
-    from s3mountfs.doctor.shared_cache import SUBJECT, check_shared_cache
-    from s3mountfs.doctor.store import check_store
+    from s3mountfs.doctor.examination import examine
+    from s3mountfs.doctor.shared_cache import SUBJECT
 
     if key and not source:
         raise click.UsageError("--object names a file below SOURCE. Give a SOURCE too.")
-    bucket = parse_source(source) if source else None
-    findings = chain(check_machine(cache_dir), check_store(connection, bucket, key))
-    if location := resolve_shared_location(shared):
-        findings = chain(findings, check_shared_cache(location, bucket, bool(connection.sse_c_key)))
+    findings = examine(source, key, options, cache_dir, shared)
     output = console()
     verdicts: Counter[str] = Counter()
     for finding in findings:
