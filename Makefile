@@ -9,6 +9,7 @@ LARGE_VENV := .tools/venv
 PROGRAMS := $(CURDIR)/.tools/programs
 OLD_LIBFUSE := $(CURDIR)/.tools/old-libfuse
 SLURM := .tools/slurm
+ENVIRONMENTS := $(CURDIR)/.tools/environments
 # For test-store. Only the command line sets these, so that no stray variable can pick a bucket.
 BUCKET :=
 ENDPOINT :=
@@ -23,10 +24,10 @@ unexport PYTHONDONTWRITEBYTECODE
 # Tests mostly wait, so more processes than cores pay. With loadfile, a file's tests share its mounts.
 PYTEST := -m pytest --numprocesses 4 --durations 10
 
-.PHONY: help demo test test-slow test-real test-store test-guest test-slurm lint soak bench clean fuse real-tools guest-tools
+.PHONY: help demo test test-slow test-real test-installs test-store test-guest test-slurm lint soak bench clean fuse real-tools guest-tools
 
 help: ## Show this list
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
 
 demo: fuse $(VENV)/has-demo ## Mount and read a sample dataset (ARGS=--keep leaves it mounted)
 	@$(VENV)/bin/s3mountfs demo $(ARGS)
@@ -40,6 +41,10 @@ test-slow: fuse $(VENV)/has-dev ## Test starts, crashes, long outages and the de
 
 test-real: real-tools ## Test PyTorch and other real loaders on MinIO, and the packaging (6 GB)
 	. $(LARGE_VENV)/bin/activate && python $(PYTEST) --numprocesses 3 --dist loadfile tests/real $(ARGS)
+
+test-installs: fuse $(VENV)/has-dev ## Test the wheel on conda's Pythons, and with the oldest dependencies
+	@scripts/environments $(VENV)/bin/uv $(ENVIRONMENTS)
+	ENVIRONMENTS=$(ENVIRONMENTS) $(VENV)/bin/python $(PYTEST) --numprocesses 3 tests/installs $(ARGS)
 
 test-store: fuse $(VENV)/has-dev ## Test a store (BUCKET=s3://scratch ENDPOINT=...), or four servers on loopback
 	@test -n "$(BUCKET)" || scripts/conda-programs $(PROGRAMS) minio:minio-server weed:seaweedfs garage:garage rclone:rclone

@@ -1,0 +1,1 @@
+"""The built wheel in the environments that `make test-installs` makes."""
