@@ -9,7 +9,6 @@ The kernel ignores a second answer, and handlers have to make sure that no harm 
 import errno
 import io
 import os
-import threading
 import time
 from collections.abc import Callable
 
@@ -19,6 +18,7 @@ from s3mountfs.fuse import signals, wire
 from s3mountfs.ipc.heap import SPARE_A, RecordHeap, words_of
 from s3mountfs.ipc.jobs import MOST_DEATHS
 from s3mountfs.ipc.state import SharedState, map_file
+from s3mountfs.threads import start_thread
 
 Handler = Callable[[int, int, int], None]
 """Takes the request, its node, and its length in `Device.inbox`."""
@@ -48,7 +48,7 @@ class Device:
         self._replay()
         os.set_blocking(self._descriptor, False)
         self._loop.add_reader(self._descriptor, self._take_requests)
-        threading.Thread(target=self._watch_slow_requests, name="slow-requests", daemon=True).start()
+        start_thread("slow-requests", self._watch_slow_requests)
 
     def send(self, message: bytes) -> bool:
         """Any thread may call this. False if the kernel has withdrawn the request, or forgotten the node."""

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
 from s3mountfs.locks import BriefLock
+from s3mountfs.threads import when_there_is_room
 
 log = logging.getLogger(__name__)
 Job = Callable[[], object]
@@ -48,7 +49,7 @@ class ThreadPool:
     def keep_one(self) -> None:
         """Start a thread that stays, so that jobs still run once the system gives no more."""
         self._fewest = 1
-        self.start(lambda: None)
+        when_there_is_room(lambda: self.start(lambda: None))
 
     def start(self, job: Job) -> bool:
         """False if the job has to queue."""
