@@ -230,6 +230,6 @@ def _explain(error: Exception, uri: str) -> S3MountError:
     failure = classify(error, uri)
     if isinstance(failure, Transient):
         return Unavailable(f"could not upload {uri}: {failure}. {cure_for_unreachable(failure)}")
-    if isinstance(failure, AccessDenied) and not isinstance(failure, BadCredentials):
+    if type(failure) is AccessDenied:
         return AccessDenied(f"{failure} An upload needs s3:PutObject.")
     return failure
