@@ -90,6 +90,11 @@ class Store:
     def answered_at(self) -> float:
         return self.scheduler.answered_at
 
+    @property
+    def may_list_nothing_as_404(self) -> bool:
+        """Below a path in the endpoint, NoSuchKey may mean that the bucket was taken for a key."""
+        return not urlsplit(self.endpoint).path.strip("/")
+
     def uri(self, ref: ObjectRef) -> str:
         return ref.uri(self.scheduler.scheme)
 
@@ -181,8 +186,7 @@ class Store:
             try:
                 page = self._page(ref, arguments | cursor, context)
             except NoSuchPrefix:
-                # Further on, it would cut the listing short. Below a path, the bucket may be taken for a key.
-                if visited or urlsplit(self.endpoint).path.strip("/"):
+                if visited or not self.may_list_nothing_as_404:  # Further on, it would cut the listing short.
                     raise
                 yield Page([], [], last=True)
                 return

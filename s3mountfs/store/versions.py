@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 from s3mountfs.errors import AccessDenied, NotFound, StoreError
 from s3mountfs.model import DEMAND, ObjectRef, RequestContext, Version, pinned
-from s3mountfs.store.failures import BadCredentials, NoSuchBucket, Transient, Unsupported
+from s3mountfs.store.failures import BadCredentials, NoSuchBucket, NoSuchPrefix, Transient, Unsupported
 from s3mountfs.store.http.replies import version_of
 from s3mountfs.store.store import Store
 
@@ -158,6 +158,10 @@ def _ask_for_page(
             f"Listing the versions of {store.uri(ref)} is denied. "
             "Use credentials that have s3:ListBucketVersions, and s3:GetObjectVersion to read them."
         ) from None
+    except NoSuchPrefix:
+        if "key-marker" in arguments or not store.may_list_nothing_as_404:
+            raise
+        return HistoryPage([], [], None)
     except Unsupported:
         raise Unsupported(f"The store of {store.uri(ref)} {_NO_VERSIONS}") from None
 

@@ -8,6 +8,7 @@ import pytest
 from tests.support import KiB, MiB, faults, random_bytes, run_python, wait_until
 from tests.support.disk import fetches
 from tests.support.helpers import digest, open_uncached, read_tree
+from tests.support.tree_model import MARK
 
 
 def put_classes(s3, root, classes=10, files=40, size=2 * KiB, **options):
@@ -59,7 +60,7 @@ def test_a_flat_listing_agrees_with_the_tree(s3, mount):
     keys += [f"d30/many/{i}" for i in range(4500)]
     s3.put_many(dict.fromkeys([*keys, "d40/s", "d41//bad", "d42/empty/"], b""))
     mounted = mount()
-    assert scan(mounted.path) == sorted(str(mounted / key) for key in keys)
+    assert scan(mounted.path) == sorted(str(mounted / key) for key in [*keys, f"d41/{MARK}dir=/bad"])
     assert os.listdir(mounted / "d42/empty") == []
 
 

@@ -1,12 +1,15 @@
-"""With the limit on processes and threads reached, the supervisor waits and gives nothing up."""
+"""With the limit on processes and threads reached, a mount waits and gives nothing up."""
 
 import os
+import zipfile
+from io import BytesIO
+from pathlib import Path
 
 import pytest
 
 from s3mountfs import control
 from s3mountfs.threads import AT_LIMIT
-from tests.support import wait_until
+from tests.support import faults, wait_until
 from tests.support.limits import no_new_tasks
 from tests.support.processes import children_of, is_mounted, kill_all, replace_children, report_of
 
@@ -53,3 +56,27 @@ def test_clients_wait_for_a_thread_and_a_signal_still_unmounts(mount, pool):
         if os.geteuid() == 0:  # Others need room for fusermount3.
             mounted.process.wait(30)
     assert mounted.process.wait(30) == 0 and not is_mounted(mounted.path)
+
+
+def test_lookups_listings_and_members_queue_when_no_thread_can_start(s3, mount, pool):
+    with zipfile.ZipFile(packed := BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("member", "packed/member")
+    s3.put_many({f"{n}/file": f"{n}/file" for n in range(256)} | {"packed.zip": packed.getvalue()})
+    mounted, keys = mount(workers=1, archives=True), [*(f"{n}/file" for n in range(256)), "packed/member"]
+    with no_new_tasks([mounted.pid, *children_of(mounted.path)]):
+        listing = pool.submit(os.listdir, mounted / "7")
+        assert list(pool.map(lambda key: (mounted / key).read_text(), keys, timeout=90)) == keys
+        assert listing.result(30) == ["file"]
+    assert not any(report_of(mounted.path)["restarts"].values())
+
+
+def test_threads_are_bounded_however_many_readers_wait(s3, mount, pool):
+    s3.put_many({f"{n}/file": "" for n in range(390)})
+    mounted = mount(workers=1, prefetch="off", max_connections=512)
+    (server,) = children_of(mounted.path, "server")
+    s3.inject(faults.delay(0.3))
+    readers, most = [pool.submit((mounted / key).stat) for key in s3.objects], 0
+    while not all(reader.done() for reader in readers):
+        most = max(most, len(list(Path(f"/proc/{server}/task").iterdir())))
+    assert {reader.result().st_size for reader in readers} == {0}
+    assert most < 160

@@ -42,6 +42,8 @@ class SharedTier:
         self.latest_failure = "it did not take them in time"
         self._origin, self._metrics = origin.scheduler, metrics
         self._store = _open_store(location, origin.loop, is_first)
+        for threads in (self._store.tasks.demand, self._store.tasks.credentials):
+            threads.keep_one()
         self._reads, self._writes = Health(READ_PAUSES), Health(WRITE_PAUSES)
         self._reads.problem = _UNTRIED
         self._is_tried = threading.Event()
