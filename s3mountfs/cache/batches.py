@@ -171,7 +171,8 @@ class Batches:
             del places[key]
             if outcome == STORED:
                 stored.append(key)
-                permissions.note_read(key[0], member[1].version)
+                if not batch.is_shared:
+                    permissions.note_read(key[0], member[1].version)
             elif outcome == UNMARKED or (outcome == CACHED and not permissions.allows_folder_of(key[0])):
                 for cached in cache.stored([key], member[1].version).values():
                     self._check_access(cached, batch)

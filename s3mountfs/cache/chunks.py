@@ -346,7 +346,7 @@ class ChunkCache:
             return
         chunk.fetch = None
         self.bulk_in_flight -= chunk.cost * chunk.is_bulk
-        if fetch.version:
+        if fetch.version and not fetch.is_shared:  # The shared cache does not speak for the store.
             self.access.permissions.note_read(fetch.ref, fetch.version)
         if self.disk is not None:
             self.memory.begin_write(chunk)

@@ -18,6 +18,8 @@ class Expiry:
         self.notify_kernel: Callable[[int, str], None] = lambda node, path: None
         """Makes the kernel ask about a node again. It needs a thread."""
         self.latest_at = float("-inf")
+        self.pending: list[str] = []
+        """Archives' folders, with their slashes, whose members have yet to be marked as expired."""
         self._namespace, self._inodes, self._times, self._threads = namespace, inodes, times, threads
         times.on_move = self._expire_folder
 
@@ -39,9 +41,17 @@ class Expiry:
         nodes = [(node, each) for each in {path, *siblings} if (node := self._inodes.current(each))]
         for node, _ in nodes:
             self._inodes.expire(node)
-        self._threads.start(partial(self._notify_of_change, path, nodes))
+        archives = tuple(f"{each}/" for node, each in nodes if self._inodes.is_folder(node))
+        self.pending += archives
+        self._threads.start(partial(self._notify_of_change, path, nodes, archives))
 
-    def _notify_of_change(self, path: str, nodes: list[tuple[int, str]]) -> None:
+    def _notify_of_change(self, path: str, nodes: list[tuple[int, str]], archives: tuple[str, ...]) -> None:
+        for node, known in self._inodes.below("") if archives else ():
+            if known.startswith(archives):
+                self._inodes.expire(node)
+                nodes.append((node, known))
+        for archive in archives:
+            self.pending.remove(archive)
         self._expire_above(path)
         for node, known in nodes:
             if node in self._inodes:

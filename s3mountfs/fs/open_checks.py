@@ -60,6 +60,8 @@ class OpenChecks:
         """What has to come before this open, if anything."""
         (path, size, flags), now = self._inodes.summary(node), time.monotonic()
         is_due = self._is_due(path, size, now)
+        if self._expiry.pending and path.startswith(tuple(self._expiry.pending)):
+            flags |= EXPIRED
         if is_due or flags & EXPIRED or self._outdated or now >= self._next_sample_at:
             file = self._inodes.load(node)[1]
             if isinstance(file, File):

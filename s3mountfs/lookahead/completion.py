@@ -5,6 +5,7 @@ that page fault would be SIGBUS. This waits until the reader has stopped: one th
 """
 
 import time
+from array import array
 from collections import deque
 
 from s3mountfs.cache.chunk import REQUEST_SIZE
@@ -13,21 +14,51 @@ from s3mountfs.eventloop import Loop
 from s3mountfs.lookahead.streams import Streams
 from s3mountfs.model import File, Priority, RequestContext
 
+_NEARLY_WHOLE = 3 / 4
 _QUIET_SECONDS = 0.25
 _RETRY_SECONDS = 0.05
 _GIVE_UP_AFTER = 10.0
 """Without any room in the cache."""
 
 
+class Coverage:
+    """How much of each chunk of a file has been read. It outlasts a close, as the kernel's pages do."""
+
+    def __init__(self, file: File, chunk_size: int) -> None:
+        start, stop = file.span
+        self.total = 0
+        self._first, self._chunk_size = start // chunk_size, chunk_size
+        self._read = array("I", [0]) * (-(-stop // chunk_size) - self._first)
+
+    def __len__(self) -> int:
+        return len(self._read)
+
+    def add(self, start: int, stop: int) -> None:
+        size = self._chunk_size
+        for chunk in range(start // size, (stop - 1) // size + 1):
+            count = min(stop, (chunk + 1) * size) - max(start, chunk * size)
+            count = min(count, size - self._read[chunk - self._first])
+            self._read[chunk - self._first] += count
+            self.total += count
+
+    def incomplete_chunks(self) -> list[int]:
+        """Their starts."""
+        size = self._chunk_size
+        return [chunk * size for chunk, count in enumerate(self._read, self._first) if count < size]
+
+
 class Completion:
-    def __init__(self, file: File, streams: Streams, cache: ChunkCache, loop: Loop) -> None:
+    def __init__(
+        self, file: File, coverage: Coverage, streams: Streams, cache: ChunkCache, loop: Loop
+    ) -> None:
         self.is_pending = False
         self.file, self._streams, self._cache, self._loop = file, streams, cache, loop
         self._ahead, self._bulk = RequestContext(Priority.AHEAD), RequestContext(Priority.BULK)
-        self._has_begun = False
+        self._coverage, self._has_begun = coverage, False
 
-    def note_read(self) -> None:
-        if not self._has_begun and self._streams.is_nearly_whole:
+    def note_read(self, start: int, stop: int) -> None:
+        self._coverage.add(start, stop)
+        if not self._has_begun and self._coverage.total >= self.file.size * _NEARLY_WHOLE:
             self._has_begun = self.is_pending = True
             self._await_quiet(-1)
 
@@ -43,7 +74,7 @@ class Completion:
         if self._streams.bytes_read != read_before:
             self._loop.call_later(_QUIET_SECONDS, self._await_quiet, self._streams.bytes_read)
         else:
-            self._fetch(deque(self._streams.incomplete_chunks(*self.file.span)), time.monotonic())
+            self._fetch(deque(self._coverage.incomplete_chunks()), time.monotonic())
 
     def _fetch(self, starts: deque[int], progress_at: float) -> None:
         cache, (ref, version, _) = self._cache, self.file
@@ -54,7 +85,8 @@ class Completion:
             # Bulk takes only free room on the disk.
             if cache.room_for_bulk() >= REQUEST_SIZE:
                 context = self._bulk
-            elif self._streams.is_one_stream:  # It has only paused. Memory would not keep the rest for it.
+            elif any(stream.taken >= self.file.size * _NEARLY_WHOLE for stream in self._streams.live):
+                # A stream has only paused, and memory would not keep the rest for it.
                 starts.clear()
                 break
             else:

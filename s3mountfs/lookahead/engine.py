@@ -10,9 +10,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from cachetools import LRUCache
+
 from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.errors import S3MountError
 from s3mountfs.lookahead.announced import HEAD_OF_LARGE_FILE, Announced
+from s3mountfs.lookahead.completion import Coverage
 from s3mountfs.lookahead.controller import Controller, Guess
 from s3mountfs.lookahead.fill import AMPLIFICATION, Fill
 from s3mountfs.lookahead.order import Runs, in_listings, numbered
@@ -25,6 +28,7 @@ from s3mountfs.model import MIB, File, Listing, Priority, RequestContext, join, 
 log = logging.getLogger(__name__)
 _TICK = 0.008
 _MOST_FILLS = 16
+_CHUNKS_REMEMBERED = 1 << 21
 _MOST_LOADERS = 64
 _MOST_WORKERS = 64
 _FORGET_AFTER = 600.0
@@ -50,6 +54,9 @@ class Lookahead:
         """The fills' reads and the readers' requests, when the controller last decided."""
 
         self._large_files: set[ReadAhead] = set()
+        self._coverage: LRUCache[object, Coverage] = LRUCache(
+            _CHUNKS_REMEMBERED, getsizeof=lambda each: min(len(each) + 256, _CHUNKS_REMEMBERED)
+        )
         self._walk, self._walk_lock = Walk(), threading.Lock()
         self._runs = Runs((namespace.following, in_listings(namespace.last_list), self._numbered))
         self._run_queue = PrefetchQueue(supply, Priority.AHEAD)
@@ -127,9 +134,13 @@ class Lookahead:
         largest_whole = self._cache.chunk_size if self._pattern == "random" else REQUEST_SIZE
         if file.version.size <= largest_whole or stop - start <= self._cache.chunk_size:
             return None
+        identity = file.ref, file.version.etag, file.span
+        if (coverage := self._coverage.get(identity)) is None:
+            coverage = self._coverage[identity] = Coverage(file, self._cache.chunk_size)
         return ReadAhead(
             path,
             file,
+            coverage,
             self._cache,
             self._store.loop,
             self._controller,

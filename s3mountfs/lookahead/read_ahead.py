@@ -6,7 +6,7 @@ from collections.abc import Container
 from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.eventloop import Loop
-from s3mountfs.lookahead.completion import Completion
+from s3mountfs.lookahead.completion import Completion, Coverage
 from s3mountfs.lookahead.controller import Controller, Guess
 from s3mountfs.lookahead.streams import Stream, Streams, window_of_one
 from s3mountfs.model import KIB, File, Priority, RequestContext
@@ -19,6 +19,7 @@ class ReadAhead:
         self,
         path: str,
         file: File,
+        coverage: Coverage,
         cache: ChunkCache,
         loop: Loop,
         controller: Controller,
@@ -34,7 +35,7 @@ class ReadAhead:
         self._whole_file = whole_file and not file.version.cold and pattern != "random"
         self._ahead, self._bulk = RequestContext(Priority.AHEAD), RequestContext(Priority.BULK)
         self.streams = Streams(file.size, cache.chunk_size)
-        self.completion = Completion(file, self.streams, cache, loop)
+        self.completion = Completion(file, coverage, self.streams, cache, loop)
         self.has_guessed = False
         peers.add(self)
 
@@ -56,7 +57,7 @@ class ReadAhead:
             self._follow(stream, start, now)
         if self._whole_file and self._dense_cursor < self._stop and streams.dense:
             self._fill()
-        self.completion.note_read()
+        self.completion.note_read(start, stop)
         while streams.ended:
             self._judge(streams.ended.pop(), now)
 

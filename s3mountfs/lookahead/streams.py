@@ -11,7 +11,6 @@ _FIRST_WINDOW = 16 * MIB
 _LARGEST_WINDOW = 128 * MIB
 _DENSE_BYTES = 32 * MIB
 _DENSE_SHARE = 1 / 12
-_NEARLY_WHOLE = 3 / 4
 _SHORT_STREAM = MIB
 """The most that the kernel makes of one small read."""
 _BLOCK_MISSES = 3
@@ -81,7 +80,7 @@ class Streams:
     def observe(self, start: int, stop: int) -> Stream:
         self.bytes_read += stop - start
         if len(self._touched) < _MOST_CHUNKS_KEPT:
-            self._touched.update(range(start // self._chunk_size, (stop - 1) // self._chunk_size + 1))
+            self._touched.add(start // self._chunk_size)
         for stream in reversed(self.live):
             slack = min(max(stream.taken, 64 * KIB), 4 * MIB)
             if start <= stream.end + slack and stop >= stream.end - slack:
@@ -125,20 +124,6 @@ class Streams:
     def sequential(self) -> int:
         """How many streams have gone past their header."""
         return sum([stream.taken > MIB for stream in self.live])
-
-    @property
-    def is_nearly_whole(self) -> bool:
-        return min(self.bytes_read, len(self._touched) * self._chunk_size) >= self._size * _NEARLY_WHOLE
-
-    @property
-    def is_one_stream(self) -> bool:
-        return any(stream.taken >= self._size * _NEARLY_WHOLE for stream in self.live)
-
-    def incomplete_chunks(self, start: int, stop: int) -> list[int]:
-        """The starts of those that no read has brought whole."""
-        size = self._chunk_size
-        starts = range(start - start % size, stop, size)
-        return [at for at in starts if at // size not in self._touched or at in self.in_blocks]
 
     @property
     def dense(self) -> bool:

@@ -65,6 +65,7 @@ class Namespace(ABC):
         """The object behind `path` is no longer the version that `resolve` gave.
 
         Shards are replaced together, so this forgets the other files of its folder too. Gives their paths.
+        A folder among those stands for all that is in it.
         """
         return ()
 

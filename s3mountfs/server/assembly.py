@@ -253,7 +253,7 @@ class Assembly:
         times = FolderTimes(
             namespace, store, _our_ttl(settings), int(time.time()) + 1 if earlier else findings.mounted_at
         )
-        expiry = Expiry(namespace, inodes, times, store.tasks.demand)
+        expiry = Expiry(namespace, inodes, times, store.tasks.notices)
         are_routine = math.isfinite(settings.metadata_ttl)
         checks = OpenChecks(
             namespace, inodes, expiry, store, reader.head, kernel_ttl(settings), are_routine=are_routine

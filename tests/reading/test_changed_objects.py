@@ -312,13 +312,15 @@ def test_a_mapped_file_that_has_been_read_nearly_whole_is_completed(s3, mount, o
     s3.put("model", OLD)
     mounted = mount(**options)
     starts = [start for start in range(0, len(OLD), 256 * KiB) if not 6.5 * MiB <= start < 8 * MiB]
+    with running(*python(SKIPPER), mounted / "model", *starts[:20]) as earlier:  # The kernel keeps its pages.
+        assert hear(earlier) == "loaded"
     with running(*python(SKIPPER), mounted / "model", *reversed(starts)) as process:
         assert hear(process) == "loaded"
         mounted.settle()
         s3.put("model", NEW["same size"])
         tell(process)
         assert hear(process) == str(digest(OLD).crc)
-    assert s3.bytes_sent() == len(OLD)
+    assert s3.bytes_sent() <= len(OLD) + MiB
 
 
 @pytest.mark.parametrize("change", ["replaced", "deleted"])

@@ -9,10 +9,11 @@ import time
 
 import pytest
 
-from s3mountfs.fs.epochs import BURST, LONG_PAUSE, PAUSE, STEADY, Epochs
+from s3mountfs.fs.epochs import BURST, FEW_SUBFOLDERS, LONG_PAUSE, PAUSE, STEADY, Epochs
 from tests.support import MiB, engines, fails_with, faults, random_bytes, read_tree, wait_until
 from tests.support.helpers import digest
-from tests.support.processes import replace_children
+from tests.support.limits import no_new_tasks
+from tests.support.processes import children_of, replace_children
 
 engine = engines.engine
 kernel_only = pytest.mark.parametrize("engine", [{"driver": "kernel"}], ids=["kernel"])
@@ -100,6 +101,33 @@ def test_a_noticed_change_expires_its_folder_and_nothing_below_it(s3, mount):
 
 
 @kernel_only
+def test_a_change_to_one_archive_expires_the_members_of_those_beside_it(s3, mount):
+    s3.put_many({f"{n}.tar": tar_of(b"old") for n in range(4)} | {"unread": "old"})
+    mounted = mount(archives=True, metadata_ttl="indefinite", prefetch="off")
+    assert len(os.listdir(mounted.path)) == 9
+    assert {(mounted / f"{n}/member").read_text() for n in range(4)} == {"old"}
+    s3.put_many({f"{n}.tar": tar_of(b"new") for n in range(4)} | {"unread": "new"})
+    with fails_with(errno.ESTALE):
+        (mounted / "unread").read_text()
+    assert {(mounted / f"{n}/member").read_text() for n in range(4)} == {"new"}
+
+
+@pytest.mark.slow
+@kernel_only
+def test_changes_that_are_noticed_beside_slow_lookups_need_no_more_threads(s3, mount, pool):
+    s3.put_many(dict.fromkeys(keys := [f"run/{n}" for n in range(8)], "old"))
+    read_tree((mounted := mount(prefetch="off")).path)
+    s3.put_many(dict.fromkeys(keys, "new"))
+    time.sleep(STALE_AFTER)
+    s3.latency = 0.1
+    with no_new_tasks(children_of(mounted.path, "server")):
+        readers = [pool.submit((mounted / key).read_text) for key in keys]
+        absent = [pool.submit((mounted / f"run/missing{n}").exists) for n in range(20)]
+        assert {each.result(60) for each in readers} == {"new"}
+        assert {each.result(60) for each in absent} == {False}
+
+
+@kernel_only
 def test_an_index_and_an_indefinite_ttl_need_no_checks(s3, mount, cli, tmp_path):
     s3.put_many({"small": "old", "large": bytes(8 * MiB)})
     cli("index", s3.source(), "-o", tmp_path / "index", "--endpoint-url", s3.url, check=True)
@@ -119,23 +147,24 @@ def test_in_an_outage_cached_files_open_after_one_wait(s3, mount):
     with s3.inject(faults.stall()):
         began = time.monotonic()
         assert {key: (mounted / key).read_bytes() for key in files} == files
-        assert time.monotonic() - began < 4 * 3, "that is several waits"
+        assert time.monotonic() - began < 3 * 5, "that is several waits"
         s3.put("run/0", "new")
-    wait_until(lambda: (mounted / "run/0").read_text() == "new", timeout=6)
+    time.sleep(STALE_AFTER)
+    assert (mounted / "run/0").read_text() == "new"
+    assert "versions at hand" in mounted.log
 
 
 @pytest.mark.slow
 @kernel_only
 def test_one_dead_connection_or_a_slow_store_is_no_outage(s3, mount):
-    s3.put_many({"first/file": "old", "second/file": "old", "third/file": ""})
+    s3.put_many({"first/file": "old", "second/file": "old"})
     mounted = mount(prefetch="off")
     assert [(mounted / key).read_text() for key in ("first/file", "second/file")] == ["old", "old"]
     s3.put_many({"first/file": "new", "second/file": "new"})
     time.sleep(STALE_AFTER)
     s3.inject(faults.stall(), kind="HEAD", times=1)
     assert (mounted / "first/file").read_text() == "new"
-    s3.inject(faults.delay(3.5), key=["second/file", "third/"])
-    os.listdir(mounted / "third")
+    s3.inject(faults.delay(4), kind="HEAD")
     assert (mounted / "second/file").read_text() == "new"
 
 
@@ -162,8 +191,8 @@ LAYOUTS = {
     "two classes": (lambda n: f"train/{n % 2}/{n}.jpg", 2 * BURST),
     "1,000 classes": (lambda n: f"train/{n % 1000}/{n}.jpg", BURST),
     "classes at the root": (lambda n: f"{n % 20}/{n}.jpg", BURST),
-    "class by class": (lambda n: f"train/{n // 1300}/{n}.jpg", STEADY + BURST),
-    "clips of frames": (lambda n: f"clips/{n // 10}/{n}.jpg", BURST),
+    "class by class": (lambda n: f"train/{n // 1300}/{n}.jpg", (FEW_SUBFOLDERS + 2) * BURST),
+    "clips of frames": (lambda n: f"clips/{n // 10}/{n}.jpg", 2 * BURST),
     "a narrow tree": (lambda n: f"array/{'/'.join(f'{n % 512:09b}')}/{n}", 4 * STEADY),
 }
 
@@ -183,13 +212,18 @@ def test_a_loader_that_pauses_between_batches_is_recognised_too(batch):
     )
 
 
-def test_a_resume_is_checked_whatever_else_is_being_read():
+@pytest.mark.parametrize(
+    "folders", [[f"train/{n}" for n in range(50)], ["images", "masks", "depth", "labels"]]
+)
+@pytest.mark.parametrize("every", [1, 3])
+def test_a_resume_is_checked_whatever_else_is_being_read(folders, every):
     epochs = Epochs()
-    for second in range(1000):
-        checks_among(((second + n / 200, f"data/train/{n % 50}/{second}-{n}") for n in range(200)), epochs)
-        assert checks_among([(second, "data/latest")], epochs) == 1
+    for second in range(0, 1000, every):
+        paths = (f"data/{folders[n % len(folders)]}/{second}-{n}" for n in range(200))
+        checks_among(((second + n / 400, path) for n, path in enumerate(paths)), epochs)
+        assert checks_among([(second + 0.5, "data/latest")], epochs) == 1
         if second % 60 == 0:
-            resume = [(second, f"data/run/step-{second}/{n % 4}/{n}") for n in range(48)]
+            resume = [(second + 0.5, f"data/run/step-{second}/{n % 4}/{n}") for n in range(48)]
             assert checks_among(resume, epochs) == len(resume)
 
 

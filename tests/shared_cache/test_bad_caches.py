@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.support import KiB, faults, random_bytes, wait_until
-from tests.support.nodes import mount_node, settle, shared_stats
+from tests.support.nodes import cache_flags, mount_node, settle, shared_stats
 from tests.support.processes import replace_children
 
 
@@ -84,3 +84,17 @@ def test_it_works_without_conditional_writes(s3, cache, sandbox):
     reader.read(node, 1)
     node.unmount()  # It waits for that write.
     assert [len(stored.data) for stored in cache.objects.values()] == [KiB + 8] * 11
+
+
+def test_a_hit_in_the_shared_cache_unlocks_nothing_on_the_disk(s3, sandbox, cache):
+    s3.put_many({"shared": "shared" * 500, "private": "private"})
+    first = sandbox.mount(s3, prefetch="off")
+    assert (first / "private").read_text() == "private"
+    first.unmount()
+    ((node := mount_node(sandbox, s3, cache)) / "shared").read_text()
+    wait_until(lambda: shared_stats(node)["writes"])
+    s3.inject(faults.status(403), kind="GET")
+    mounted = sandbox.mount(s3, *cache_flags(cache), prefetch="off")
+    assert (mounted / "shared").read_text() == "shared" * 500
+    with pytest.raises(PermissionError):
+        (mounted / "private").read_text()

@@ -6,6 +6,7 @@ parent's listing if that is at hand, and otherwise by looking up each name that 
 
 import logging
 import threading
+from collections.abc import Collection
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -90,6 +91,11 @@ class ArchiveFolders:
             self._remember(path, archive, path)
         else:
             self.drop_below(path)
+
+    def standing_for(self, archives: Collection[str]) -> list[str]:
+        """The remembered folders of these."""
+        with self._lock:
+            return [folder for folder, archive in self._archives.items() if archive in archives]
 
     def drop_below(self, path: str) -> None:
         with self._lock:

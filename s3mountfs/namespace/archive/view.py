@@ -120,7 +120,8 @@ class ArchiveNamespace(Namespace):
 
     def changed(self, path: str) -> Sequence[str]:
         target = self._recall(path)
-        return self._inner.changed(target.archive if target else path)
+        siblings = self._inner.changed(target.archive if target else path)
+        return [*siblings, *self._folders.standing_for(set(siblings))]
 
     def following(self, path: str, count: int) -> Sequence[str]:
         return () if self._recall(path) else self._inner.following(path, count)

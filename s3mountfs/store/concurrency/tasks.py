@@ -48,6 +48,8 @@ class Task(Future[T]):
 
 class TaskPool:
     def __init__(self, connections: int, on_promotion: Callable[[], None]) -> None:
+        self.notices = ThreadPool("notices", 4)
+        """Notifications to the kernel, which wait for the lookups under way."""
         self.decoding = ThreadPool("decoding", 32)
         """Reads of compressed archive members."""
         self.reserve = ThreadPool("reserve", 8)
