@@ -37,6 +37,10 @@ class ObjectChanged(StoreError):
     """The version that was being read has been replaced or deleted."""
 
 
+class CheckpointError(StoreError):
+    """An upload would harm or mix a checkpoint, or it is in doubt which one is the latest."""
+
+
 class Unavailable(StoreError):
     """The store kept failing until the retry deadline."""
 
