@@ -1,6 +1,9 @@
-"""Policy: how long an attempt may stall, and how long to pause before the next."""
+"""Policy for reads and uploads alike: how long an attempt may stall, and whether and when another follows."""
 
 import random
+from typing import Literal
+
+from s3mountfs.store.failures import BadCredentials, TimedOut
 
 STALL_SECONDS = 10.0
 SPECULATIVE_ATTEMPTS = 3
@@ -25,3 +28,20 @@ def longer_stall(seconds: float, time_left: float) -> float:
 def pause_after(failures: int) -> float:
     longest = min(_FIRST_PAUSE * 2.0 ** min(failures - 1, 10), _LONGEST_PAUSE)
     return random.uniform(longest / 4, longest)
+
+
+def next_attempt(failure: Exception, pauses: int, timeout: float, time_left: float) -> tuple[float, float]:
+    """The pause before it, and its timeout. `pauses` includes this one."""
+    longer = longer_stall(timeout, time_left) if isinstance(failure, TimedOut) else timeout
+    return min(time_left, pause_after(pauses)), longer
+
+
+def after_denial(
+    failure: Exception, has_new_keys: bool, was_renewed: bool, has_worked: bool
+) -> Literal["repeat", "pause", "fail"]:
+    """What follows once the credentials have been loaded again."""
+    # Some providers hand out new keys whenever asked, so only one renewal goes without a pause.
+    if has_new_keys and not was_renewed:
+        return "repeat"
+    # Keys that used to work have expired. Others may be on the way.
+    return "pause" if isinstance(failure, BadCredentials) and has_worked else "fail"
