@@ -397,12 +397,12 @@ class Scheduler:
 
     def _after_reload(self, request: Request, failure: Exception, route: Route | Exception) -> None:
         has_new_keys = isinstance(route, Route) and route.keys != (request.route and request.route.keys)
-        # Some providers hand out new keys whenever asked, so only one renewal goes without a pause.
-        if has_new_keys and not request.has_new_keys:
+        verdict = retry.after_denial(failure, has_new_keys, request.has_new_keys, bool(self.answered_at))
+        if verdict == "repeat":
             request.has_new_keys = True
             self._enqueue(request)
-        elif isinstance(failure, BadCredentials) and self.answered_at:
-            self._retry(request, failure)  # Keys that used to work have expired. Others may be on the way.
+        elif verdict == "pause":
+            self._retry(request, failure)
         else:
             self._finish(request, failure)
 
@@ -424,12 +424,12 @@ class Scheduler:
         log.log(level, "retrying %s after %d attempts: %s", what, request.attempts, failure)
         if isinstance(failure, Interrupted):
             return self._enqueue(request)
-        if isinstance(failure, TimedOut):
-            request.terms = request.terms._replace(timeout=retry.longer_stall(request.terms.timeout, left))
-        elif isinstance(failure, WrongEncoding):
+        if isinstance(failure, WrongEncoding):
             request.terms = request.terms._replace(gzip=not request.terms.gzip)
         request.pauses += 1
-        self._loop.call_later(min(left, retry.pause_after(request.pauses)), self._enqueue, request)
+        pause, timeout = retry.next_attempt(failure, request.pauses, request.terms.timeout, left)
+        request.terms = request.terms._replace(timeout=timeout)
+        self._loop.call_later(pause, self._enqueue, request)
         return None
 
     def _give_up(self, request: Request, failure: Exception) -> None:
