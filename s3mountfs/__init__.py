@@ -1,16 +1,17 @@
 """Mount S3 buckets read-only for machine learning."""
 
 from s3mountfs._version import __version__
+from s3mountfs.api.checkpoints import Checkpoint, latest_checkpoint, list_checkpoints
 from s3mountfs.api.hints.announcer import prefetch
 from s3mountfs.api.hints.loader import prefetching
 from s3mountfs.api.hints.sampler import PrefetchSampler
 from s3mountfs.api.mount import mount
 from s3mountfs.api.upload import upload, upload_async
-from s3mountfs.checkpoints.latest import latest_checkpoint
 from s3mountfs.checkpoints.mounts import refresh
 from s3mountfs.errors import (
     AccessDenied,
     ArchiveError,
+    CheckpointError,
     ConfigError,
     ManifestError,
     MountError,
@@ -24,6 +25,8 @@ from s3mountfs.errors import (
 __all__ = [
     "AccessDenied",
     "ArchiveError",
+    "Checkpoint",
+    "CheckpointError",
     "ConfigError",
     "ManifestError",
     "MountError",
@@ -35,6 +38,7 @@ __all__ = [
     "Unavailable",
     "__version__",
     "latest_checkpoint",
+    "list_checkpoints",
     "mount",
     "prefetch",
     "prefetching",

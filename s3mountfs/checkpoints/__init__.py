@@ -1,1 +1,1 @@
-"""Uploads files and folders, and finds the newest complete folder through a mount."""
+"""Uploads files and folders, tells which of them are whole, and finds the newest."""

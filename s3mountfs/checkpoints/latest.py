@@ -1,118 +1,174 @@
-"""Finds the newest folder in a mount whose files are those that its marker names."""
+"""Chooses the checkpoint to resume from, or raises if the choice is in doubt. It has no I/O."""
 
-import errno
 import logging
-import os
-from collections.abc import Iterator
-from pathlib import Path
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from fnmatch import fnmatchcase
 
-from s3mountfs.checkpoints.marker import MARKER_NAME, Marker, decode
-from s3mountfs.checkpoints.mounts import refresh
-from s3mountfs.errors import ConfigError, MountError, printable
+from s3mountfs.checkpoints import names
+from s3mountfs.checkpoints.survey import Found, folders_above
+from s3mountfs.errors import CheckpointError, ConfigError
+from s3mountfs.model import split
 
 log = logging.getLogger(__name__)
 
-ETAG_ATTRIBUTE = "user.s3.etag"
-_GONE = (errno.ENOENT, errno.ESTALE)
-"""An upload or a clean-up is at work on the folder. Any other failure says nothing about it."""
+
+@dataclass(frozen=True)
+class Search:
+    """The arguments of `latest_checkpoint`."""
+
+    where: str
+    pattern: str | None = None
+    by: str | None = None
+    unverified: str = "raise"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.pattern, str | None):
+            raise ConfigError("pattern should be text, such as 'step-*'.")
+        if self.by not in (None, "step", "time"):
+            raise ConfigError(f"by should be 'step' or 'time', not {self.by!r}.")
+        if self.unverified not in ("raise", "accept", "skip"):
+            raise ConfigError(f"unverified should be 'raise', 'accept' or 'skip', not {self.unverified!r}.")
+
+    def doubt(self, why: str) -> CheckpointError:
+        return CheckpointError(f"Cannot tell which checkpoint in {self.where!r} is the latest: {why}")
 
 
-def latest_checkpoint(path: str | os.PathLike[str]) -> Path | None:
-    """The newest complete folder that `upload` has stored below `path`, which is in a mount, or None.
-
-        if folder := s3mountfs.latest_checkpoint(root / "run7"):
-            model.load_state_dict(torch.load(folder / "model.pt"))
-
-    The newest is the one whose files were saved last. The listing is current, whatever the TTL. A folder
-    that is half uploaded or half replaced is passed over. If the mount or the store fails, this raises an
-    S3MountError rather than give an older checkpoint.
-    """
-    refresh(path)
-    root = Path(path)
-    try:
-        marked = sorted(_marked_below(root), key=lambda pair: (pair[1].saved, pair[1].uploaded))
-        for folder, marker in reversed(marked):
-            if (problem := disagreement(folder, marker)) is None:
-                return folder
-            _pass_over(folder, problem)
-        if not marked and (root / MARKER_NAME).exists():
-            log.warning("%r is itself an uploaded folder. To find it, search the one above.", str(root))
-    except NotADirectoryError:
-        raise ConfigError(f"{str(root)!r} is not a folder. Name the one above the checkpoints.") from None
-    except OSError as error:
-        raise MountError(
-            f"Cannot tell which checkpoint is the latest: {printable(str(error))}. "
-            "`s3mountfs stats` shows the mount's latest errors."
-        ) from None
-    return None
+def order(one: Found) -> tuple[tuple[int, ...], datetime, int, str]:
+    """Within a series. Of two copies from the same second, `-v1` is the later."""
+    return names.parse(one.name).numbers, one.saved, len(one.name), one.name
 
 
-def disagreement(folder: Path, marker: Marker) -> str | None:
-    """How the folder differs from what its marker says, if it does."""
-    try:
-        present = set(_names_below(folder)) - {MARKER_NAME}
-        if missing := marker.files.keys() - present:
-            return f"{min(missing)!r} is missing"
-        if not marker.alone and (others := present - marker.files.keys()):
-            return f"{min(others)!r} may be left from an earlier checkpoint. Delete it from the bucket"
-        marked_at = (folder / MARKER_NAME).stat().st_mtime
-        for name, (size, etag) in marker.files.items():
-            status, shown = (folder / name).stat(), _etag_of(folder / name)
-            replaced = shown != etag if shown and etag else status.st_mtime > marked_at
-            if replaced or status.st_size != size:
-                return f"{name!r} has been replaced since the upload"
-    except OSError as error:
-        if error.errno not in _GONE:
-            raise
-        return "it is being replaced or deleted"
-    return None
-
-
-def _marked_below(folder: Path) -> Iterator[tuple[Path, Marker]]:
-    for child in (folder / entry.name for entry in _entries(folder) if entry.is_dir()):
-        # By listing, since a mount may remember for some seconds that a name does not exist.
-        has_marker = any(entry.name == MARKER_NAME and entry.is_file() for entry in _entries(child))
-        if has_marker and (marker := _read_marker(child)):
-            yield child, marker
-        yield from _marked_below(child)
-
-
-def _read_marker(folder: Path) -> Marker | None:
-    try:
-        return decode((folder / MARKER_NAME).read_bytes(), repr(str(folder / MARKER_NAME)))
-    except ValueError as error:
-        _pass_over(folder, str(error))
-    except OSError as error:
-        if error.errno not in _GONE:
-            raise
-    return None
-
-
-def _names_below(folder: Path) -> Iterator[str]:
-    for entry in _entries(folder):
-        if entry.is_dir():
-            yield from (f"{entry.name}/{name}" for name in _names_below(folder / entry.name))
-        else:
-            yield entry.name
-
-
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    try:
-        return list(os.scandir(folder))
-    except OSError as error:
-        if error.errno not in _GONE:
-            raise
-        return []
-
-
-def _etag_of(file: Path) -> str | None:
-    try:
-        return os.getxattr(file, ETAG_ATTRIBUTE).decode(errors="replace").strip('"')
-    except OSError as error:
-        if error.errno not in (errno.ENODATA, errno.ENOTSUP, errno.ENOSYS):
-            raise
+def choose(found: Sequence[Found], search: Search) -> Found | None:
+    if search.pattern is not None:
+        found = [one for one in found if one.name and fnmatchcase(one.name, search.pattern)]
+    if search.unverified == "skip":
+        found = [one for one in found if one.state != "unverified"]
+    rivals = _rivals([one for one in found if one.name], search)
+    usable = [one for one in rivals if one.state in ("complete", "unverified")]
+    if not usable:
+        _require_nothing(found, rivals, search)
         return None
+    best = _newest(usable, search)
+    if best.state == "unverified" and search.unverified != "accept":
+        raise search.doubt(
+            f"{best.name!r} would be, but {best.problem}. "
+            "Pass unverified='accept' if you know that it is whole, or unverified='skip' to leave it out."
+        )
+    _warn_of_later(best, found, rivals)
+    return best
 
 
-def _pass_over(folder: Path, problem: str) -> None:
-    log.warning("passing over the checkpoint %r: %s.", str(folder), problem)
+def _rivals(found: list[Found], search: Search) -> list[Found]:
+    """Those that look most like checkpoints: steps, else a numbered series, else any but logs."""
+    parsed = {one.name: names.parse(one.name) for one in found}
+    if search.pattern is None:
+        found = [one for one in found if not parsed[one.name].is_log and not _is_side_file(one)]
+    steps = {one.name for one in found if parsed[one.name].is_step}
+    holders = {folder for step in steps for folder in folders_above(step)}
+    jobs = {
+        one.name for one in found if one.state == "unverified" and names.is_bare_number(one.name)
+    } & holders
+    steps -= jobs
+    # What lies inside a step is part of it.
+    found = [one for one in found if one.name not in jobs and steps.isdisjoint(folders_above(one.name))]
+    if search.by == "time":
+        return found
+    numbered = [one for series in _by_series(found) if len(series) > 1 for one in series]
+    return [one for one in found if one.name in steps] or numbered or found
+
+
+def _is_side_file(one: Found) -> bool:
+    return one.is_file and not names.holds_weights(one.name)
+
+
+def _by_series(found: list[Found]) -> list[list[Found]]:
+    series = defaultdict(list)
+    for one in found:
+        series[names.parse(one.name).series].append(one)
+    return list(series.values())
+
+
+def _newest(usable: list[Found], search: Search) -> Found:
+    if search.by == "time":
+        return _only_last_saved(usable, search)
+    if search.by == "step":
+        return max(usable, key=lambda one: (_step(one), one.saved))
+    heads = [_head(series, search) for series in _by_series(usable)]
+    if len(heads) == 1:
+        return heads[0]
+    last = _only_last_saved(heads, search)
+    for other in heads:
+        # Runs may differ by a date or a version. The steps and the times then have to agree.
+        goes_on = _step(last) > _step(other) and _shape(last) == _shape(other)
+        has_no_series = not names.parse(other.name).numbers
+        if other is not last and not (goes_on or has_no_series):
+            raise _rivalry(last, other, search)
+    return last
+
+
+def _head(series: list[Found], search: Search) -> Found:
+    head, highest = max(series, key=order), max(series, key=_step)
+    # The step may begin anew in each epoch, but then the later epoch was saved later.
+    if _step(highest) > _step(head) and highest.saved > head.saved:
+        raise _rivalry(head, highest, search)
+    return head
+
+
+def _only_last_saved(found: list[Found], search: Search) -> Found:
+    *earlier, last = sorted(found, key=lambda one: (one.saved, order(one)))
+    for other in earlier:
+        if other.saved == last.saved and names.parse(other.name).series != names.parse(last.name).series:
+            raise search.doubt(
+                f"{last.name!r} and {other.name!r} were saved at the same time. Choose with pattern=."
+            )
+    return last
+
+
+def _step(one: Found) -> int:
+    step = names.parse(one.name).step
+    return -1 if step is None else step
+
+
+def _shape(one: Found) -> str:
+    return re.sub(r"[0-9#]+", "#", split(names.parse(one.name).series)[1])
+
+
+def _rivalry(one: Found, other: Found, search: Search) -> CheckpointError:
+    example = re.sub(r"[#*]+", "*", names.parse(one.name).series)
+    return search.doubt(
+        f"it may be {one.name!r} or {other.name!r}. "
+        f"Name one series, as in pattern={example!r}, or pass by='step' or by='time'."
+    )
+
+
+def _require_nothing(found: Sequence[Found], rivals: list[Found], search: Search) -> None:
+    """None starts a job from nothing, so it is the answer only where nothing has been stored."""
+    for one in sorted(rivals, key=order, reverse=True):
+        if (one.state == "damaged" or one.is_in_doubt) and search.unverified != "skip":
+            raise search.doubt(
+                f"none is complete, and as for {one.name!r}, {one.problem}. "
+                "Load it by its path if you trust it, or pass unverified='skip' to leave it out."
+            )
+    for one in sorted(found, key=lambda one: one.name):
+        if one.state == "incomplete" or (one.state == "damaged" and search.unverified == "skip"):
+            continue
+        if not one.name:
+            raise search.doubt("it is itself an uploaded folder. Search the one above it.")
+        raise search.doubt(
+            f"there is only {one.name!r} or the like, which is not named as one. "
+            "Say what checkpoints are named, as in pattern='step-*'."
+        )
+
+
+def _warn_of_later(best: Found, found: Sequence[Found], rivals: list[Found]) -> None:
+    for one in rivals:
+        if (one.state == "damaged" or one.is_in_doubt) and order(one) > order(best):
+            log.warning("passing over the checkpoint %r: %s.", one.name, one.problem)
+    for one in found:
+        is_alias = split(one.name)[1].lower().startswith(("last", "latest", "final"))
+        if is_alias and one.state == "complete" and one.saved > best.saved:
+            log.warning("%r was saved after %r. To resume from it, pass by='time'.", one.name, best.name)

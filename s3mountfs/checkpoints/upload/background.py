@@ -2,25 +2,31 @@
 
 They run one after another, so that the last call decides what a name holds. Their threads are not daemons,
 so the interpreter waits for them before its atexit handlers, which may delete temporary files. A failure
-is logged at once. If nobody has taken it from its future by the end, the process exits with status 1.
+is logged at once. If the program has not taken it from its future by the end, the exit status is 1.
+
+A process whose end waits for nothing, or whose status nobody reads, uploads before the call returns.
 """
 
 import atexit
 import logging
+import multiprocessing
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from types import FrameType
 
 from s3mountfs.checkpoints.upload.executor import run_into
-from s3mountfs.errors import printable
+from s3mountfs.errors import StoreError, printable
 from s3mountfs.model import is_below
 
 log = logging.getLogger(__name__)
 
 _THREAD_NAME = "s3mountfs-upload-async"
+_POOLS = ("multiprocessing.pool", "concurrent.futures.process", "loky.process_executor")
 
 Work = Callable[[threading.Event], str]
 """Uploads, unless the event is set, and gives the URI."""
@@ -34,14 +40,18 @@ class _Upload(Future[str]):
         self.ended = threading.Event()
         """Unlike `done`, which a cancelled upload is at once, this also covers all uploads before it."""
         self.asked = False
+        self._pid = os.getpid()
 
     def result(self, timeout: float | None = None) -> str:
         self.exception(timeout)
         return super().result()
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
+        if self._pid != os.getpid() and not self.done():
+            raise StoreError("This upload runs in the parent process, and only that can wait for it.")
         error = super().exception(timeout)
-        self.asked = True
+        # `wait` merely looks, and what a done-callback raises is only logged.
+        self.asked |= Future.__module__ not in _modules_on_stack(sys._getframe())
         return error
 
     @property
@@ -61,8 +71,11 @@ class _Queue:
         """Those that have not ended, and those that failed."""
         self._watcher: threading.Thread | None = None
 
-    def start(self, uri: str, work: Work) -> Future[str]:
+    def start(self, uri: str, work: Work, is_forked: bool) -> Future[str]:
         upload = _Upload(uri)
+        if _may_end_unheard(is_forked):
+            upload.set_result(work(upload.stop))
+            return upload
         if not threading.main_thread().is_alive():  # The exit is under way, and may wait for no new thread.
             self.wait_for(uri)
             try:
@@ -138,9 +151,22 @@ class _Queue:
             _fail_now()
 
 
-def _is_forked_worker() -> bool:
-    import multiprocessing
+def _may_end_unheard(is_forked: bool) -> bool:
+    """A pool kills its workers or ignores their status, and the child of a bare fork ends with os._exit."""
+    if multiprocessing.current_process().daemon:
+        return True
+    if not multiprocessing.parent_process():
+        return is_forked
+    # Nothing else tells a worker of ProcessPoolExecutor from any other child.
+    main = sys._current_frames().get(threading.main_thread().ident or 0)
+    return bool(main and any(module.endswith(_POOLS) for module in _modules_on_stack(main)))
 
+
+def _modules_on_stack(top: FrameType) -> set[str]:
+    return {str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(top)}
+
+
+def _is_forked_worker() -> bool:
     return bool(multiprocessing.parent_process()) and multiprocessing.get_start_method(True) != "spawn"
 
 

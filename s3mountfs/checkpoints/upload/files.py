@@ -1,12 +1,13 @@
 """The local side of an upload: which files it takes, and that they stay as they are."""
 
-import io
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from s3mountfs.checkpoints.marker import MARKER_NAME
+import xxhash
+
+from s3mountfs.checkpoints.records import is_bookkeeping
 from s3mountfs.errors import ConfigError, StoreError
 from s3mountfs.model import GIB, MIB, join
 
@@ -18,6 +19,11 @@ class LocalFile:
     """A file that must stay as it is while it is read, or the object would mix two states of it."""
 
     def __init__(self, path: str) -> None:
+        if os.path.islink(path) and not os.path.exists(path):
+            raise ConfigError(
+                f"{path!r} is a link to {os.readlink(path)!r}, which does not exist. "
+                "Upload a list of the files without it, or point it at a file."
+            )
         with reading(path):
             status = os.stat(path)
             self.path = _absolute(path)
@@ -29,20 +35,35 @@ class LocalFile:
             os.close(os.open(path, os.O_RDONLY))
         self.size = status.st_size
         self.mtime_ns = status.st_mtime_ns
+        self.written = status.st_ctime_ns
+        """When it took its present state. Unlike the mtime, a copy cannot bring this along."""
         self._state = _state(status)
 
-    def blocks(self) -> Iterator[bytes]:
+    def _blocks(self) -> Iterator[bytes]:
+        self.check_unchanged()
         with reading(self.path), open(self.path, "rb") as file:
             while file.tell() < self.size and (block := file.read(MIB)):
                 yield block
         self.check_unchanged()
 
-    def in_memory(self) -> io.BytesIO:
-        return io.BytesIO(b"".join(self.blocks()))
+    def content(self) -> bytes:
+        return b"".join(self._blocks())
+
+    def digest(self, check_not_stopped: Callable[[], None]) -> str:
+        digest = xxhash.xxh3_128()
+        for block in self._blocks():
+            check_not_stopped()
+            digest.update(block)
+        return f"xxh3-128:{digest.hexdigest()}"
 
     def check_unchanged(self) -> None:
         try:
             unchanged = _state(os.stat(self.path)) == self._state
+        except FileNotFoundError:
+            raise StoreError(
+                f"{self.path!r} was deleted or moved before its upload had finished. If save_total_limit, "
+                "save_top_k or the like removes old checkpoints, raise that limit, or wait for each upload."
+            ) from None
         except OSError:
             unchanged = False
         if not unchanged:
@@ -88,7 +109,7 @@ def reading(path: str) -> Iterator[None]:
 def _walk(name: str, path: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     """Each file's name in the upload, and its path. Links are followed, since a bucket has none."""
     if not os.path.isdir(path):
-        if os.path.basename(name) != MARKER_NAME:  # A copy out of a mount brings an old one along.
+        if not is_bookkeeping(name):  # A copy out of a mount brings an old marker along.
             yield name, path
         return
     if (real := os.path.realpath(path)) in above:

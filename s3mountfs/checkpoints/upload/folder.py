@@ -1,94 +1,234 @@
-"""Uploads several files as one whole.
+"""Uploads several files as one whole, or as one part of it.
 
-S3 replaces one object at a time, so a marker stands for the whole. An old marker is withdrawn before the
-first file is replaced, and the new one goes after the last. Whenever the upload dies, the folder is the
-old one with its marker, the new one with its marker, or has no marker.
+S3 replaces one object at a time, so a marker stands for the whole. An upload goes through these steps:
+
+1. It hashes its files, and is refused if it would harm a complete checkpoint.
+2. It writes a record that names them, so that they are known as ours whenever it dies.
+3. It withdraws the old marker, if it is about to contradict that, and sends the files.
+4. A part writes a second record, and then lists. So of parts that end together, one at least sees them all.
+5. Whoever sees them all completes the checkpoint, which is the job of completion.py.
 """
 
 import logging
-import threading
-from concurrent.futures import as_completed
+import math
+import time
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import xxhash
 
-from s3mountfs.checkpoints.marker import MARKER_NAME, WITHDRAWN, Marker, Stored
-from s3mountfs.checkpoints.upload.executor import ExitSafeExecutor
+from s3mountfs.checkpoints.marker import MARKER_NAME, Files, Marker, Stored
+from s3mountfs.checkpoints.records import WHOLE, Attempt, Record, RecordName, current_attempt, latest_names
+from s3mountfs.checkpoints.upload.completion import SHARING_CURE, complete, refuse_other_node
+from s3mountfs.checkpoints.upload.destination import Destination
 from s3mountfs.checkpoints.upload.files import LocalFolder
-from s3mountfs.checkpoints.upload.transfer import Sent, Uploader
-from s3mountfs.errors import StoreError, printable
+from s3mountfs.checkpoints.upload.origin import Origin
+from s3mountfs.checkpoints.upload.protection import marked_among, refusal
+from s3mountfs.checkpoints.upload.transfer import Listed, Sent, Uploader
+from s3mountfs.errors import AccessDenied, CheckpointError, printable
 
 log = logging.getLogger(__name__)
 
 
 class FolderUpload:
-    def __init__(self, uploader: Uploader, folder: LocalFolder, prefix: str, sent: Sent) -> None:
-        self._uploader = uploader
-        self._folder = folder
-        self._prefix = prefix
-        self._sent = sent
-        self._labels: dict[str, str] = {}
-        self._before = uploader.list(prefix, len(folder.files) + 1)
-        self._has_old_marker = self._may_exist(MARKER_NAME)
-        self._marker_lock = threading.Lock()
+    def __init__(
+        self, uploader: Uploader, local: LocalFolder, folder: str, origin: Origin, overwrite: bool, sent: Sent
+    ) -> None:
+        self._uploader, self._local, self._origin = uploader, local, origin
+        self._overwrite, self._sent = overwrite, sent
+        self._destination = Destination(uploader, folder)
 
-    def run(self) -> None:
-        self._folder.check_unchanged()
-        files = self._store_all()
-        alone = self._check_destination(files)
-        self._folder.check_unchanged()
-        saved = datetime.fromtimestamp(max(file.mtime_ns for file in self._folder.files.values()) / 1e9, UTC)
-        marker = Marker(files, saved, datetime.now(UTC), alone)
-        self._uploader.put(self._prefix + MARKER_NAME, marker.encode())
+    def run(self) -> bool:
+        """Whether the checkpoint is complete. For a part, that may be up to the others."""
+        uploader, destination, part = self._uploader, self._destination, self._origin.part
+        self._local.check_unchanged()
+        files = uploader.each(self._describe, self._local.files)
+        name = RecordName(part, self._id(files), is_done=False)
+        marker = destination.marker()
+        before = destination.list(most=part.total * len(files) + len(marker.files if marker else ()) + 1)
+        if not marker and MARKER_NAME in before.objects:  # It has just been written, or cannot be read.
+            marker = destination.marker()
+        found = uploader.each(
+            lambda n: uploader.find(destination.key(n), files[n]), filter(before.may_hold, files)
+        )
+        there = {name: stored for name, stored in found.items() if stored}
+        if marker and self._is_repeat(marker, name, files, there, before):
+            return True
+        if not self._overwrite:
+            self._protect(marker, files, there, before)
 
-    def _store_all(self) -> dict[str, Stored]:
-        with ExitSafeExecutor(self._uploader.parallel) as threads:
-            try:
-                names = {threads.submit(self._store, name): name for name in self._folder.files}
-                return {names[future]: future.result() for future in as_completed(names)}
-            except BaseException:
-                self._uploader.stop.set()
-                raise
+        earlier = self._earlier_records()
+        record = self._record(name, files, marker, earlier)
+        self._refuse_mixing(record, [other for other in earlier if other.name.id != name.id])
+        destination.write(record)
+        if self._contradicts(marker, files, there, before):
+            destination.withdraw_marker()
+        self._sent(sum(stored.size for stored in there.values()))
+        stored = there | uploader.each(
+            lambda n: self._send(n, files[n]), (n for n in files if n not in there)
+        )
+        self._local.check_unchanged()
+        return self._finish(self._done(replace(record, files=stored), earlier), marker)
 
-    def _store(self, name: str) -> Stored:
-        self._uploader.check_not_stopped()
-        file, key, digest = self._folder.files[name], self._prefix + name, xxhash.xxh3_128()
-        for block in file.blocks():
-            self._uploader.check_not_stopped()
-            digest.update(block)
-        label = self._labels[name] = f"xxh3-128:{digest.hexdigest()}"
-        if self._may_exist(name) and (stored := self._uploader.find(key, file.size, label)):
-            self._sent(file.size)
-            return stored
-        self._withdraw_marker()
-        return self._uploader.send(file, key, self._sent, label)
+    def _describe(self, name: str) -> Stored:
+        file = self._local.files[name]
+        return Stored(file.size, "", file.digest(self._uploader.requests.check_not_stopped))
 
-    def _may_exist(self, name: str) -> bool:
-        return name in self._before.etags or not self._before.whole
+    def _id(self, files: Files) -> str:
+        """Files that have been saved anew are another upload, even if their bytes are the same."""
+        rows = [(name, files[name].content, file.written) for name, file in self._local.files.items()]
+        return xxhash.xxh3_64_hexdigest(ascii((self._origin.part, self._origin.attempt, rows)).encode())
 
-    def _withdraw_marker(self) -> None:
-        with self._marker_lock:
-            if self._has_old_marker and not self._uploader.delete(self._prefix + MARKER_NAME):
-                self._uploader.put(self._prefix + MARKER_NAME, WITHDRAWN)
-            self._has_old_marker = False
+    def _send(self, name: str, wanted: Stored) -> Stored:
+        key = self._destination.key(name)
+        return self._uploader.send(self._local.files[name], key, self._sent, wanted.content)
 
-    def _check_destination(self, files: dict[str, Stored]) -> bool:
-        """Fail if a file is no longer ours, and say whether the folder is known to hold nothing else."""
-        listed = self._uploader.list(self._prefix, len(files) + 1)
-        for name, stored in files.items():
-            key, etag = self._prefix + name, listed.etags.get(name)
-            differs = listed.whole if etag is None else bool(etag and stored.etag and etag != stored.etag)
-            # A listing can lag behind, so it only raises the suspicion.
-            if differs and not self._uploader.find(key, stored.size, self._labels[name]):
-                raise StoreError(
-                    f"{self._uploader.uri(key)} was replaced or deleted during the upload. "
-                    "Let only one process upload to a folder."
+    def _is_repeat(
+        self, marker: Marker, name: RecordName, files: Files, there: Files, before: Listed
+    ) -> bool:
+        """Whether the checkpoint is complete with these very files, so that there is nothing to do."""
+        is_there = all(
+            n in there and n in marker.files and there[n][:2] == marker.files[n][:2] for n in files
+        )
+        if not is_there or _intact(marker, before) != marker.files.keys():
+            return False
+        if self._overwrite:  # A part that was saved anew is awaited by other parts, which may have changed.
+            return marker.alone and name.id in marker.uploads
+        return marker.parts == name.part.total > 1 or files.keys() == marker.files.keys()
+
+    def _protect(self, marker: Marker | None, files: Files, there: Files, before: Listed) -> None:
+        destination, total = self._destination, self._origin.part.total
+        if marker:
+            intact = _intact(marker, before)
+            changed = (intact & files.keys()) - there.keys()
+            if total > 1 and intact:  # All that a part may do is to bring back its own files.
+                changed |= {
+                    n for n in files if n in marker.files and marker.files[n].content != files[n].content
+                }
+            if changed:
+                raise refusal(destination.uri, f"change {min(changed)!r}")
+            if total == 1 and (dropped := intact - files.keys()):
+                raise refusal(destination.uri, f"drop {min(dropped)!r}")
+            if total > 1 and intact and (total != marker.parts or files.keys() - marker.files.keys()):
+                raise refusal(destination.uri, "put another in its place")
+        elif MARKER_NAME in before.objects and destination.is_unreadable(MARKER_NAME):
+            raise refusal(destination.uri, "have to read its marker to spare it, which needs s3:GetObject")
+        replaced = [destination.key(name) for name in files if name in before.objects and name not in there]
+        if not before.whole:
+            unlisted = [destination.key(name) for name in files.keys() - there.keys() - before.objects.keys()]
+            replaced += [
+                key for key, head in self._uploader.each(self._uploader.head, unlisted).items() if head
+            ]
+        for key, folder in marked_among(self._uploader, replaced, but=destination.folder).items():
+            raise refusal(self._uploader.uri(folder), f"change {self._uploader.uri(key)}")
+
+    def _contradicts(self, marker: Marker | None, files: Files, there: Files, before: Listed) -> bool:
+        if marker is None:
+            return before.may_hold(MARKER_NAME)
+        if self._origin.part == WHOLE and marker.files.keys() <= there.keys():  # It only adds files.
+            return any(there[name][:2] != stored[:2] for name, stored in marker.files.items())
+        sending = files.keys() - there.keys()
+        return any(n not in marker.files or marker.files[n].content != files[n].content for n in sending)
+
+    def _earlier_records(self) -> list[Record]:
+        """Only those of this part, or a thousand parts would make a million requests."""
+        names = self._destination.record_names(self._origin.part)
+        if names is None and self._origin.part != WHOLE:
+            raise self._needs("s3:ListBucket")
+        return self._destination.records(names or [])
+
+    def _record(self, name: RecordName, files: Files, marker: Marker | None, earlier: list[Record]) -> Record:
+        origin, offset, local = self._origin, self._uploader.requests.clock_offset, self._local.files.values()
+        after = max((other.until for other in earlier if other.name.id != name.id), default=0.0)
+        # The call comes into it because the clock of a file server may be ahead.
+        since = min(max(file.written for file in local) / 1e9, origin.called, self._rank_start(after))
+        saved = datetime.fromtimestamp(max(file.mtime_ns for file in local) / 1e9, UTC)
+        replaces = dict(marker.files) if marker and self._overwrite else {}
+        called = origin.called + offset
+        record = Record(name, files, saved, called, since + offset, called, after, origin.attempt, replaces)
+        if same := _repeated(name, earlier):  # A repeat does not make an old part a new one.
+            return replace(record, since=same.since, until=same.until, replaces=same.replaces | replaces)
+        return record
+
+    def _rank_start(self, after: float) -> float:
+        """Infinite if the life of this process proves nothing: it is no rank, or brought this part before."""
+        started = self._origin.rank_started
+        is_proof = started is not None and after < started + self._uploader.requests.clock_offset
+        return started if started is not None and is_proof else math.inf
+
+    def _refuse_mixing(self, record: Record, others: list[Record]) -> None:
+        for other in others:
+            if other.attempt == record.attempt is not None and _contents(other) != _contents(record):
+                raise CheckpointError(
+                    f"{self._destination.uri} already has other files as part {record.name.part.number} of "
+                    f"the attempt {record.attempt!r}. Give all parts a new --attempt, or they could mix."
                 )
-        if others := listed.etags.keys() - files.keys() - {MARKER_NAME}:
+        if not self._overwrite:
+            refuse_other_node(self._destination, record, others)
+
+    def _done(self, record: Record, earlier: list[Record]) -> Record:
+        record = replace(record, name=record.name._replace(is_done=True))
+        # The upload of a rank may go on while new ranks are starting.
+        if _repeated(record.name, earlier) or self._rank_start(record.after) < math.inf:
+            return record
+        return replace(record, until=time.time() + self._uploader.requests.clock_offset)
+
+    def _finish(self, own: Record, old: Marker | None) -> bool:
+        destination, part = self._destination, own.name.part
+        if part != WHOLE:
+            destination.write(own)
+        names = [name for name in destination.record_names() or () if name.id != own.name.id]
+        if (
+            len({part} | {name.part for name in names if name.is_done and name.part.total == part.total})
+            < part.total
+        ):
+            return False
+        others = destination.records(names)
+        if part != WHOLE and (unread := set(latest_names(names)) - {other.name for other in others}):
+            if destination.is_unreadable(str(min(unread))):
+                raise self._needs("s3:GetObject")
+            if destination.marker() not in (None, old):  # Another part has completed it, and is clearing up.
+                return False
+        attempt = current_attempt([own, *others])
+        if attempt.missing and (attempt.total, attempt.name) == (part.total, own.attempt) and part != WHOLE:
+            self._explain_doubt(attempt)
+            return False
+        if own not in attempt.done:
+            raise CheckpointError(f"A later upload to {destination.uri} has taken over. {SHARING_CURE}")
+        earlier = [other for other in others if other not in attempt.done]
+        if not self._overwrite:
+            refuse_other_node(destination, own, earlier)
+        complete(destination, attempt.done, earlier, old, self._overwrite)
+        return True
+
+    def _explain_doubt(self, attempt: Attempt) -> None:
+        if attempt.is_in_doubt:
             log.warning(
-                "%s also holds files that are not of this upload, such as %r. "
-                "latest_checkpoint() passes over it until they are deleted.",
-                printable(self._uploader.uri(self._prefix)),
-                min(others),
+                "%s is not complete: part %d may be left from an earlier attempt, as it came before another "
+                "was saved. After a restart, a new one will take its place. Otherwise, upload all parts with "
+                "the same --attempt NAME (attempt= in Python).",
+                printable(self._destination.uri),
+                attempt.unproven[0].name.part.number,
             )
-        return listed.whole and not others
+
+    def _needs(self, permission: str) -> AccessDenied:
+        return AccessDenied(
+            f"The parts of {self._destination.uri} cannot find each other. Allow {permission}."
+        )
+
+
+def _repeated(name: RecordName, earlier: list[Record]) -> Record | None:
+    return next((record for record in earlier if record.name.id == name.id), None)
+
+
+def _intact(marker: Marker, listed: Listed) -> set[str]:
+    """The marker's files that are still there, as far as anything shows."""
+    return {
+        name
+        for name, stored in marker.files.items()
+        if (stored.matches(listed.objects[name]) if name in listed.objects else not listed.whole)
+    }
+
+
+def _contents(record: Record) -> dict[str, str]:
+    return {name: stored.content for name, stored in record.files.items()}

@@ -1,59 +1,59 @@
-"""Copies local files to one bucket with boto3's managed transfer. An object appears whole or not at all.
+"""Copies local files to one bucket, and makes the other requests that an upload needs.
 
-The transfer manager makes the requests, so what it lacks is added in the client's event hooks: checksums,
-retries, the ETag of the result, and a last look at the file before its object appears.
-
-Each object carries a label in its metadata, which names its content or else this one upload. An ETag
-could not do that: it depends on the size of the parts and on encryption.
+An object appears whole or not at all. Each carries a label in its metadata, which names its content or else
+this one upload. An ETag could not do that: it depends on the size of the parts and on encryption.
 """
 
 import io
+import logging
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import as_completed, wait
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import IO, Any, NamedTuple, Self, TypeVar, cast
 
-from boto3.s3.transfer import ProgressCallbackInvoker, TransferConfig
-from botocore.exceptions import ClientError
-from s3transfer.manager import TransferManager
+from s3transfer.utils import ChunksizeAdjuster, ReadFileChunk
 
 from s3mountfs.checkpoints.marker import Stored
-from s3mountfs.checkpoints.upload.checksums import checksum_config, content_md5
+from s3mountfs.checkpoints.upload.checksums import content_md5
 from s3mountfs.checkpoints.upload.executor import ExitSafeExecutor
 from s3mountfs.checkpoints.upload.files import LocalFile, reading
-from s3mountfs.checkpoints.upload.retries import Retries
-from s3mountfs.errors import AccessDenied, NotFound, S3MountError, StoreError, Unavailable
-from s3mountfs.model import MIB, ObjectRef
-from s3mountfs.store.access.boto_failures import classify
-from s3mountfs.store.access.client import make_client, request_arguments
+from s3mountfs.checkpoints.upload.requests import Refused, Requests
+from s3mountfs.errors import AccessDenied, NotFound, S3MountError, StoreError, Unavailable, printable
+from s3mountfs.model import MIB, ObjectRef, Version, is_hadoop_marker
+from s3mountfs.store.access.client import request_arguments
 from s3mountfs.store.connection import Connection
-from s3mountfs.store.failures import BadCredentials, Transient, cure_for_unreachable
+from s3mountfs.store.failures import Cancelled, Transient
+
+log = logging.getLogger(__name__)
 
 PART_SIZE = 16 * MIB
 MAX_PARALLEL_REQUESTS = 16
 LABEL = "s3mountfs-content"
 _ARCHIVED = ("GLACIER", "DEEP_ARCHIVE")
-_COMPLETE, _ABORT = "CompleteMultipartUpload", "AbortMultipartUpload"
 
+T = TypeVar("T")
+U = TypeVar("U")
 Sent = Callable[[int], None]
-"""Hears of each piece, from several threads, and gets a negative count for a repeated one."""
+"""Hears of each piece that has arrived, from several threads."""
 
 
 class Listed(NamedTuple):
-    etags: dict[str, str]
+    objects: dict[str, Version]
     """By name below the prefix."""
     whole: bool
     """Whether these are all."""
 
+    def may_hold(self, name: str) -> bool:
+        return name in self.objects or not self.whole
 
-@dataclass
-class _Sending:
-    file: LocalFile
-    label: str
-    etag: str | None = None
-    """Set once the object is known to exist."""
+
+class Head(NamedTuple):
+    stored: Stored
+    """Its content is the label, which objects of other tools lack."""
+    is_archived: bool
 
 
 def upload_file(connection: Connection, file: LocalFile, ref: ObjectRef, sent: Sent) -> None:
@@ -62,174 +62,215 @@ def upload_file(connection: Connection, file: LocalFile, ref: ObjectRef, sent: S
 
 
 class Uploader:
-    """Threads may share it. Once `stop` is set, every request fails but those that clean up."""
+    """Threads may share it. Only `send` and `put` fail for a lack of permission, as s3:PutObject must do."""
 
     def __init__(self, connection: Connection, bucket: str, stop: threading.Event | None = None) -> None:
-        self.stop = stop or threading.Event()
-        self.parallel = min(MAX_PARALLEL_REQUESTS, connection.max_connections)
-        self._connection = connection
-        self._bucket = bucket
-        self._arguments = request_arguments(connection)
-        self._payer: dict[str, Any] = {"RequestPayer": "requester"} if connection.requester_pays else {}
-        self._sending: dict[str, _Sending] = {}
-        self._retries = Retries(connection.retry_deadline, self.stop)
-        checksums = checksum_config(connection, bucket)
-        self._needs_md5 = checksums is None
-        self._client = make_client(connection, config=checksums)
-        events: Any = self._client.meta.events
-        events.register("before-parameter-build.s3", self._before_request)
-        events.register("needs-retry.s3", self._after_attempt)
-        for operation in ("PutObject", _COMPLETE):
-            events.register(f"after-call.s3.{operation}", self._note_etag)
-        config = TransferConfig(
-            multipart_threshold=PART_SIZE, multipart_chunksize=PART_SIZE, max_concurrency=self.parallel
-        )
-        self._manager = TransferManager(self._client, config, executor_cls=ExitSafeExecutor)  # type: ignore[arg-type]
+        self._stop = stop or threading.Event()
+        self._parallel = min(MAX_PARALLEL_REQUESTS, connection.max_connections)
+        self._scheme, self._bucket = connection.scheme, bucket
+        payer = {"RequestPayer": "requester"} if connection.requester_pays else {}
+        self._plain: dict[str, Any] = {"Bucket": bucket, **payer}
+        self._with_key = self._plain | request_arguments(connection)
+        self.requests = Requests(connection, bucket, self._stop)
+        self._checksum = {"ChecksumAlgorithm": "CRC32"} if self.requests.checksums else {}
+        self._bodies = ExitSafeExecutor(self._parallel)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        self.stop.set()
-        try:
-            self._manager.__exit__(*exception)  # After a failure or an interrupt, this aborts the parts.
-        finally:
-            self._client.close()
+        self._stop.set()
+        self._bodies.shutdown()
+        self.requests.close()
 
     def uri(self, key: str) -> str:
-        return f"{self._connection.scheme}://{self._bucket}/{key}"
+        return f"{self._scheme}://{self._bucket}/{key}"
 
-    def check_not_stopped(self) -> None:
-        if self.stop.is_set():
-            raise StoreError("the upload was interrupted. Run it again.")
+    def each(self, work: Callable[[T], U], items: Iterable[T]) -> dict[T, U]:
+        """Side by side. The first failure stops the upload."""
+        with ExitSafeExecutor(self._parallel) as threads:
+            try:
+                futures = {threads.submit(work, item): item for item in items}
+                for future in as_completed(futures):
+                    if not isinstance(future.exception(), Cancelled):  # That would hide what stopped it.
+                        future.result()
+                return {item: future.result() for future, item in futures.items()}
+            except BaseException:
+                self._stop.set()
+                raise
 
     def send(self, file: LocalFile, key: str, sent: Sent, label: str | None = None) -> Stored:
+        self.requests.check_not_stopped()
         file.check_unchanged()
-        # A single PUT has no last step at which to back out, so a small file is read beforehand.
-        source = file.in_memory() if file.size < PART_SIZE else file.path
-        sending = self._sending[key] = _Sending(file, label or f"upload:{uuid.uuid4().hex}")
-        arguments = {**self._arguments, "Metadata": {LABEL: sending.label}}
+        stored = Stored(file.size, "", label or f"upload:{uuid.uuid4().hex}")
         try:
-            subscribers = [ProgressCallbackInvoker(sent)]
-            self._manager.upload(source, self._bucket, key, arguments, subscribers).result()
-        except Exception as error:
-            if sending.etag is None:
-                file.check_unchanged()
-                raise _explain(error, self.uri(key)) from None
-        finally:
-            del self._sending[key]
-        return Stored(file.size, sending.etag or "")
-
-    def find(self, key: str, size: int, label: str) -> Stored | None:
-        """The object at `key`, if the store shows that it has this size and label and can be read."""
-        with self._if_permitted(key):
-            head = self._client.head_object(Bucket=self._bucket, Key=key, **self._arguments)
-            labels = [value for name, value in head.get("Metadata", {}).items() if name.lower() == LABEL]
-            if labels == [label] and head["ContentLength"] == size:
-                return None if head.get("StorageClass") in _ARCHIVED else Stored(size, _etag(head))
-        return None
-
-    def list(self, prefix: str, most: int) -> Listed:
-        """The files below `prefix`, up to the page on which there are more than `most`."""
-        etags: dict[str, str] = {}
-        whole = False
-        with self._if_permitted(prefix):
-            pages = self._client.get_paginator("list_objects_v2")
-            for page in pages.paginate(Bucket=self._bucket, Prefix=prefix, **self._payer):
-                files = (row for row in page.get("Contents", ()) if not row["Key"].endswith("/"))
-                etags |= {row["Key"].removeprefix(prefix): _etag(row) for row in files}
-                whole = page.get("IsTruncated") is False
-                if len(etags) > most:
-                    break
-        return Listed(etags, whole)
+            with self._needing_permission(key):
+                if file.size >= PART_SIZE:
+                    return stored._replace(etag=self._send_in_parts(file, key, stored, sent))
+                # A single PUT has no last step at which to back out, so a small file is read beforehand.
+                etag = self._put(key, file.content(), Metadata={LABEL: stored.content})
+        except S3MountError:
+            file.check_unchanged()  # If it has changed, that is the true cause.
+            raise
+        sent(file.size)
+        return stored._replace(etag=etag)
 
     def put(self, key: str, content: bytes) -> None:
-        try:
-            self._client.put_object(Bucket=self._bucket, Key=key, Body=io.BytesIO(content), **self._arguments)
-        except Exception as error:
-            raise _explain(error, self.uri(key)) from None
+        with self._needing_permission(key):
+            self._put(key, content)
+
+    def head(self, key: str) -> Head | None:
+        """None if it is missing, or may not be read."""
+        with suppress(Refused):
+            reply = self._request(key, lambda client: client.head_object(Key=key, **self._with_key))
+            labels = {name.lower(): value for name, value in reply.get("Metadata", {}).items()}
+            stored = Stored(reply["ContentLength"], _etag(reply), labels.get(LABEL, ""))
+            return Head(stored, reply.get("StorageClass") in _ARCHIVED)
+        return None
+
+    def find(self, key: str, wanted: Stored) -> Stored | None:
+        """The object at `key`, if the store shows that it has this size and content and can be read."""
+        head = self.head(key)
+        if head and not head.is_archived and head.stored._replace(etag=wanted.etag) == wanted:
+            return head.stored
+        return None
+
+    def get(self, key: str) -> bytes | None:
+        """None if it is missing, or may not be read."""
+        with suppress(Refused):
+            return bytes(self._request(key, lambda c: c.get_object(Key=key, **self._with_key)["Body"].read()))
+        return None
+
+    def list(self, prefix: str, most: float = float("inf")) -> Listed:
+        """The files below `prefix`, up to the page on which there are more than `most`."""
+        objects: dict[str, Version] = {}
+        arguments = self._plain | {"Prefix": prefix}
+        while True:
+            try:
+                page = self._request(prefix, lambda client: client.list_objects_v2(**arguments))
+            except Refused as refused:  # Some stores have no empty page.
+                return Listed(objects, refused.code == "NoSuchKey" and not objects)
+            for row in page.get("Contents", ()):
+                if not row["Key"].endswith("/") and not is_hadoop_marker(row["Key"], row["Size"]):
+                    version = Version(row["Size"], _etag(row), int(row["LastModified"].timestamp()))
+                    objects[row["Key"].removeprefix(prefix)] = version
+            token = page.get("NextContinuationToken")
+            if page.get("IsTruncated") is False or len(objects) > most or not token:
+                return Listed(objects, page.get("IsTruncated") is False)
+            if token == arguments.get("ContinuationToken"):
+                return Listed(objects, False)
+            arguments["ContinuationToken"] = token
 
     def delete(self, key: str) -> bool:
         """False if the store does not let us."""
-        with self._if_permitted(key):
-            with suppress(self._client.exceptions.NoSuchKey):  # Google's answer for a missing one.
-                self._client.delete_object(Bucket=self._bucket, Key=key, **self._payer)
-            return True
-        return False
+        try:
+            self._request(key, lambda client: client.delete_object(Key=key, **self._plain))
+        except Refused as refused:
+            return refused.code == "NoSuchKey"  # Google's answer for a missing one.
+        return True
+
+    def _request(self, key: str, attempt: Callable[[Any], Any], **options: bool) -> Any:
+        return self.requests.make(self.uri(key), attempt, **options)
 
     @contextmanager
-    def _if_permitted(self, key: str) -> Iterator[None]:
-        """A refusal just ends the block, because an upload must need no more than s3:PutObject."""
+    def _needing_permission(self, key: str) -> Iterator[None]:
         try:
             yield
-        except Exception as error:
-            failure = _explain(error, self.uri(key))
-            if isinstance(failure, Unavailable | BadCredentials) or not isinstance(error, ClientError):
-                raise failure from None
+        except Refused as refused:
+            if refused.code == "NoSuchUpload":
+                raise _forgotten(self.uri(key)) from None
+            if type(refused.failure) is AccessDenied:
+                raise AccessDenied(f"{refused.failure} An upload needs s3:PutObject.") from None
+            raise refused.failure from None
 
-    def _before_request(self, params: dict[str, Any], model: Any, context: dict[str, Any], **_: Any) -> None:
-        key = context["upload_key"] = params.get("Key") or params.get("Prefix", "")
-        if model.name == _ABORT:
-            return
-        self.check_not_stopped()
-        if "Body" in params and self._needs_md5:
-            sending = self._sending.get(key)
-            with reading(sending.file.path if sending else key):
-                params["ContentMD5"] = content_md5(params["Body"])
-        if model.name == _COMPLETE:
-            if sending := self._sending.get(key):
-                sending.file.check_unchanged()
-            # Some stores are silent while they join the parts. Older botocore ignores this, and retries.
-            usual = context["client_config"].read_timeout
-            context["read_timeout"] = max(usual, self._connection.retry_deadline)
+    def _checked(self, body: IO[bytes]) -> dict[str, Any]:
+        return {"Body": body, **(self._checksum or {"ContentMD5": content_md5(body)})}
 
-    def _note_etag(self, http_response: Any, parsed: Any, context: dict[str, Any], **_: Any) -> None:
-        if http_response.status_code < 300 and (sending := self._sending.get(context["upload_key"])):
-            sending.etag = _etag(parsed)
+    def _put(self, key: str, content: bytes, **more: Any) -> str:
+        def attempt(client: Any) -> Any:
+            return client.put_object(Key=key, **self._checked(io.BytesIO(content)), **more, **self._with_key)
 
-    def _after_attempt(
-        self,
-        response: tuple[Any, Any] | None,
-        caught_exception: Exception | None,
-        attempts: int,
-        operation: Any,
-        request_dict: dict[str, Any],
-        **_: Any,
-    ) -> float | None:
-        """Seconds until the next attempt, or None for no other."""
-        if response is not None and response[0].status_code >= 300:
-            caught_exception = ClientError(response[1], operation.name)
-        if caught_exception is None:
-            return None
-        context = request_dict["context"]
-        key = context["upload_key"]
-        failure = classify(caught_exception, self.uri(key))
-        if operation.name == _ABORT:
-            return self._retries.cleanup_pause(failure, attempts, context)
-        if sending := self._sending.get(key):
-            if operation.name == _COMPLETE and attempts > 1 and isinstance(failure, NotFound):
-                # The store forgets an upload as it completes it, so an earlier attempt may have worked.
-                if stored := self.find(key, sending.file.size, sending.label):
-                    sending.etag = stored.etag
-                    return None
-                failure = Transient("the store is still joining the parts")
-            elif isinstance(failure, Transient):
-                sending.file.check_unchanged()
-        return self._retries.pause(failure, attempts, context)
+        return _etag(self._bodies.submit(self._request, key, attempt).result())
+
+    def _send_in_parts(self, file: LocalFile, key: str, stored: Stored, sent: Sent) -> str:
+        arguments = {"Key": key, "Metadata": {LABEL: stored.content}, **self._checksum, **self._with_key}
+        begun = self._request(key, lambda client: client.create_multipart_upload(**arguments))
+        upload = {"Key": key, "UploadId": begun["UploadId"]}
+        size, futures = ChunksizeAdjuster().adjust_chunksize(PART_SIZE, file.size), []
+        try:
+            for number, start in enumerate(range(0, file.size, size), 1):
+                piece = range(start, min(start + size, file.size))
+                futures.append(self._bodies.submit(self._send_part, file, upload, number, piece, sent))
+            for future in as_completed(futures):
+                future.result()
+            file.check_unchanged()
+            return self._join(upload, [future.result() for future in futures], stored)
+        except BaseException:
+            self._stop.set()
+            wait(futures)  # A part that is still on its way could outlast the abort.
+            self._abort(upload)
+            raise
+
+    def _send_part(
+        self, file: LocalFile, upload: dict[str, str], number: int, piece: range, sent: Sent
+    ) -> dict[str, Any]:
+        def check(bytes_transferred: int) -> None:
+            self.requests.check_not_stopped()
+
+        def attempt(client: Any) -> Any:
+            file.check_unchanged()
+            with reading(file.path):
+                body = ReadFileChunk.from_filename(file.path, piece.start, len(piece), [check])
+            with body:
+                with reading(file.path):
+                    checked = self._checked(cast(IO[bytes], body))
+                return client.upload_part(PartNumber=number, **checked, **upload, **self._with_key)
+
+        reply = self._request(upload["Key"], attempt)
+        sent(len(piece))
+        checksum = {name: reply[name] for name in ("ChecksumCRC32",) if self._checksum and name in reply}
+        return {"PartNumber": number, "ETag": reply["ETag"], **checksum}
+
+    def _join(self, upload: dict[str, str], parts: Iterable[dict[str, Any]], stored: Stored) -> str:
+        key, attempts, was_forgotten = upload["Key"], 0, False
+
+        def attempt(client: Any) -> str:
+            nonlocal attempts, was_forgotten
+            attempts, was_forgotten = attempts + 1, False
+            try:
+                joined = {"MultipartUpload": {"Parts": list(parts)}}
+                return _etag(client.complete_multipart_upload(**joined, **upload, **self._with_key))
+            except client.exceptions.NoSuchUpload:
+                if attempts == 1:
+                    raise
+            # The store forgets an upload as it completes it, so an earlier attempt may have worked.
+            if found := self.find(key, stored):
+                return found.etag
+            was_forgotten = True
+            raise Transient("the store is still joining the parts")
+
+        try:
+            return str(self._request(key, attempt, is_slow=True))  # Some stores are silent while they join.
+        except Unavailable:
+            if was_forgotten:
+                raise _forgotten(self.uri(key)) from None
+            raise
+
+    def _abort(self, upload: dict[str, str]) -> None:
+        abort = partial(self._request, upload["Key"], cleans_up=True)
+        try:
+            abort(lambda client: client.abort_multipart_upload(**upload, **self._plain))
+        except S3MountError as error:
+            failure = error.failure if isinstance(error, Refused) else error
+            if not isinstance(failure, NotFound):
+                log.warning("the parts sent so far could not be removed: %s", printable(str(failure)))
 
 
 def _etag(reply: Any) -> str:
     return str(reply.get("ETag", "")).strip('"')
 
 
-def _explain(error: Exception, uri: str) -> S3MountError:
-    if isinstance(error, ClientError) and error.response.get("Error", {}).get("Code") == "NoSuchUpload":
-        return StoreError(
-            f"the store no longer knows the upload of {uri}, and does not show that it arrived. Run it again."
-        )
-    failure = classify(error, uri)
-    if isinstance(failure, Transient):
-        return Unavailable(f"could not upload {uri}: {failure}. {cure_for_unreachable(failure)}")
-    if type(failure) is AccessDenied:
-        return AccessDenied(f"{failure} An upload needs s3:PutObject.")
-    return failure
+def _forgotten(uri: str) -> StoreError:
+    return StoreError(
+        f"the store no longer knows the upload of {uri}, and does not show that it arrived. Run it again."
+    )
