@@ -64,6 +64,10 @@ class ArchiveNamespace(Namespace):
             MAX_LISTED_NAMES, getsizeof=lambda listing: min(len(listing.names) + 10, MAX_LISTED_NAMES // 2)
         )
 
+    @property
+    def inner(self) -> Namespace:
+        return self._inner
+
     def lookup(self, path: str, context: RequestContext = DEMAND) -> Entry:
         if self._root is None:
             self._folders.revalidate(path, context)
