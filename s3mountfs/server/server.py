@@ -19,6 +19,7 @@ from functools import partial
 
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.cache.shared.filling import SharedCacheFiller
+from s3mountfs.checkpoints.mounts import store_of
 from s3mountfs.config import Settings
 from s3mountfs.control import Channel, Message
 from s3mountfs.errors import MountError, S3MountError
@@ -31,6 +32,7 @@ from s3mountfs.ipc.control_server import Conversation
 from s3mountfs.ipc.jobs import WorkerSettings
 from s3mountfs.ipc.mailbox import MailboxMessage
 from s3mountfs.server.assembly import Assembly, Parts, kernel_ttl, ownership
+from s3mountfs.server.checkpoints import find_checkpoints
 from s3mountfs.server.warming import Warming
 from s3mountfs.store.concurrency.threads import ThreadPool
 
@@ -67,6 +69,7 @@ class Server:
             self._serve(message)
         else:
             handlers = {"refresh": self._refresh, "hint": self._hint, "warm": self._warm, "idle": self._idle}
+            handlers["checkpoints"] = self._checkpoints
             channel = Channel(socket.socket(fileno=message.descriptors[0]))
             self._on_thread(partial(Conversation(handlers, {}).hold, channel))
 
@@ -146,8 +149,15 @@ class Server:
     # Commands
 
     def _refresh(self, arguments: Message) -> Iterator[Message]:
-        self._parts.operations.expiry.refresh(arguments["path"])
+        # An upload names its store, since another may have a bucket of the same name.
+        if arguments.get("store") in (None, store_of(self._parts.store.endpoint)):
+            self._parts.operations.expiry.refresh(arguments["path"])
         return iter(())
+
+    def _checkpoints(self, arguments: Message) -> Iterator[Message]:
+        found = find_checkpoints(self._settings, self._parts, arguments["path"])
+        self._parts.operations.expiry.refresh(arguments["path"])
+        return (one.to_message() for one in found)
 
     def _hint(self, arguments: Message) -> Iterator[Message]:
         self._parts.lookahead.hint(

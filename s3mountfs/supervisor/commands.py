@@ -28,9 +28,8 @@ class ServerCommands:
         start_thread("hints", self._inform_new_servers)
 
     def handlers(self) -> dict[str, Handler]:
-        return {name: partial(self._forward, name) for name in ("refresh", "warm", "idle")} | {
-            "hint": self._hint
-        }
+        forwarded = ("refresh", "checkpoints", "warm", "idle")
+        return {name: partial(self._forward, name) for name in forwarded} | {"hint": self._hint}
 
     def note_new_server(self) -> None:
         self._has_new_server.set()
