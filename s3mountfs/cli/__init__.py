@@ -28,6 +28,7 @@ SECTIONS = {
         "cache": "Show or clear the disk cache.",
         "index": "Write an index of a prefix, to mount it without LIST.",
         "upload": "Copy files or a folder to a bucket.",
+        "checkpoints": "Show the checkpoints below a folder, and whether each is complete.",
     },
     "Try it": {
         "demo": "Mount and read a sample dataset, with no account.",
