@@ -2,10 +2,18 @@
 
 import itertools
 import threading
+from contextlib import suppress
 
 from tests.support.messages import Reply, Request, error_reply
 from tests.support.server import FaultyS3
 from tests.support.services import unique_bucket_name
+
+MARKER = ".s3mountfs-complete.json"
+
+
+def is_data(request: Request) -> bool:
+    """Whether it is about a file of the user's, and not a marker or a record."""
+    return ".s3mountfs-" not in request.key
 
 
 class WritableS3(FaultyS3):
@@ -18,6 +26,12 @@ class WritableS3(FaultyS3):
         self._ids = itertools.count()
         self._writing = threading.Lock()
 
+    def files(self, folder: str) -> dict[str, bytes]:
+        """What lies below a folder, without markers and records."""
+        prefix, objects = f"{folder}/".lstrip("/"), dict(self.objects)
+        keys = [key for key in objects if key.startswith(prefix) and ".s3mountfs-" not in key]
+        return {key.removeprefix(prefix): objects[key].data for key in keys}
+
     def answer(self, request: Request) -> Reply:
         if "uploads" in request.query:
             upload_id = str(next(self._ids))
@@ -28,7 +42,7 @@ class WritableS3(FaultyS3):
         if request.kind == "PUT":
             return self._write(request)
         if request.kind == "DELETE":
-            if request.key in self.objects:
+            with suppress(KeyError):
                 self.delete(request.key)
             return Reply(204)
         return super().answer(request)

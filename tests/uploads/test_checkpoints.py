@@ -1,62 +1,26 @@
-"""Folders: their upload, their marker, and `latest_checkpoint` through a mount."""
+"""Folders: their upload, their marker, and what keeps a complete one safe."""
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import threading
-import time
-from pathlib import Path
 
 import pytest
 
 import s3mountfs
-from tests.support import MiB, faults, random_bytes, read_tree, wait_until
+from tests.support import MiB, faults, random_bytes, wait_until
 from tests.support.sandbox import COMMAND
-from tests.support.writable import WritableS3
+from tests.support.writable import MARKER, is_data
+from tests.uploads.samples import NEW, OLD, files_in
 
-MARKER = ".s3mountfs-complete.json"
-OLD = {"config.json": b"{}", "model.pt": b"old weights", "shards/0 é+#.pt": b"old shard", "empty": b""}
-NEW = OLD | {"model.pt": b"new weights", "shards/0 é+#.pt": b"new shard"}
 LARGE = random_bytes(17 * MiB)
 
 
-@pytest.fixture
-def s3():
-    with WritableS3() as server:
-        yield server
-
-
-@pytest.fixture
-def save(tmp_path):
-    """`save(files)` makes the local folder hold just these."""
-
-    def save(files: dict[str, bytes], mtime: int | None = None) -> Path:
-        shutil.rmtree(tmp_path / "out", ignore_errors=True)
-        for name, data in files.items():
-            (file := tmp_path / "out" / name).parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(data)
-            os.utime(file, mtime and (mtime, mtime))
-        return tmp_path / "out"
-
-    return save
-
-
-@pytest.fixture
-def upload(s3, save):
-    def upload(files: dict[str, bytes], folder: str = "run/1", mtime: int | None = None, **options) -> str:
-        return s3mountfs.upload(save(files, mtime), s3.source(folder), endpoint_url=s3.url, **options)
-
-    return upload
-
-
-def files_in(folder: Path) -> dict[str, bytes]:
-    return {name: data for name, data in read_tree(folder).items() if name != MARKER}
-
-
 def written(s3) -> list[str]:
-    return [request.key.removeprefix("run/1/") for request in s3.requests("PUT")]
+    """The files and markers."""
+    sent = [request.key for request in s3.requests("PUT") if is_data(request) or request.key.endswith(MARKER)]
+    return [key.removeprefix("run/1/") for key in sent]
 
 
 def test_a_folders_contents_land_under_the_destination_with_a_marker(moto, cli, save, tmp_path):
@@ -71,8 +35,12 @@ def test_a_folders_contents_land_under_the_destination_with_a_marker(moto, cli, 
     rows = moto.client.list_objects_v2(Bucket=moto.name)["Contents"]
     listed = {row["Key"][6:]: {"size": row["Size"], "etag": row["ETag"].strip('"')} for row in rows}
     del listed[MARKER], marker["uploaded"]
+    assert len(marker.pop("uploads")) == 1
+    assert marker["files"]["empty"]["content"] == "xxh3-128:99aa06d3014798d86001c324468d497f"
+    for row in marker["files"].values():
+        del row["content"]
     assert listed.keys() == expected.keys()
-    assert marker == {"version": 1, "saved": "2023-11-14T22:13:20+00:00", "alone": True, "files": listed}
+    assert marker == {"version": 2, "saved": "2023-11-14T22:13:20+00:00", "alone": True, "files": listed}
 
 
 def test_several_paths_keep_their_names(s3, cli, save):
@@ -88,7 +56,7 @@ def test_files_go_side_by_side_and_the_marker_last(s3, upload):
         all_arrived.wait()
         return answer(request)
 
-    s3.inject(meet, kind="PUT", times=len(OLD))
+    s3.inject(meet, kind="PUT", when=is_data, times=len(OLD))
     assert upload(OLD) == s3.source("run/1") + "/"
     assert (sorted(written(s3)[:-1]), written(s3)[-1]) == (sorted(OLD), MARKER)
 
@@ -97,7 +65,7 @@ def test_a_repeated_run_sends_only_what_is_missing(s3, upload):
     files = OLD | {"large": LARGE}
 
     def fail_last(request, answer):
-        wait_until(lambda: len(s3.objects) == len(files) - 1)
+        wait_until(lambda: len(s3.files("run/1")) == len(files) - 1)
         return faults.status(403)(request, answer)
 
     with s3.inject(fail_last, kind="PUT", key="run/1/model.pt"), pytest.raises(s3mountfs.AccessDenied):
@@ -112,13 +80,14 @@ def test_only_the_same_content_is_skipped(s3, upload):
     upload(OLD, mtime=1000)
     s3.put("run/1/config.json", b"[]")
     s3.clear_log()
-    upload(NEW, mtime=1000)  # The same sizes and times.
+    upload(NEW, mtime=1000, overwrite=True)  # The same sizes and times.
     assert set(written(s3)) == {"config.json", "model.pt", "shards/0 é+#.pt", MARKER}
-    assert [request.kind for request in s3.requests(("PUT", "DELETE"))][:2] == ["DELETE", "PUT"]
+    withdrawal = s3.requests(("PUT", "DELETE"))[1]  # The record goes first.
+    assert (withdrawal.kind, withdrawal.key) == ("DELETE", f"run/1/{MARKER}")
 
     s3.clear_log()
     upload(NEW)
-    assert (written(s3), s3.count("DELETE")) == ([MARKER], 0)
+    assert s3.count(("PUT", "DELETE")) == 0
 
 
 @pytest.mark.parametrize("change", ["rewrite", "add", "remove"])
@@ -131,7 +100,9 @@ def test_a_folder_that_changes_meanwhile_gets_no_marker(s3, upload, tmp_path, ch
         return answer(request)
 
     s3.inject(meddle, key="run/1/model.pt")
-    with pytest.raises(s3mountfs.StoreError, match="changed during the upload"):
+    with pytest.raises(
+        s3mountfs.StoreError, match="was deleted" if change == "remove" else "changed during the"
+    ):
         upload(OLD)
     assert MARKER not in written(s3)
 
@@ -149,7 +120,7 @@ def test_a_second_writer_fails_the_upload(s3, upload):
 
 
 def test_a_signal_aborts_every_file(s3, save, sandbox):
-    s3.inject(faults.status(500), kind="PUT")
+    s3.inject(faults.status(500), kind="PUT", when=is_data)
     command = [*COMMAND, "upload", save({"a": LARGE, "b": LARGE}), s3.source(), "--endpoint-url", s3.url]
     with subprocess.Popen(command, env=sandbox.environment(), stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -158,7 +129,7 @@ def test_a_signal_aborts_every_file(s3, save, sandbox):
             _, printed = process.communicate(timeout=30)
         finally:
             process.kill()
-    assert (process.returncode, s3.unfinished, s3.objects) == (1, {}, {})
+    assert (process.returncode, s3.unfinished, s3.files("")) == (1, {}, {})
     assert "Traceback" not in printed
 
 
@@ -172,44 +143,17 @@ def test_bad_folders_are_refused_before_any_request(s3, save, tmp_path):
         ([], s3.source(), "no files"),
         ([folder / "a/x", folder / "b/x"], s3.source(), "Two of the files are named 'x'"),
         (folder / "loop", s3.source(), "Remove the link"),
-        (folder / "broken", s3.source(), "link': No such file"),
+        (folder / "broken", s3.source(), "link' is a link to 'nowhere', which does not exist"),
         (folder / "bytes", s3.source(), "not valid UTF-8"),
         (folder / "a", s3.source("k" * 1020), "at most 1024 bytes"),
         (folder / "a", "bucket/run", "'bucket/run' is not the URI"),
+        (folder / "a", s3.source("a/../b"), "has no '..'"),
         (folder / "a", "s3://", "not a bucket name"),
         (folder / "a", tmp_path, "should be text"),
     ]:
         with pytest.raises(s3mountfs.ConfigError, match=message):
             s3mountfs.upload(source, destination, endpoint_url=s3.url)
     assert not s3.log
-
-
-def test_the_latest_is_the_one_saved_last_in_a_current_listing(s3, mount, upload, caplog):
-    run = mount(metadata_ttl="indefinite") / "run"
-    assert s3mountfs.latest_checkpoint(run) is None
-    upload(OLD, "run/step-900", mtime=1000)
-    upload(NEW, "run/a/step-1000", mtime=2000)
-    upload(OLD, "run/step-99", mtime=500)
-    assert s3mountfs.latest_checkpoint(str(run)) == run / "a/step-1000"
-    assert files_in(run / "a/step-1000") == NEW
-
-    # As from another machine, which cannot refresh this mount.
-    s3.put_many({f"run/b/{name}": data for name, data in NEW.items()})
-    assert s3mountfs.latest_checkpoint(run) == run / "a/step-1000"
-    s3.put(f"run/b/{MARKER}", s3.objects[f"run/a/step-1000/{MARKER}"].data.replace(b'"1970', b'"1971'))
-    s3.put("run/b/evaluation.json", b"added later")
-    assert s3mountfs.latest_checkpoint(run) == run / "b"
-    assert not caplog.text
-
-    assert s3mountfs.latest_checkpoint(run / "step-99") is None
-    assert "search the one above" in caplog.text
-
-
-def test_an_uploaded_folder_does_not_hide_a_later_one_inside_it(mount, upload):
-    runs = mount().path
-    upload(OLD, "run", mtime=1000)
-    upload(NEW, "run/step-2", mtime=2000)
-    assert s3mountfs.latest_checkpoint(runs) == runs / "run/step-2"
 
 
 @pytest.mark.parametrize("denied", [(), ("DELETE",), ("DELETE", "HEAD", "LIST")])
@@ -227,65 +171,105 @@ def test_a_half_replaced_folder_is_passed_over(s3, mount, upload, denied):
     upload(OLD)
     assert files_in(s3mountfs.latest_checkpoint(run)) == OLD
     with s3.inject(fail_last, kind="PUT", key="run/1/shards/0 é+#.pt"), pytest.raises(s3mountfs.AccessDenied):
-        upload(NEW)
+        upload(NEW, overwrite=True)
     assert s3mountfs.latest_checkpoint(run) == run / "0"
     upload(NEW)
     assert files_in(run / "1") == NEW
     assert s3mountfs.latest_checkpoint(run) == run / "1"
 
 
-def test_leftovers_are_kept_and_disqualify_the_folder_until_they_go(s3, mount, upload, caplog):
-    run = mount() / "run"
+RENAMED = {name.replace("model.pt", "model.safetensors"): data for name, data in OLD.items()}
+
+
+@pytest.mark.parametrize(
+    ("files", "destination", "harm"),
+    [
+        (NEW, "run/1", "change 'model.pt'"),
+        (RENAMED, "run/1", "drop 'model.pt'"),
+        ({"shard-1": b"of another node"}, "run/1", "drop 'config.json'"),
+        ({"0 é+#.pt": b"new shard"}, "run/1/shards", "change .*shards/0"),
+        ({"1/model.pt": b"new weights"}, "run", "change .*1/model.pt"),
+    ],
+)
+def test_an_upload_that_would_harm_a_complete_checkpoint_is_refused(s3, upload, files, destination, harm):
     upload(OLD)
-    upload({"model.safetensors": b"new"} | {name: NEW[name] for name in NEW if name != "model.pt"})
-    assert "not of this upload, such as 'model.pt'" in caplog.text
-    assert s3mountfs.latest_checkpoint(run) is None
-    assert "'model.pt' may be left from an earlier checkpoint" in caplog.text
-    s3.delete("run/1/model.pt")
-    assert s3mountfs.latest_checkpoint(run) == run / "1"
+    s3.clear_log()
+    with pytest.raises(
+        s3mountfs.CheckpointError, match=f"run/1 is a complete.*{harm}.*--part.*--overwrite"
+    ) as info:
+        upload(files, destination)
+    assert s3.count(("PUT", "POST", "DELETE")) == 0
+    assert "delete" not in str(info.value).lower()
 
 
-def test_a_folder_that_disagrees_with_its_marker_is_passed_over(s3, mount, upload, caplog):
-    run = mount() / "run"
-    upload(OLD, "run/0")
-    later = int(time.time()) + 3600
-    for damage, warning in [
-        (lambda: s3.delete("run/1/empty"), "'empty' is missing"),
-        (lambda: s3.put("run/1/model.pt", b"short", mtime=1), "'model.pt' has been replaced"),
-        (lambda: s3.put("run/1/config.json", b"[]", mtime=later), "'config.json' has been replaced"),
-        *(
-            (lambda content=content: s3.put(f"run/1/{MARKER}", content), "marker is damaged")
-            for content in (b"", b"[]", b"\xff", b'{"version": 1}', b'{"version": "1"}')
-        ),
-    ]:
+def test_a_single_file_may_replace_only_what_is_no_checkpoint(s3, upload, tmp_path):
+    def send(data: bytes, key: str, **options) -> None:
+        (tmp_path / "file").write_bytes(data)
+        s3mountfs.upload(tmp_path / "file", s3.source(key), endpoint_url=s3.url, **options)
+
+    upload(OLD)
+    for key in ("run/1/model.pt", "run/epoch=1-step=5.ckpt"):
+        send(OLD["model.pt"], key)
+        send(OLD["model.pt"], key)
+        with pytest.raises(s3mountfs.CheckpointError, match="--overwrite"):
+            send(b"other", key)
+        assert s3.objects[key].data == OLD["model.pt"]
+        send(b"other", key, overwrite=True)
+        assert s3.objects[key].data == b"other"
+    for data in (b"one", b"two"):
+        send(data, "run/latest.pt")
+        send(data, "run/1/evaluation.json")
+
+
+def test_a_checkpoint_stays_complete_while_files_are_added(s3, upload, latest):
+    upload(OLD)
+    more = OLD | {"evaluation.json": b"1", "notes": b"2"}
+    with s3.inject(faults.status(403), kind="PUT", key="run/1/notes"), pytest.raises(s3mountfs.AccessDenied):
+        upload(more)
+    assert latest() == "1"
+    upload(more)
+    assert (latest(), s3.files("run/1")) == ("1", more)
+
+
+def test_a_repeat_mends_a_checkpoint_that_has_lost_a_file(s3, upload, latest):
+    upload(OLD)
+    s3.delete("run/1/config.json")
+    with pytest.raises(s3mountfs.CheckpointError, match="would change"):
         upload(NEW)
-        assert s3mountfs.latest_checkpoint(run) == run / "1"
-        caplog.clear()
-        damage()
-        assert s3mountfs.latest_checkpoint(run) == run / "0"
-        assert warning in caplog.text
+    upload(OLD)
+    assert latest() == "1"
 
 
-def test_etags_decide_and_not_times(s3, mount, upload):
-    run = mount() / "run"
-    upload({"model.pt": b"weights"})
-    s3.put("run/1/model.pt", b"weights", mtime=int(time.time()) + 3600)
-    assert s3mountfs.latest_checkpoint(run) == run / "1"
-    s3.put("run/1/model.pt", b"another", mtime=1)
-    assert s3mountfs.latest_checkpoint(run) is None
+def test_an_overwrite_leaves_a_complete_checkpoint_whatever_the_old_one_held(s3, cli, save, upload, latest):
+    upload(OLD)
+    s3.put("run/1/notes.txt", "not ours")
+    cli("upload", save(RENAMED), s3.source("run/1"), "--overwrite", "--endpoint-url", s3.url, check=True)
+    assert (latest(), s3.files("run/1")) == ("1", RENAMED | {"notes.txt": b"not ours"})
 
 
-def test_doubt_is_an_error_and_not_an_older_checkpoint(s3, mount, upload, tmp_path):
-    run = mount(retry_deadline=0.3) / "run"
-    upload(OLD, "run/0")
-    upload(NEW)
-    for rule in ({"kind": "GET", "key": f"run/1/{MARKER}"}, {"kind": ("LIST", "HEAD")}):
-        with s3.inject(faults.status(403), **rule), pytest.raises(s3mountfs.MountError, match="Cannot tell"):
-            s3mountfs.latest_checkpoint(run)
-    s3.put(f"run/2/{MARKER}", b'{"version": 2}')
-    with pytest.raises(s3mountfs.S3MountError, match="newer s3mountfs"):
-        s3mountfs.latest_checkpoint(run)
-    with pytest.raises(s3mountfs.ConfigError, match="not a folder"):
-        s3mountfs.latest_checkpoint(run / "1/model.pt")
-    with pytest.raises(s3mountfs.MountError, match="not on an s3mountfs mount"):
-        s3mountfs.latest_checkpoint(tmp_path)
+def test_an_overwrite_that_cannot_drop_a_file_fails(s3, upload, latest):
+    upload(OLD)
+    s3.inject(faults.status(403), kind="DELETE")
+    with pytest.raises(s3mountfs.AccessDenied, match="s3:DeleteObject"):
+        upload(RENAMED, overwrite=True)
+    with pytest.raises(s3mountfs.CheckpointError, match="being replaced"):
+        latest()
+
+
+def test_a_marker_that_cannot_be_read_still_protects(s3, upload):
+    upload(OLD)
+    s3.inject(faults.status(403), kind=("GET", "HEAD"))
+    with pytest.raises(s3mountfs.CheckpointError, match="s3:GetObject"):
+        upload(NEW)
+    assert s3.files("run/1") == OLD
+
+
+def test_files_of_unknown_origin_stay_and_leave_the_folder_unverified(s3, upload, latest, caplog):
+    s3.put("run/1/shard-1", "of another node")
+    upload(OLD)
+    assert "did not bring, such as 'shard-1'" in caplog.text
+    with pytest.raises(s3mountfs.CheckpointError, match=r"'shard-1'.*unverified='accept'") as info:
+        latest()
+    assert "delete" not in f"{info.value}{caplog.text}".lower()
+    upload(OLD, overwrite=True)
+    assert (latest(), s3.files("run/1")) == ("1", OLD | {"shard-1": b"of another node"})

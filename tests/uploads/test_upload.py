@@ -2,16 +2,16 @@
 
 import base64
 import hashlib
+import json
 import os
 import pty
 import signal
 import subprocess
 
 import pytest
-from botocore.config import Config
 
 import s3mountfs
-from s3mountfs.store.access.client import make_client
+from s3mountfs.store import retry
 from tests.support import FaultyS3, MiB, faults, random_bytes, read_tree, wait_until
 from tests.support.helpers import digest
 from tests.support.messages import Disconnect, error_reply
@@ -19,12 +19,6 @@ from tests.support.sandbox import COMMAND
 from tests.support.writable import WritableS3
 
 LARGE = random_bytes(33 * MiB)
-
-
-@pytest.fixture
-def s3():
-    with WritableS3() as server:
-        yield server
 
 
 def completes(request) -> bool:
@@ -88,6 +82,46 @@ def test_a_failed_part_aborts_the_upload(s3, large, status, error):
     with pytest.raises(error, match=s3.source("key")):
         s3mountfs.upload(large, s3.source("key"), endpoint_url=s3.url, retry_deadline=0.3)
     assert endings(s3) == ["DELETE"]
+
+
+@pytest.mark.parametrize("kind", ["PUT", "LIST"])
+def test_a_slow_store_gets_longer_timeouts(s3, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(retry, "STALL_SECONDS", 1)
+    slow = s3.inject(faults.delay(1.2), kind=kind, key=("key", "folder/"))
+    (tmp_path / "f").write_bytes(b"data")
+    source, key = (tmp_path / "f", "key") if kind == "PUT" else ([tmp_path / "f"], "folder")
+    s3mountfs.upload(source, s3.source(key), endpoint_url=s3.url, retry_deadline=6)
+    assert slow.hits == (2 if kind == "PUT" else 3)  # Only the first of two listings times out.
+
+
+def test_a_part_that_was_damaged_on_the_way_is_sent_again(s3, large):
+    s3.inject(faults.status(400, "BadDigest"), kind="PUT", times=1)
+    s3mountfs.upload(large, s3.source("key"), endpoint_url=s3.url)
+    assert digest(s3.objects["key"].data) == digest(LARGE)
+
+
+@pytest.mark.parametrize("refusals_before_renewal", [1, 4])
+def test_credentials_that_expire_meanwhile_are_renewed(s3, large, tmp_path, refusals_before_renewal):
+    def issue(key: str) -> None:
+        (tmp_path / "new").write_text(json.dumps({"aws_access_key_id": key, "aws_secret_access_key": "x"}))
+        (tmp_path / "new").rename(tmp_path / "login")
+
+    def expire(request, answer):
+        if rule.hits == refusals_before_renewal:
+            issue("second")
+        return error_reply(400, "ExpiredToken")
+
+    issue("first")
+    rule = s3.inject(expire, when=lambda r: r.query.get("partNumber") == "2" and r.access_key == "first")
+    s3mountfs.upload(large, s3.source("key"), endpoint_url=s3.url, credentials_file=tmp_path / "login")
+    assert digest(s3.objects["key"].data) == digest(LARGE)
+
+
+def test_credentials_that_never_worked_fail_at_once(s3, large):
+    s3.inject(faults.accept_keys([]))
+    with pytest.raises(s3mountfs.AccessDenied, match="refused the credentials"):
+        s3mountfs.upload(large, s3.source("key"), endpoint_url=s3.url)
+    assert len(s3.log) == 2
 
 
 def test_a_file_that_changes_meanwhile_is_not_uploaded(s3, large):
@@ -158,11 +192,8 @@ def test_an_earlier_object_does_not_pass_for_a_lost_completion(s3, large):
 
 
 def test_a_completion_may_be_silent_for_longer_than_other_requests(s3, large, monkeypatch):
-    def impatient_client(connection, config):
-        return make_client(connection, config=Config(read_timeout=0.3))
-
-    monkeypatch.setattr("s3mountfs.checkpoints.upload.transfer.make_client", impatient_client)
-    s3.inject(faults.delay(1), when=completes)
+    monkeypatch.setattr(retry, "STALL_SECONDS", 1)
+    s3.inject(faults.delay(1.3), when=completes)
     s3mountfs.upload(large, s3.source("key"), endpoint_url=s3.url)
     assert endings(s3) == ["POST"]
 
@@ -188,7 +219,9 @@ def test_the_users_choice_of_checksums_is_followed(s3, tmp_path, monkeypatch, wh
     else:
         monkeypatch.setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "when_supported")
     s3mountfs.upload(file, s3.source("key"), endpoint_url=s3.url)
-    assert {"x-amz-checksum-crc32", "content-md5"} & s3.log[0].headers.keys() == {"x-amz-checksum-crc32"}
+    assert {"x-amz-checksum-crc32", "content-md5"} & s3.requests("PUT")[0].headers.keys() == {
+        "x-amz-checksum-crc32"
+    }
 
 
 def test_mounts_show_a_replaced_file_at_once(s3, mount, tmp_path):
@@ -209,6 +242,20 @@ def test_mounts_show_a_replaced_file_at_once(s3, mount, tmp_path):
     assert sorted(os.listdir(beside.path)) == ["other", "unseen"]
     with pytest.raises(s3mountfs.MountError, match="not on an s3mountfs mount"):
         s3mountfs.refresh(tmp_path)
+
+
+def test_a_bucket_of_the_same_name_on_another_store_is_not_refreshed(s3, mount, tmp_path):
+    s3.put("old")
+    mounted = mount()
+    assert os.listdir(mounted.path) == ["old"]
+    s3.put("unseen")
+    (tmp_path / "f").write_bytes(b"data")
+    with WritableS3() as other:
+        other.buckets[s3.name] = other
+        s3mountfs.upload([tmp_path / "f"], s3.source(), endpoint_url=other.url)
+    assert os.listdir(mounted.path) == ["old"]
+    s3mountfs.upload([tmp_path / "f"], s3.source(), endpoint_url=s3.url.replace("127.0.0.1", "localhost"))
+    assert "unseen" in os.listdir(mounted.path)
 
 
 def test_a_dead_mount_does_not_fail_an_upload(s3, mount, tmp_path, caplog):

@@ -1,5 +1,6 @@
 """`s3mountfs.upload_async()`, and what becomes of its uploads when the program ends."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,18 +11,12 @@ import pytest
 
 import s3mountfs
 from tests.support import MiB, faults, random_bytes, wait_until
-from tests.support.writable import WritableS3
+from tests.support.writable import is_data
 
 PREAMBLE = """
-import atexit, multiprocessing, os, sys, time, s3mountfs
+import atexit, concurrent.futures as futures, multiprocessing, os, sys, time, s3mountfs
 def start(): return s3mountfs.upload_async("out", sys.argv[1], endpoint_url=sys.argv[2])
 """
-
-
-@pytest.fixture
-def s3():
-    with WritableS3() as server:
-        yield server
 
 
 @pytest.fixture
@@ -74,6 +69,18 @@ def test_a_file_that_changes_after_the_call_fails_its_upload(s3, tmp_path, caplo
         second.result()
     assert (first.result(), list(s3.objects)) == (s3.source("a"), ["a"])
     assert f"the upload to {s3.source('b')} failed" in caplog.text
+
+
+def test_a_queued_folder_that_is_rotated_away_says_so(s3, save):
+    release = threading.Event()
+    s3.inject(faults.stall(release), kind="PUT")
+    folders = [save({"model.pt": b"weights"}, name=name) for name in "ab"]
+    first, second = (s3mountfs.upload_async(f, s3.source(f.name), endpoint_url=s3.url) for f in folders)
+    shutil.rmtree(folders[1])
+    release.set()
+    with pytest.raises(s3mountfs.StoreError, match=r"was deleted or moved.*save_total_limit"):
+        second.result()
+    first.result()
 
 
 def test_bad_arguments_raise_at_once(s3, tmp_path):
@@ -140,8 +147,60 @@ def test_a_worker_fails_for_its_own_uploads_only(s3, program, method):
     assert (process.communicate(timeout=90)[0].split(), process.returncode) == (["1", "0"], 0)
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "start().add_done_callback(lambda future: future.result())",
+        "f = start(); futures.wait([f]); futures.wait([f], return_when=futures.FIRST_EXCEPTION)",
+        "futures.ProcessPoolExecutor(1, multiprocessing.get_context('fork')).submit(task).result()",
+    ],
+)
+def test_a_failure_that_the_program_never_gets_fails_it(s3, program, code):
+    s3.inject(faults.status(403), kind="PUT")
+    process = program(f"def task(): start()\n{code}")
+    assert "s3:PutObject" in process.communicate(timeout=60)[1]
+    assert process.returncode == 1
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "with multiprocessing.get_context('fork').Pool(1) as pool: pool.apply(task)",
+        "os.wait() if os.fork() else (task(), os._exit(0))",
+    ],
+)
+def test_a_process_that_waits_for_nothing_at_its_end_uploads_at_once(s3, program, code):
+    process = program(f"def task(): start()\n{code}")
+    assert (process.communicate(timeout=60), process.returncode) == (("", ""), 0)
+    assert s3.objects.keys() == {"large", "small", ".s3mountfs-complete.json"}
+
+
+def test_a_fork_never_finds_an_upload_in_the_middle_of_an_import(s3, program):
+    process = program("""
+        import threading, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        importing = set()
+
+        def dawdle(event, arguments):
+            if event == "import" and threading.current_thread() is not threading.main_thread():
+                importing.add(arguments[0])
+                time.sleep(0.03)
+                importing.remove(arguments[0])
+
+        sys.addaudithook(dawdle)
+        future = start()
+        while not future.done():
+            if not os.fork():
+                import boto3
+                print(*importing, end="", flush=True)
+                os._exit(0)
+            os.wait()
+    """)
+    assert (process.communicate(timeout=60), process.returncode) == (("", ""), 0)
+
+
 def test_ctrl_c_during_the_wait_aborts_and_fails(s3, program):
-    s3.inject(faults.status(500), kind="PUT")
+    s3.inject(faults.status(500), kind="PUT", when=is_data)
     process = program("start()")
     wait_until(lambda: s3.count("PUT", "large"))
     process.send_signal(signal.SIGINT)
