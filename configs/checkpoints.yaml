@@ -6,6 +6,5 @@ mounts:
   checkpoints:
     source: s3://${BUCKET}/runs
     mountpoint: ~/data/checkpoints
-    metadata-ttl: 10  # what another machine replaces reads as its old bytes for this long
-    prefetch: off     # loading one checkpoint says nothing about the next
-    manifest: off     # an index would hide the checkpoints that came after it
+    prefetch: off  # loading one checkpoint says nothing about the next
+    manifest: off  # an index would leave later checkpoints out of listings
