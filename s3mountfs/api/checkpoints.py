@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from s3mountfs.api.upload import connection_of, without_empty_parts
 from s3mountfs.checkpoints import names
 from s3mountfs.checkpoints.latest import Search, choose, order
-from s3mountfs.checkpoints.mounts import find_in_mount, is_shown
+from s3mountfs.checkpoints.mounts import find_in_mount, is_shown, path_in_mount
 from s3mountfs.checkpoints.survey import Found, State
 from s3mountfs.errors import CheckpointError, ConfigError
 
@@ -129,4 +129,4 @@ def _find(path: str | os.PathLike[str], options: dict[str, object]) -> tuple[Pat
 
 
 def _path_of(folder: Path | str, one: Found) -> Path | str:
-    return folder / one.name.lstrip("/") if isinstance(folder, Path) else f"{folder}/{one.name}".rstrip("/")
+    return path_in_mount(folder, one) if isinstance(folder, Path) else f"{folder}/{one.name}".rstrip("/")

@@ -1,11 +1,11 @@
 """Asks the store what `survey` needs to know: for a URI in the caller, and for a mount in its server."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 
 from s3mountfs.checkpoints.survey import Found, documents_among, survey
+from s3mountfs.checkpoints.upload.executor import ExitSafeExecutor
 from s3mountfs.errors import AccessDenied, ConfigError, NotFound, ObjectChanged, StoreError
 from s3mountfs.model import File, ObjectRef, is_hadoop_marker
 from s3mountfs.store.store import Store
@@ -34,7 +34,7 @@ def find(store: Store, list_files: Callable[[], Listed]) -> list[Found]:
         objects = {path: file.version for path, file in listed.items()}
         wanted = documents_among(objects)
         try:
-            with ThreadPoolExecutor(_PARALLEL_READS) as threads:
+            with ExitSafeExecutor(_PARALLEL_READS) as threads:
                 contents = list(threads.map(read, [listed[path] for path in wanted]))
         except (NotFound, ObjectChanged):
             continue

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from s3mountfs import control
 from s3mountfs.checkpoints.survey import Found
 from s3mountfs.errors import MountError, S3MountError, StoreError, printable
+from s3mountfs.escaping import shown_path
 from s3mountfs.model import is_below
 
 log = logging.getLogger(__name__)
@@ -35,13 +36,17 @@ def find_in_mount(path: Path) -> list[Found]:
         raise MountError(f"Cannot tell which checkpoints {str(path)!r} holds: {error}") from None
 
 
+def path_in_mount(folder: Path, checkpoint: Found) -> Path:
+    """Other tools store keys with `//`, which show under escaped names."""
+    key = checkpoint.name if checkpoint.is_file or not checkpoint.name else f"{checkpoint.name}/"
+    return folder / shown_path(key, has_content=False)
+
+
 def is_shown(folder: Path, checkpoint: Found) -> bool:
     """Whether the mount gives these very files. A manifest may pin others, or put others at their paths."""
-    if not all(part not in ("", ".", "..") for part in checkpoint.name.split("/")):
-        return False
     try:
         for name, stored in checkpoint.files.items():
-            file = folder / checkpoint.name / name
+            file = path_in_mount(folder, checkpoint) / name
             if file.stat().st_size != stored.size or (stored.etag and _etag(file) not in ("", stored.etag)):
                 return False
     except OSError as error:

@@ -6,6 +6,7 @@ from s3mountfs.checkpoints.listing import find, find_in_bucket, not_a_folder
 from s3mountfs.checkpoints.survey import Found
 from s3mountfs.config import Settings
 from s3mountfs.errors import AccessDenied, ConfigError, NotFound
+from s3mountfs.escaping import unescape
 from s3mountfs.model import File, join
 from s3mountfs.namespace.archive.view import ArchiveNamespace
 from s3mountfs.namespace.base import Namespace
@@ -28,8 +29,9 @@ def find_checkpoints(settings: Settings, parts: Parts, path: str) -> list[Found]
 
     if settings.as_of:
         return find_in_view()
+    key = "/".join(name if (part := unescape(name)) is None else part for name in path.split("/"))
     try:
-        return find_in_bucket(parts.store, source.bucket, (source.prefix + path).removesuffix("/"))
+        return find_in_bucket(parts.store, source.bucket, source.prefix + key if path else source.prefix[:-1])
     except AccessDenied:
         # Without LIST, the manifest is all that there is to go by. That it names nothing proves nothing.
         if parts.catalog_file is None or not (found := find_in_view()):

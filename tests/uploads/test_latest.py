@@ -107,6 +107,13 @@ def test_a_mount_gives_the_highest_step_of_a_current_listing(s3, mount, upload, 
         s3mountfs.latest_checkpoint(run / "step-100")
 
 
+def test_a_checkpoint_that_was_stored_below_a_double_slash_is_found_in_a_mount(s3, mount):
+    s3.put_many({f"run//{name}": data for name, data in read_tree(RELEASED).items()})
+    found = s3mountfs.latest_checkpoint(mount() / "run")
+    assert (found / "model.pt").read_bytes() == b"weights\n"
+    assert s3mountfs.latest_checkpoint(found.parent) == found
+
+
 def test_a_checkpoint_of_the_last_release_is_found_protected_and_rotated(s3, mount, upload):
     s3.put_many({f"run/{name}": data for name, data in read_tree(RELEASED).items()})
     run = mount() / "run"

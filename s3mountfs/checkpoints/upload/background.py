@@ -21,7 +21,7 @@ from types import FrameType
 
 from s3mountfs.checkpoints.upload.executor import run_into
 from s3mountfs.errors import StoreError, printable
-from s3mountfs.model import is_below
+from s3mountfs.model import are_related
 
 log = logging.getLogger(__name__)
 
@@ -98,8 +98,7 @@ class _Queue:
         if threading.current_thread().name == _THREAD_NAME:
             return  # A future's callback would wait for itself.
         for upload in self._snapshot():
-            one, other = upload.uri.rstrip("/"), uri.rstrip("/")
-            if is_below(one, other) or is_below(other, one):
+            if are_related(upload.uri.rstrip("/"), uri.rstrip("/")):
                 upload.ended.wait()
 
     def _snapshot(self) -> list[_Upload]:

@@ -102,7 +102,7 @@ def _merge(destination: Destination, parts: list[Record]) -> Files:
 
 def _verify(destination: Destination, name: str, stored: Stored, listed: Listed) -> Stored:
     """A listing only raises the suspicion: it can lag behind, and equal bytes can get a new ETag."""
-    if stored.matches(listed.objects[name]) if name in listed.objects else not listed.whole:
+    if listed.may_match(name, stored):
         return stored
     if found := destination.uploader.find(destination.key(name), stored):
         return found

@@ -17,14 +17,14 @@ from datetime import UTC, datetime
 
 import xxhash
 
-from s3mountfs.checkpoints.marker import MARKER_NAME, Files, Marker, Stored
+from s3mountfs.checkpoints.marker import Files, Marker, Stored
 from s3mountfs.checkpoints.records import WHOLE, Attempt, Record, RecordName, current_attempt, latest_names
+from s3mountfs.checkpoints.upload.comparison import Comparison
 from s3mountfs.checkpoints.upload.completion import SHARING_CURE, complete, refuse_other_node
 from s3mountfs.checkpoints.upload.destination import Destination
 from s3mountfs.checkpoints.upload.files import LocalFolder
 from s3mountfs.checkpoints.upload.origin import Origin
-from s3mountfs.checkpoints.upload.protection import marked_among, refusal
-from s3mountfs.checkpoints.upload.transfer import Listed, Sent, Uploader
+from s3mountfs.checkpoints.upload.transfer import Sent, Uploader
 from s3mountfs.errors import AccessDenied, CheckpointError, printable
 
 log = logging.getLogger(__name__)
@@ -40,35 +40,26 @@ class FolderUpload:
 
     def run(self) -> bool:
         """Whether the checkpoint is complete. For a part, that may be up to the others."""
-        uploader, destination, part = self._uploader, self._destination, self._origin.part
+        uploader, destination = self._uploader, self._destination
         self._local.check_unchanged()
         files = uploader.each(self._describe, self._local.files)
-        name = RecordName(part, self._id(files), is_done=False)
-        marker = destination.marker()
-        before = destination.list(most=part.total * len(files) + len(marker.files if marker else ()) + 1)
-        if not marker and MARKER_NAME in before.objects:  # It has just been written, or cannot be read.
-            marker = destination.marker()
-        found = uploader.each(
-            lambda n: uploader.find(destination.key(n), files[n]), filter(before.may_hold, files)
-        )
-        there = {name: stored for name, stored in found.items() if stored}
-        if marker and self._is_repeat(marker, name, files, there, before):
+        name = RecordName(self._origin.part, self._id(files), is_done=False)
+        before = Comparison(destination, name, files)
+        if before.is_repeat(self._overwrite):
             return True
         if not self._overwrite:
-            self._protect(marker, files, there, before)
+            before.refuse_harm()
 
         earlier = self._earlier_records()
-        record = self._record(name, files, marker, earlier)
+        record = self._record(name, files, before.marker, earlier)
         self._refuse_mixing(record, [other for other in earlier if other.name.id != name.id])
         destination.write(record)
-        if self._contradicts(marker, files, there, before):
+        if before.contradicts_marker():
             destination.withdraw_marker()
-        self._sent(sum(stored.size for stored in there.values()))
-        stored = there | uploader.each(
-            lambda n: self._send(n, files[n]), (n for n in files if n not in there)
-        )
+        self._sent(sum(stored.size for stored in before.arrived.values()))
+        sent = uploader.each(lambda name: self._send(name, files[name]), before.to_send)
         self._local.check_unchanged()
-        return self._finish(self._done(replace(record, files=stored), earlier), marker)
+        return self._finish(self._done(replace(record, files=before.arrived | sent), earlier), before.marker)
 
     def _describe(self, name: str) -> Stored:
         file = self._local.files[name]
@@ -82,53 +73,6 @@ class FolderUpload:
     def _send(self, name: str, wanted: Stored) -> Stored:
         key = self._destination.key(name)
         return self._uploader.send(self._local.files[name], key, self._sent, wanted.content)
-
-    def _is_repeat(
-        self, marker: Marker, name: RecordName, files: Files, there: Files, before: Listed
-    ) -> bool:
-        """Whether the checkpoint is complete with these very files, so that there is nothing to do."""
-        is_there = all(
-            n in there and n in marker.files and there[n][:2] == marker.files[n][:2] for n in files
-        )
-        if not is_there or _intact(marker, before) != marker.files.keys():
-            return False
-        if self._overwrite:  # A part that was saved anew is awaited by other parts, which may have changed.
-            return marker.alone and name.id in marker.uploads
-        return marker.parts == name.part.total > 1 or files.keys() == marker.files.keys()
-
-    def _protect(self, marker: Marker | None, files: Files, there: Files, before: Listed) -> None:
-        destination, total = self._destination, self._origin.part.total
-        if marker:
-            intact = _intact(marker, before)
-            changed = (intact & files.keys()) - there.keys()
-            if total > 1 and intact:  # All that a part may do is to bring back its own files.
-                changed |= {
-                    n for n in files if n in marker.files and marker.files[n].content != files[n].content
-                }
-            if changed:
-                raise refusal(destination.uri, f"change {min(changed)!r}")
-            if total == 1 and (dropped := intact - files.keys()):
-                raise refusal(destination.uri, f"drop {min(dropped)!r}")
-            if total > 1 and intact and (total != marker.parts or files.keys() - marker.files.keys()):
-                raise refusal(destination.uri, "put another in its place")
-        elif MARKER_NAME in before.objects and destination.is_unreadable(MARKER_NAME):
-            raise refusal(destination.uri, "have to read its marker to spare it, which needs s3:GetObject")
-        replaced = [destination.key(name) for name in files if name in before.objects and name not in there]
-        if not before.whole:
-            unlisted = [destination.key(name) for name in files.keys() - there.keys() - before.objects.keys()]
-            replaced += [
-                key for key, head in self._uploader.each(self._uploader.head, unlisted).items() if head
-            ]
-        for key, folder in marked_among(self._uploader, replaced, but=destination.folder).items():
-            raise refusal(self._uploader.uri(folder), f"change {self._uploader.uri(key)}")
-
-    def _contradicts(self, marker: Marker | None, files: Files, there: Files, before: Listed) -> bool:
-        if marker is None:
-            return before.may_hold(MARKER_NAME)
-        if self._origin.part == WHOLE and marker.files.keys() <= there.keys():  # It only adds files.
-            return any(there[name][:2] != stored[:2] for name, stored in marker.files.items())
-        sending = files.keys() - there.keys()
-        return any(n not in marker.files or marker.files[n].content != files[n].content for n in sending)
 
     def _earlier_records(self) -> list[Record]:
         """Only those of this part, or a thousand parts would make a million requests."""
@@ -178,10 +122,8 @@ class FolderUpload:
         if part != WHOLE:
             destination.write(own)
         names = [name for name in destination.record_names() or () if name.id != own.name.id]
-        if (
-            len({part} | {name.part for name in names if name.is_done and name.part.total == part.total})
-            < part.total
-        ):
+        done = {part} | {name.part for name in names if name.is_done and name.part.total == part.total}
+        if len(done) < part.total:
             return False
         others = destination.records(names)
         if part != WHOLE and (unread := set(latest_names(names)) - {other.name for other in others}):
@@ -219,15 +161,6 @@ class FolderUpload:
 
 def _repeated(name: RecordName, earlier: list[Record]) -> Record | None:
     return next((record for record in earlier if record.name.id == name.id), None)
-
-
-def _intact(marker: Marker, listed: Listed) -> set[str]:
-    """The marker's files that are still there, as far as anything shows."""
-    return {
-        name
-        for name, stored in marker.files.items()
-        if (stored.matches(listed.objects[name]) if name in listed.objects else not listed.whole)
-    }
 
 
 def _contents(record: Record) -> dict[str, str]:

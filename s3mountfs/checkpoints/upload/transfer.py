@@ -49,6 +49,9 @@ class Listed(NamedTuple):
     def may_hold(self, name: str) -> bool:
         return name in self.objects or not self.whole
 
+    def may_match(self, name: str, stored: Stored) -> bool:
+        return stored.matches(self.objects[name]) if name in self.objects else not self.whole
+
 
 class Head(NamedTuple):
     stored: Stored
