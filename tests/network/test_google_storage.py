@@ -75,7 +75,7 @@ def test_upload(google, tmp_path):
     (tmp_path / "f").write_bytes(b"data")
     folder = f"gs://{unique_bucket_name()}/run/"
     assert s3mountfs.upload(tmp_path / "f", folder, endpoint_url=google.url) == f"{folder}f"
-    assert [(request.key, request.status) for request in google.log] == [("run/f", 200)]
+    assert [(request.key, request.status) for request in google.requests("PUT")] == [("run/f", 200)]
 
 
 def test_the_default_endpoint_is_googles():

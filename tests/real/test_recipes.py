@@ -126,6 +126,7 @@ def test_checkpoints_resume_after_the_last_complete_one(follow, minio):
     assert follow("Checkpoints", model=first) == [(0,), (1,), (2,)]
     wait_until(is_uploaded)
     minio.delete(marker)
+    minio.delete("runs/run7/2/state.pt")
     assert follow("Checkpoints", model=second) == [(2,)]
     wait_until(is_uploaded)
     assert torch.equal(second.weight, first.weight)
