@@ -110,7 +110,9 @@ class Requests:
                 return result
             # A reply to HEAD has no body, so an expired token shows as a bare 400.
             if isinstance(failure, AccessDenied) or code == "400":
-                has_new_keys = self._renew(session, keys_are_bad=type(failure) is not AccessDenied)
+                has_new_keys = self._renew(
+                    session, keys_are_bad=isinstance(failure, BadCredentials) or code == "400"
+                )
                 verdict = retry.after_denial(failure, has_new_keys, was_renewed, self._has_answered)
             else:
                 verdict = "pause" if isinstance(failure, Transient) and not is_untrusted(failure) else "fail"
