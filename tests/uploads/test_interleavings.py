@@ -4,6 +4,7 @@ import json
 import random
 import threading
 import time
+from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,7 +76,7 @@ class World:
         self.good_step = max((other for other in steps if other != self.overwritten), default=0)
 
 
-@pytest.mark.parametrize("seed", [1, 2, *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 6))])
+@pytest.mark.parametrize("seed", [1, 8, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3, 10))])
 def test_the_latest_is_never_incomplete_mixed_or_lost(s3, save, upload, latest, pool, tmp_path, seed):
     world = World(s3, seed)
     chance = world.random
@@ -83,13 +84,13 @@ def test_the_latest_is_never_incomplete_mixed_or_lost(s3, save, upload, latest, 
 
     def new_save(step: int, overwrite: bool) -> Save:
         time.sleep(0.02)  # The clock of file times is coarse.
-        tag, total = len(world.saves), chance.choice([1, 2, 2, 3])
+        tag, total = len(world.saves), chance.choice([1, 2, 2, 2, 2, 2, 2, 3])
         shared = {"config": chance.choice([b"{}", b"[]"])}
         suffix = chance.choice(["pt", "pt", "bin"])
         parts = [shared | {f"shard-{n}.{suffix}": f"save {tag}".encode()} for n in range(total)]
         folders = [save(files, name=f"{tag}-{n}") for n, files in enumerate(parts)]
         options = {"overwrite": overwrite, "keep": chance.choice([None, 1, 2])}
-        options["attempt"] = chance.choice([None, f"attempt-{tag}"])
+        options["attempt"] = chance.choice([None, None, f"attempt-{tag}"])
         world.saves.append(
             Save(step, folders, {n: data for files in parts for n, data in files.items()}, options)
         )
@@ -110,13 +111,14 @@ def test_the_latest_is_never_incomplete_mixed_or_lost(s3, save, upload, latest, 
             one = new_save(
                 step if step and action in ("overwrite", "clash") else step + 1, action == "overwrite"
             )
-        crashes = chance.random() < 0.5
-        writes = [chance.choice([0, 1, 2, 3, 4, 5, 7, 9, 99]) if crashes else 999 for _ in one.folders]
+        crashes = chance.random() < 0.6
+        writes = [chance.choice([0, 0, 1, 2, 3, 4, 6, 9, 99, 99]) if crashes else 999 for _ in one.folders]
         world.overwritten = one.step if one.options["overwrite"] else None
         world.note_good_step()
-        futures = [
-            start(one, number, writes[number]) for number in chance.sample(range(len(writes)), len(writes))
-        ]
+        futures = []
+        for number in chance.sample(range(len(writes)), len(writes)):
+            wait(futures, timeout=chance.choice([0, 60]))  # Parts race, or one is far behind.
+            futures.append(start(one, number, writes[number]))
         # A straggler of a named attempt may turn up at any time.
         stale = [old for old in world.saves[:-1] if old.options["attempt"] and old.step != one.step]
         failures = [failure for future in futures if (failure := future.exception(60))]
