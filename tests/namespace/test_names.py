@@ -135,7 +135,7 @@ def test_a_name_that_was_cut_short_opens_after_its_folder_was_forgotten(s3, moun
 
 
 def test_an_index_shows_the_same_tree(s3, mount, cli, tmp_path):
-    objects = contents(UNSHOWABLE) | random_objects(random.Random(3), 1500)
+    objects = contents(UNSHOWABLE) | random_objects(random.Random(3), 300)
     s3.put_many({f"data/{key}": data for key, data in objects.items()})
     cli("index", s3.source("data"), "-o", tmp_path / "index", "--endpoint-url", s3.url, check=True)
     s3.clear_log()

@@ -15,6 +15,7 @@ import pytest
 from s3mountfs.store.access.router import Router
 from s3mountfs.store.connection import Connection
 from tests.support import FaultyS3, KiB, MiB, faults, random_bytes, read_tree
+from tests.support.disk import fetches
 from tests.support.helpers import digest
 from tests.support.messages import Disconnect, Reply
 
@@ -187,7 +188,7 @@ def test_a_low_limit_on_descriptors_costs_connections_and_not_the_cache(s3, sand
         with ThreadPoolExecutor(150) as pool:
             assert dict(pool.map(lambda file: (file.name, file.read_bytes()), path.iterdir())) == objects
         sandbox.cli("unmount", path, check=True)
-    assert s3.count("GET") == len(objects)
+    assert len(fetches(s3)) == len(objects)
     assert "WARNING" not in log.read_text()
 
 
