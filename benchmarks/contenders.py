@@ -188,7 +188,7 @@ class Launcher:
             kept |= dict.fromkeys(("RCLONE_CA_CERT", "CURL_CA_BUNDLE"), str(self.authority))
         kept |= self.variables
         return kept | {
-            "PYTHONPATH": str(installs.CHECKOUT),  # The release ignores it.
+            "PYTHONPATH": str(installs.CHECKOUT),
             "HOME": str(self.scratch),
             "AWS_ACCESS_KEY_ID": "benchmark",
             "AWS_SECRET_ACCESS_KEY": "benchmark",

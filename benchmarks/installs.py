@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-RELEASE_COMMIT = "2b44ca2"
+RELEASE_COMMIT = "1fa0a89"
 
 _IMPORT_EVERYTHING = """
 import importlib, pkgutil, s3mountfs
@@ -30,8 +30,11 @@ def ratarmount(directory: Path) -> Path:
 
 
 def release_python(directory: Path) -> list[str | Path]:
-    """Isolated, so that neither PYTHONPATH nor the working directory can lead to today's code."""
-    return [_release(directory) / "bin" / "python", "-I"]
+    """Isolated, so that neither PYTHONPATH nor the working directory can lead to today's code.
+
+    A mount's children are not, so the variable has to go.
+    """
+    return ["env", "-u", "PYTHONPATH", _release(directory) / "bin" / "python", "-I"]
 
 
 def release_file(name: str) -> str:
