@@ -10,11 +10,10 @@ from s3mountfs.archives.formats.zip_member import CheckedMembers, ZipMember
 from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.errors import ObjectChanged, StoreError
-from s3mountfs.eventloop import Done, attempt
+from s3mountfs.eventloop import Done
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.lookahead.read_ahead import ReadAhead
 from s3mountfs.model import Bytes, File, ReadRange, Version, id_of
-from s3mountfs.store.concurrency.threads import ThreadPool
 from s3mountfs.store.store import Store
 from s3mountfs.store.versions import readable_by_id
 
@@ -56,7 +55,9 @@ class OpenFile:
             offset = self.file.span[0]
             self._read_object(offset + start, offset + stop, request, done)
         else:
-            self._on_thread(self._store.tasks.decoding, partial(_decoded, self._decode, start, stop), done)
+            self._store.tasks.decoding.run(
+                partial(_decoded, self._decode, start, stop), self._store.loop, done
+            )
 
     def close(self) -> None:
         self._is_closed = True
@@ -105,9 +106,8 @@ class OpenFile:
         ref, version, _ = self.file
         if not id_of(version):
             self._awaiting_id = []
-            self._on_thread(
-                self._store.tasks.demand, partial(readable_by_id, self._store, ref, version), self._pin
-            )
+            search = partial(readable_by_id, self._store, ref, version)
+            self._store.tasks.demand.run(search, self._store.loop, self._pin)
 
     def _pin(self, kept: Version | Exception | None) -> None:
         if isinstance(kept, Version):
@@ -117,9 +117,6 @@ class OpenFile:
         waiting, self._awaiting_id = self._awaiting_id or [], None
         for resume in waiting:
             resume()
-
-    def _on_thread(self, threads: ThreadPool, work: Callable[[], Any], done: Done[Any]) -> None:
-        threads.start(lambda: self._store.loop.call_soon_threadsafe(done, attempt(work)))
 
     def _read_object_from_thread(self, start: int, stop: int) -> Sequence[Bytes]:
         stop = min(stop, self.file.version.size)

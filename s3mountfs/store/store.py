@@ -264,9 +264,7 @@ class Store:
                 if isinstance(body, Exception):
                     return done(body)
                 self._list_seconds = max(2 * (time.monotonic() - began), 0.9 * self._list_seconds)
-                parsing = partial(eventloop.attempt, partial(read, body))
-                self.tasks.parsing.start(lambda: self.loop.call_soon_threadsafe(done, parsing()))
-                return None
+                return self.tasks.parsing.run(partial(read, body), self.loop, done)
 
             # Or each page of a slow listing would first time out.
             extended = terms._replace(timeout=max(terms.timeout, self._list_seconds))

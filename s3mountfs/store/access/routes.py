@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from s3mountfs.eventloop import Done, Loop, attempt
+from s3mountfs.eventloop import Done, Loop
 from s3mountfs.store.access.router import Router
 from s3mountfs.store.concurrency.threads import ThreadPool
 from s3mountfs.store.failures import Transient
@@ -76,4 +76,4 @@ class Routes:
         else:
             waiters = self._waiting[bucket, reason] = [done]
             self._loop.call_later(_PATIENCE_SECONDS, stop_waiting, waiters)
-            self._threads.start(lambda: self._loop.call_soon_threadsafe(finish, attempt(work)))
+            self._threads.run(work, self._loop, finish)

@@ -9,11 +9,14 @@ import time
 from collections import deque
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
+from typing import TypeVar
 
+from s3mountfs.eventloop import Done, Loop, attempt
 from s3mountfs.locks import BriefLock
 from s3mountfs.threads import when_there_is_room
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 Job = Callable[[], object]
 _IDLE_SECONDS = 10
 _SHORTAGE_SECONDS = 5
@@ -70,6 +73,10 @@ class ThreadPool:
                 return False
             self._threads += 1
             return True
+
+    def run(self, work: Callable[[], T], loop: Loop, done: Done[T]) -> None:
+        """`start`, for work whose outcome goes to the loop."""
+        self.start(lambda: loop.call_soon_threadsafe(done, attempt(work)))
 
     def _limit(self) -> int:
         limit, until = self._shortage
