@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 from s3mountfs import errors
 from s3mountfs.errors import MountError, S3MountError
 from s3mountfs.model import join
+from s3mountfs.prefetch_hook.s3mountfs_prefetch import channel as mount_channel
 from s3mountfs.threads import start_thread
 
 FILESYSTEM_TYPE = "fuse.s3mountfs"
@@ -158,6 +159,11 @@ def _parse_mount(line: bytes) -> MountInfo:
     return MountInfo(fields[4], source, kind, fields[2], fields[3].strip("/"), int(owner[1]) if owner else 0)
 
 
+def error_message(error: S3MountError) -> Message:
+    public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+    return {"error": public.__name__, "message": str(error)}
+
+
 class Channel:
     """One end of a connection that carries lines of JSON."""
 
@@ -169,8 +175,7 @@ class Channel:
         self.socket.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
 
     def send_error(self, error: S3MountError) -> None:
-        public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
-        self.send({"error": public.__name__, "message": str(error)})
+        self.send(error_message(error))
 
     def receive(self) -> Message | None:
         """The next message, or None once the other end has left. An error is raised as its own type."""
@@ -224,6 +229,17 @@ def call(mount: MountInfo, command: str, **arguments: Any) -> Generator[Message,
     with contextlib.closing(connect(mount)) as channel:
         if not (yield from ask(channel, command, arguments)):
             raise MountError(f"The daemon of {mount.mountpoint} stopped before it had finished.")
+
+
+def call_as_reader(mount: MountInfo, command: str, path: str, **arguments: Any) -> list[Message]:
+    """`call`, for the commands that whoever may read the mount can give, from any container."""
+    inside = path[len(mount.root) :].lstrip("/")
+    try:
+        return list(mount_channel.call(mount.mountpoint, command, path=inside, **arguments))
+    except mount_channel.ChannelError as error:
+        raise getattr(errors, error.kind, MountError)(str(error)) from None
+    except OSError:  # Root may not enter a user's mount, and gVisor passes no ioctl on.
+        return list(call(mount, command, path=path, **arguments))
 
 
 def ask(channel: Channel, command: str, arguments: Message) -> Generator[Message, None, bool]:

@@ -140,6 +140,14 @@ class Listing(NamedTuple):
         return index < len(self.names) and self.names[index] == name
 
 
+class Caller(NamedTuple):
+    """Who has made a request to the mount."""
+
+    uid: int
+    thread: int
+    """0 if it is in a PID namespace that the mount cannot see."""
+
+
 class Priority(IntEnum):
     """Lower values go first."""
 

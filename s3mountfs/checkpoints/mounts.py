@@ -24,7 +24,7 @@ def refresh(path: str | os.PathLike[str]) -> None:
     path is in no mount, or if the mount does not answer.
     """
     mount, inside = control.require_mount(path)
-    list(control.call(mount, "refresh", path=inside))
+    control.call_as_reader(mount, "refresh", inside)
 
 
 def find_in_mount(path: Path) -> list[Found]:

@@ -24,11 +24,13 @@ from s3mountfs.fs.open_file import OpenFile, ReadDependencies
 from s3mountfs.fs.page_cache import PageCache
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import Entry, File, Listing
+from s3mountfs.model import Caller, Entry, File, Listing
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.store.store import Store
 
 T = TypeVar("T")
+AnswerIoctl = Callable[[Caller, str, bytes, Callable[[bytes], None]], None]
+"""On the loop: takes the path that a call was made on, its data, and whom to give the reply."""
 
 
 class Operations:
@@ -143,14 +145,17 @@ class Operations:
 
     # Files
 
+    def note_open(self, node: int, caller: Caller) -> None:
+        """Comes first, so that look-ahead need not wait for a check."""
+        if self._lookahead.follows_opens:
+            self._lookahead.opening(caller, self.inodes.path(node))
+
     def open(self, node: int) -> bool:
         """Count a handle. False if `finish_open` has to follow before the file may be read."""
         inodes, metrics = self.inodes, self._metrics
         flags = inodes.open(node)
         metrics.opens += 1
         metrics.open_files += 1
-        if self._lookahead.follows_opens:
-            self._lookahead.opening(inodes.path(node))
         if node in self._pages.unread:
             self._note_pushed_read(node)
         if node in self._pages.under_way:

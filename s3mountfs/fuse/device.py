@@ -27,6 +27,8 @@ _TURN = 32
 _NOT_REPLAYED = frozenset((wire.FORGET, wire.BATCH_FORGET))
 """Counting one twice would free an inode that is in use. Missing one costs a few bytes."""
 _WATCH_SECONDS = 0.2
+_SHORTEST_CALL = 1024
+"""Of an ioctl that may be ours."""
 
 
 class Device:
@@ -96,7 +98,7 @@ class Device:
                 self._loop.remove_reader(self._descriptor)
                 return self._on_unmount()
             length, opcode, request, node, _ = header(inbox)
-            if opcode == wire.IOCTL:  # Python sends one for each open().
+            if opcode == wire.IOCTL and length < _SHORTEST_CALL:  # Python sends one for each open().
                 self.send(wire.error(request, errno.ENOTTY))
             elif handler := handlers.get(opcode):
                 handler(request, node, length)
@@ -106,8 +108,7 @@ class Device:
         return None
 
     def _refuse(self, opcode: int, request: int) -> None:
-        refusal = errno.EROFS if opcode in wire.WRITING else errno.ENOSYS
-        self.send(wire.error(request, errno.ENOTTY if opcode == wire.IOCTL else refusal))
+        self.send(wire.error(request, errno.EROFS if opcode in wire.WRITING else errno.ENOSYS))
 
     def _fail(self, request: int, number: int) -> None:
         if request in self._deferred:
@@ -152,7 +153,8 @@ class Device:
                 if request not in self._deferred:  # Its record may be another's by now.
                     continue
                 _, opcode, _, node, thread = wire.IN_HEADER.unpack_from(message)
-                slow_nodes.add(node)
+                if opcode != wire.IOCTL:  # That holds no lock, and may be the refresh that waits.
+                    slow_nodes.add(node)
                 # A READ is mostly read-ahead, whose pages others may be waiting for. They ask again.
                 inode = self._inodes.stat(node)[0] if opcode == wire.READ else None
                 if signals.wants_to_leave(thread, inode):

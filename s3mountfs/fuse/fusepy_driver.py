@@ -6,6 +6,8 @@ next. While a path is open, it stays on its version. And an open of another vers
 of gets ESTALE, on which the kernel looks the path up again.
 """
 
+import ctypes
+import errno
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,9 +25,10 @@ from s3mountfs.fs import xattrs
 from s3mountfs.fs.attributes import BLOCK_SIZE, CAPACITY_BLOCKS, Ownership
 from s3mountfs.fs.failures import FailureReporter, LookAgain
 from s3mountfs.fs.inodes import encode, inode_number
-from s3mountfs.fs.operations import Operations
+from s3mountfs.fs.operations import AnswerIoctl, Operations
 from s3mountfs.fuse.libfuse import load_libfuse
-from s3mountfs.model import Entry, File, Listing, join, split
+from s3mountfs.model import Caller, Entry, File, Listing, join, split
+from s3mountfs.prefetch_hook.s3mountfs_prefetch import channel
 
 _THREADS = 1024
 _RELEASE_TIMEOUT = 0.25
@@ -54,6 +57,7 @@ class FusepyDriver:
         reporter: FailureReporter,
         ownership: Ownership,
         read_ahead: int,
+        answer_ioctl: AnswerIoctl,
         on_init: Callable[[], None],
     ) -> None:
         self._operations, self._reporter, self._ownership, self._on_init = (
@@ -63,6 +67,7 @@ class FusepyDriver:
             on_init,
         )
         self._loop, self._read_ahead = operations.loop, read_ahead
+        self._answer_ioctl, self._context = answer_ioctl, load_libfuse().fuse_get_context
         self._lock = threading.Condition()
         self._open: dict[str, _OpenPath] = {}
         self._told: LRUCache[str, Entry] = LRUCache(65_536)
@@ -118,7 +123,7 @@ class FusepyDriver:
                 held = self._still_open(path, current) or self._start(path, current)
                 held.handles += 1
             try:
-                eventloop.wait_for(self._loop, partial(self._open_node, held.node))
+                eventloop.wait_for(self._loop, partial(self._open_node, held.node, self._caller()))
             except Exception:
                 self._leave(path)
                 raise
@@ -167,6 +172,20 @@ class FusepyDriver:
         counts = ("f_blocks", "f_bfree", "f_bavail", "f_files", "f_ffree", "f_favail")
         return {"f_bsize": 4096, "f_frsize": 4096, "f_namemax": 255, **dict.fromkeys(counts, CAPACITY_BLOCKS)}
 
+    def ioctl(self, path: str, command: int, _argument: int, fh: int, flags: int, data: int) -> int:
+        if command & 0xFFFFFFFF != channel.IOCTL:
+            raise OSError(errno.ENOTTY, "")
+        request = ctypes.string_at(data, channel.BUFFER_SIZE)
+        reply: bytes = eventloop.wait_for(
+            self._loop, partial(self._answer_ioctl, self._caller(), path[1:], request)
+        )
+        ctypes.memmove(data, reply, len(reply))
+        return 0
+
+    def _caller(self) -> Caller:
+        uid, _, thread = self._context()
+        return Caller(uid, thread)
+
     def _entry(self, path: str) -> Entry:
         return held.file if (held := self._open.get(path)) else self._operations.lookup(path)
 
@@ -192,7 +211,8 @@ class FusepyDriver:
         held = self._open[path] = _OpenPath(eventloop.call(self._loop, acquire)[0], current)
         return held
 
-    def _open_node(self, node: int, done: eventloop.Done[None]) -> None:
+    def _open_node(self, node: int, caller: Caller, done: eventloop.Done[None]) -> None:
+        self._operations.note_open(node, caller)
         if self._operations.open(node):
             done(None)
         else:

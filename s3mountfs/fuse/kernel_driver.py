@@ -17,11 +17,12 @@ from s3mountfs.fs import xattrs
 from s3mountfs.fs.attributes import BLOCK_SIZE, CAPACITY_BLOCKS, Ownership
 from s3mountfs.fs.failures import FailureReporter, LookAgain
 from s3mountfs.fs.inodes import Stat, encode
-from s3mountfs.fs.operations import Operations
+from s3mountfs.fs.operations import AnswerIoctl, Operations
 from s3mountfs.fuse import wire
 from s3mountfs.fuse.device import Device
 from s3mountfs.fuse.directories import FOREVER, Directories
-from s3mountfs.model import FOLDER, Entry, Listing, join, split
+from s3mountfs.model import FOLDER, Caller, Entry, Listing, join, new_tuple, split
+from s3mountfs.prefetch_hook.s3mountfs_prefetch import channel
 
 _BODY = wire.IN_HEADER.size
 _EXPIRED = wire.Lifetime.of(0)
@@ -38,13 +39,14 @@ class KernelDriver:
         ownership: Ownership,
         entry_seconds: float,
         read_ahead: int,
+        answer_ioctl: AnswerIoctl,
         on_init: Callable[[MountError | None], None],
     ) -> None:
         self._device, self._inbox, self._send = device, device.inbox, device.send
         self._operations, self._inodes = operations, operations.inodes
         self._folder_times, self._check_for = operations.folder_times, operations.checks.for_node
         self._errno_for, self._ownership, self._on_init = reporter.errno_for, ownership, on_init
-        self._read_ahead = read_ahead
+        self._read_ahead, self._answer_ioctl = read_ahead, answer_ioctl
         self._entry_lifetime = wire.Lifetime.of(entry_seconds)
         self._folder_lifetime = wire.Lifetime.of(max(entry_seconds, 1))
         self._directories = Directories(listings, operations, ownership, self._entry_lifetime, self._entry)
@@ -67,6 +69,7 @@ class KernelDriver:
                 wire.READDIR: partial(self._readdir, False),
                 wire.READDIRPLUS: partial(self._readdir, True),
                 wire.RELEASEDIR: self._releasedir,
+                wire.IOCTL: self._ioctl,
                 wire.STATFS: self._statfs,
             }
         )
@@ -158,6 +161,7 @@ class KernelDriver:
     # Files
 
     def _open(self, request: int, node: int, length: int) -> None:
+        self._operations.note_open(node, new_tuple(Caller, wire.CALLER.unpack_from(self._inbox)))
         if (check := self._check_for(node)) is not None:
             self._device.defer(request, length)
             path = self._inodes.path(node)
@@ -241,6 +245,21 @@ class KernelDriver:
 
     def _statfs(self, request: int, _node: int, _length: int) -> None:
         self._send(wire.reply(request, wire.STATFS_OUT.pack(*[CAPACITY_BLOCKS] * 5, 4096, 255, 4096)))
+
+    def _ioctl(self, request: int, node: int, length: int) -> None:
+        def answer(reply: bytes) -> None:
+            self._send(wire.reply(request, wire.IOCTL_OUT.pack() + reply))
+            self._device.settle(request)
+
+        if wire.IOCTL_IN.unpack_from(self._inbox, _BODY)[0] != channel.IOCTL:
+            self._send(wire.error(request, errno.ENOTTY))
+            return
+        self._device.defer(request, length)
+        caller, data = (
+            Caller(*wire.CALLER.unpack_from(self._inbox)),
+            self._inbox[_BODY + wire.IOCTL_IN.size : length],
+        )
+        self._answer_ioctl(caller, self._inodes.path(self._node(node)), data, answer)
 
     # Shared steps
 

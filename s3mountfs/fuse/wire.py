@@ -30,6 +30,8 @@ EXPIRE_ONLY = 1
 
 IN_HEADER = Struct("=IIQQ8xI4x")
 """Length, opcode, request, node and the caller's thread."""
+CALLER = Struct("=24xI4xI")
+"""The uid and the thread in that header."""
 OUT_HEADER = Struct("=IiQ")
 INIT_IN = Struct("=IIII")
 INIT_OUT = Struct("=IIIIHHIIH34x")
@@ -41,6 +43,9 @@ BATCH_FORGET_IN = Struct("=I4x")
 FORGET_ONE = Struct("=QQ")
 GETXATTR_IN = GETXATTR_OUT = Struct("=I4x")
 """The caller's room, and the room that it needs."""
+IOCTL_IN = Struct("=12xI16x")
+"""The command. Its data follows."""
+IOCTL_OUT = Struct("=16x")
 OPEN_OUT = Struct("=QI4x")
 STATFS_OUT = Struct("=5QIII28x")
 _ATTR = "QQQqqq12xIIII4xI4x"

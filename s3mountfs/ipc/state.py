@@ -26,6 +26,8 @@ class SharedState(NamedTuple):
     """Those that have been read, and not yet answered."""
     listings: int
     """Of the open directories."""
+    orders: int
+    """The announced lists of files."""
     warnings: int
     """Those that are logged once for the whole mount."""
     permissions: int

@@ -7,29 +7,30 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from cachetools import LRUCache
 
 from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.errors import S3MountError
-from s3mountfs.lookahead.announced import HEAD_OF_LARGE_FILE, Announced
+from s3mountfs.lookahead.announced import HEAD_OF_LARGE_FILE, Announcements
 from s3mountfs.lookahead.completion import Coverage
 from s3mountfs.lookahead.controller import Controller, Guess
 from s3mountfs.lookahead.fill import AMPLIFICATION, Fill
+from s3mountfs.lookahead.open_log import OpenLog
 from s3mountfs.lookahead.order import Runs, in_listings, numbered
+from s3mountfs.lookahead.orders import Owner
 from s3mountfs.lookahead.prefetch_queue import PrefetchQueue, Supply
 from s3mountfs.lookahead.read_ahead import ReadAhead
 from s3mountfs.lookahead.shuffle import LARGEST_FILLED_FILE, Dataset, Shuffle, Subtree
 from s3mountfs.lookahead.walk import Walk
-from s3mountfs.model import MIB, File, Listing, Priority, RequestContext, join, split
+from s3mountfs.model import MIB, Caller, File, Listing, Priority, RequestContext, join, split
 
 log = logging.getLogger(__name__)
 _TICK = 0.008
 _MOST_FILLS = 16
 _CHUNKS_REMEMBERED = 1 << 21
-_MOST_LOADERS = 64
 _MOST_WORKERS = 64
 _FORGET_AFTER = 600.0
 _RUN_ENDS_AFTER = 1.0
@@ -37,16 +38,15 @@ _ACTIVE_SECONDS = 5.0
 
 
 class Lookahead:
-    """Threads call `listing`, `listed` and `hint`, and the loop the rest."""
+    """Threads call `listing` and `listed`, and the loop the rest."""
 
-    def __init__(self, supply: Supply, mode: str, pattern: str, nodes: int) -> None:
-        """`mode` is that of --prefetch, and `pattern` that of --read-pattern."""
+    def __init__(self, supply: Supply, orders: int, mode: str, pattern: str, nodes: int) -> None:
+        """`orders` is a descriptor of shared memory, `mode` is --prefetch and `pattern` --read-pattern."""
         namespace, cache, store, _ = self._supply = supply
         self._namespace, self._cache, self._store, self._scheduler = namespace, cache, store, store.scheduler
         self._enabled, self._pattern, self._nodes = mode != "off", pattern, nodes
         self._events: deque[Callable[[], None]] = deque()
         self._is_awake = False
-        self.follows_opens = False
         self._controller = self._scheduler.observer = Controller(self._scheduler.limiter.share(Priority.BULK))
         self._scheduler.limiter.blind_limit = self._controller.places
         self._payoffs = self._controller.payoffs
@@ -64,7 +64,7 @@ class Lookahead:
         self._run_read_at = float("-inf")
         self._shuffle = Shuffle()
         self._fills: list[Fill] = []
-        self._loaders: dict[str, Announced] = {}
+        self._announced, self.open_log = Announcements(orders, supply, time.monotonic()), OpenLog()
         if mode == "all":
             everything = Dataset([Subtree("", deep=True)], None, 0)
             self._fills.append(Fill(everything, supply, self._wake, time.monotonic(), None))
@@ -74,11 +74,17 @@ class Lookahead:
     def is_idle(self) -> bool:
         return not self._is_awake and not any(each.completion.is_pending for each in self._large_files)
 
+    @property
+    def follows_opens(self) -> bool:
+        return bool(self._announced.lists or self.open_log.recordings)
+
     def describe(self) -> str:
         """In a line: what it is doing, and why it holds back."""
         now, controller, doing = time.monotonic(), self._controller, []
-        if any(now - loader.window.used_at < _ACTIVE_SECONDS for loader in self._loaders.values()):
+        if self._announced.are_followed(now):
             doing.append("following an announced order")
+        if complaint := self._announced.complaint:
+            doing.append(f"not following an announced order, as {complaint}")
         if now - self._run_read_at < _ACTIVE_SECONDS:
             doing.append("fetching the next files in order")
         if any(each.has_guessed for each in self._large_files):
@@ -90,6 +96,8 @@ class Lookahead:
             reason = fill.restraint or (controller.restraint if fill.is_blind else "")
             if not fill.is_being_read(now):
                 doing.append(f"not filling {where}, as nobody reads it")
+            elif fill.is_blind and self._expects_order(now):
+                doing.append(f"not filling {where}, as a loader announces its files")
             elif reason:
                 doing.append(f"holding back on filling {where}, as {reason}")
             else:
@@ -116,16 +124,14 @@ class Lookahead:
         if self._enabled and listing.names and (file := self._namespace.peek(join(path, listing.names[0]))):
             self._store.loop.call_soon_threadsafe(self._cache.check_access_ahead, file)
 
-    def opening(self, path: str) -> None:
+    def opening(self, caller: Caller, path: str) -> None:
         now = time.monotonic()
-        for loader in self._loaders.values():
-            loader.window.note_open(path, now)
+        self.open_log.note_open(caller, path, now)
+        self._announced.note_open(path, now)
         self._wake()
 
     def first_read(self, path: str, file: File, size: int) -> None:
-        if self._enabled and not (
-            self._loaders and any(path in each.window for each in self._loaders.values())
-        ):
+        if self._enabled and not (self._announced.lists and path in self._announced):
             self._post(partial(self._note_read, path, file, size))
 
     def start_read_ahead(self, path: str, file: File) -> ReadAhead | None:
@@ -156,10 +162,12 @@ class Lookahead:
         # A reader that takes only headers gets only the next files' headers.
         self._run_queue.depth = max(1, min(read_ahead.streams.bytes_read, HEAD_OF_LARGE_FILE))
 
-    def hint(self, owner: str, paths: Sequence[str], append: bool, lead: int) -> None:
-        """`owner` will read these in this order, after or in place of what it announced before."""
-        if self._enabled:
-            self._store.loop.call_soon_threadsafe(self._adopt, owner, paths, append, lead)
+    def announce(self, uid: int, name: str, start: int, paths: list[str], lead: int) -> str | None:
+        """These belong at position `start` of a list. Gives the reason, if that list is not followed."""
+        if not self._enabled:
+            return "it was mounted with --prefetch off"
+        self._wake()
+        return self._announced.announce(Owner(uid, name), start, paths, lead, time.monotonic())
 
     def _post(self, event: Callable[[], None]) -> None:
         self._events.append(event)
@@ -175,9 +183,9 @@ class Lookahead:
             self._is_awake = self._tick(time.monotonic())
         except Exception:
             log.exception("look-ahead failed, and starts afresh")
-            self._fills, self._loaders, self._is_awake = [], {}, False
+            self._fills, self._is_awake = [], False
+            self._announced.clear(time.monotonic())
             self._run_queue.paths.clear()
-        self.follows_opens = bool(self._loaders)
         if self._is_awake:
             self._store.loop.call_later(_TICK, self._run)
 
@@ -185,19 +193,14 @@ class Lookahead:
         busy = bool(self._events)
         for _ in range(len(self._events)):
             self._events.popleft()()
-        for owner, loader in list(self._loaders.items()):
-            if now - loader.window.used_at > _FORGET_AFTER:
-                del self._loaders[owner]
-            else:
-                memory = self._cache.memory.guess_limit * 7 // 8 // len(self._loaders)
-                # Opens come one by one, and waking for each would make batches of one.
-                busy |= loader.advance(memory, now) or now - loader.window.used_at < 2 * _TICK
+        # Opens come one by one, and waking for each would make batches of one.
+        busy |= self._announced.advance(now, busy_seconds=2 * _TICK)
         if now - self._run_read_at < _RUN_ENDS_AFTER:
             self._run_queue.advance()
             busy |= not self._run_queue.idle
         else:
             self._run_queue.paths.clear()
-        pays = self._payoffs[Guess.FILL].pays(now)
+        pays = self._payoffs[Guess.FILL].pays(now) and not self._expects_order(now)
         active = [fill for fill in self._fills if fill.is_being_read(now) and (pays or not fill.is_blind)]
         for fill in active:
             busy |= fill.advance(now)
@@ -221,13 +224,9 @@ class Lookahead:
                 fill.restart_pace(now)
         self._scheduler.limit_blind(controller.places)
 
-    def _adopt(self, owner: str, paths: Sequence[str], append: bool, lead: int) -> None:
-        now, earlier = time.monotonic(), self._loaders.pop(owner, None)
-        loader = earlier if earlier and append else Announced(self._supply, now)
-        loader.window.extend(paths, lead, now)
-        self._loaders = dict([*self._loaders.items(), (owner, loader)][-_MOST_LOADERS:])
-        self.follows_opens = True
-        self._wake()
+    def _expects_order(self, now: float) -> bool:
+        """A blind fill yields to that."""
+        return self._announced.are_followed(now) or self.open_log.is_learning(now)
 
     def _note_read(self, path: str, file: File, size: int) -> None:
         now = time.monotonic()
@@ -239,12 +238,12 @@ class Lookahead:
                 return
         if self._follow_order(path, file, now) or fill is not None or file.size > LARGEST_FILLED_FILE:
             return
-        if dataset := self._shuffle.observe(path, size):
+        if not self._expects_order(now) and (dataset := self._shuffle.observe(path, size)):
             log.info("fetching ahead in %s", ", ".join(f"/{subtree.folder}" for subtree in dataset.subtrees))
             if self._nodes > 1:
                 log.info(
                     "This job spans %d nodes, so this one reads only a share that the mount cannot guess. "
-                    "`loader = s3mountfs.prefetching(loader)` tells it which.",
+                    "Start it with `s3mountfs run`, and its loaders tell the mount which.",
                     self._nodes,
                 )
             fill = Fill(dataset, self._supply, self._wake, now, AMPLIFICATION / self._nodes)

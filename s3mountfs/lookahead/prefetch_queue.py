@@ -84,6 +84,14 @@ class PrefetchQueue:
         """For work that it has started."""
         return self._resolving > 0 or self._batched > 0 or self._pages.is_busy
 
+    @property
+    def is_paused(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        self.paths.clear()
+        self._files.clear()
+
     def advance(self, allowance: float = float("inf")) -> None:
         """Start what can be started without `spent` passing `allowance`."""
         self._collect()

@@ -247,7 +247,11 @@ class Assembly:
         budget = machine.available_memory() // _PUSHED_SHARE_OF_MEMORY if settings.driver == "kernel" else 0
         pages = PageCache(inodes, cache, budget)
         lookahead = Lookahead(
-            Supply(namespace, cache, store, pages), settings.prefetch, settings.read_pattern, settings.nodes
+            Supply(namespace, cache, store, pages),
+            self._state.orders,
+            settings.prefetch,
+            settings.read_pattern,
+            settings.nodes,
         )
         # A new server does not know what readers have listed, so every folder's time has to move.
         times = FolderTimes(

@@ -33,6 +33,7 @@ from s3mountfs.ipc.jobs import WorkerSettings
 from s3mountfs.ipc.mailbox import MailboxMessage
 from s3mountfs.server.assembly import Assembly, Parts, kernel_ttl, ownership
 from s3mountfs.server.checkpoints import find_checkpoints
+from s3mountfs.server.channel import MountChannel
 from s3mountfs.server.warming import Warming
 from s3mountfs.store.concurrency.threads import ThreadPool
 
@@ -68,7 +69,7 @@ class Server:
         elif message.subject == "device":
             self._serve(message)
         else:
-            handlers = {"refresh": self._refresh, "hint": self._hint, "warm": self._warm, "idle": self._idle}
+            handlers = {"refresh": self._refresh, "warm": self._warm, "idle": self._idle}
             handlers["checkpoints"] = self._checkpoints
             channel = Channel(socket.socket(fileno=message.descriptors[0]))
             self._on_thread(partial(Conversation(handlers, {}).hold, channel))
@@ -107,10 +108,12 @@ class Server:
             self._parts.operations,
             FailureReporter(self._metrics),
         )
+        commands = {"refresh": lambda arguments: list(self._refresh(arguments))}
+        answer_ioctl = MountChannel(self._loop, self._parts.lookahead, commands).answer
         announce = partial(self._mailbox.send, "serving")
         if settings.driver == "fusepy":
             driver = fusepy_driver.FusepyDriver(
-                operations, reporter, ownership(settings), settings.kernel_read_ahead, announce
+                operations, reporter, ownership(settings), settings.kernel_read_ahead, answer_ioctl, announce
             )
 
             def serve() -> None:
@@ -134,6 +137,7 @@ class Server:
             ownership(settings),
             lifetime,
             settings.kernel_read_ahead,
+            answer_ioctl,
             on_init,
         ).serve()
         if message.content:  # The kernel has greeted an earlier server.
@@ -158,12 +162,6 @@ class Server:
         found = find_checkpoints(self._settings, self._parts, arguments["path"])
         self._parts.operations.expiry.refresh(arguments["path"])
         return (one.to_message() for one in found)
-
-    def _hint(self, arguments: Message) -> Iterator[Message]:
-        self._parts.lookahead.hint(
-            arguments["owner"], arguments["paths"], arguments.get("append", False), arguments.get("lead", 0)
-        )
-        yield {}
 
     def _warm(self, arguments: Message) -> Iterator[Message]:
         parts = self._parts

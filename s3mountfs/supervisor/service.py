@@ -12,7 +12,7 @@ from s3mountfs.config import Settings, machine
 from s3mountfs.control import MountInfo, real_path
 from s3mountfs.ipc.control_server import ControlServer
 from s3mountfs.ipc.state import SharedState
-from s3mountfs.supervisor.commands import ServerCommands
+from s3mountfs.supervisor.commands import server_commands
 from s3mountfs.supervisor.identity import identity
 from s3mountfs.supervisor.lifetime import Lifetime
 from s3mountfs.supervisor.report import Reporter
@@ -45,8 +45,6 @@ def serve(
             lifetime.mounted(mount)
             log.info("Mounted %s on %s", settings.source, settings.mountpoint)
             on_ready()
-        else:
-            commands.note_new_server()
 
     def on_ending() -> None:
         lifetime.stopping()
@@ -55,12 +53,11 @@ def serve(
     state = SharedState.create()
     supervisor = Supervisor(settings, state, lifetime, notify, on_serving, on_ending)
     reporter = Reporter(settings, state.open_metrics(), supervisor)
-    commands = ServerCommands(supervisor.connections_to_servers)
     control_server = ControlServer(
         {
             "identity": lambda _: iter([asked_for]),
             "stats": lambda _: iter([reporter.report()]),
-            **commands.handlers(),
+            **server_commands(supervisor.connections_to_servers),
         },
         {"hold": lifetime.hold, "await_exit": lifetime.await_exit},
     )

@@ -20,12 +20,12 @@ def opens_of_a_loader(count, workers, batch):
 def test_files_are_named_once_and_before_they_are_opened(workers, batch, capacity, knows_lead):
     count, lead = 20_000, workers * batch * knows_lead
     paths, window = [str(number) for number in range(count)], HintWindow(0)
-    window.extend(paths[:16_384], lead, 0)
+    window.extend(paths[:16_384], lead)
     named, waiting, misses = [], set(), 0
     for step, position in enumerate(opens_of_a_loader(count, workers, batch)):
         now = step / 5000
         if step == 8192:
-            window.extend(paths[16_384:], lead, now)
+            window.extend(paths[16_384:], lead)
         if step % 8 == 0:
             assert window.passed(now) == []
             named += (more := window.urgent(capacity) + window.in_order(capacity, 128))
@@ -34,20 +34,21 @@ def test_files_are_named_once_and_before_they_are_opened(workers, batch, capacit
         misses += paths[position] not in waiting
         waiting.discard(paths[position])
         window.note_open(paths[position], now)
+        assert not window.is_misleading
     assert len(named) == len(set(named))
     assert misses < 0.05 * count
 
 
 def test_the_next_epoch_follows_an_unread_tail():
     window = HintWindow(0)
-    window.extend(["a", "b", "c"], 0, 0)
-    window.extend(["c", "a", "b"], 0, 0)
+    window.extend(["a", "b", "c"], 0)
+    window.extend(["c", "a", "b"], 0)
     assert window.in_order(100, 100) == ["a", "b", "c", "c", "a", "b"]
 
 
 def test_skipped_files_are_given_up():
     window = HintWindow(0)
-    window.extend(paths := [str(number) for number in range(100)], 0, 0)
+    window.extend(paths := [str(number) for number in range(100)], 0)
     window.in_order(1000, 100)
     skipped = []
     for second, path in enumerate(paths[10:30]):

@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 
 from s3mountfs import control
 from s3mountfs.api.hints.sample_paths import AnyPath, Finder, paths_in
-from s3mountfs.errors import S3MountError
+from s3mountfs.prefetch_hook.s3mountfs_prefetch import channel
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+_ends: dict[tuple[control.MountInfo, str], int] = {}
 _BLOCK = 65_536
 """Indices that are drawn and announced at a time, so that an endless sampler works too."""
 
@@ -99,6 +100,9 @@ def _hint(
     mount: control.MountInfo, owner: str, paths: list[str], append: bool = False, lead: int = 0
 ) -> None:
     try:
-        list(control.call(mount, "hint", owner=owner, paths=paths, append=append, lead=lead))
-    except S3MountError as error:  # A hint must never stop a training job.
+        start = _ends.get((mount, owner), 0) if append else 0
+        _ends[mount, owner] = start + len(paths)
+        inside = [path[len(mount.root) :].lstrip("/") for path in paths]
+        channel.announce(mount.mountpoint, owner, start, inside, lead)
+    except (channel.ChannelError, OSError) as error:  # A hint must never stop a training job.
         log.warning("s3mountfs could not announce the coming files: %s", error)

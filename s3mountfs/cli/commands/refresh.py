@@ -21,4 +21,4 @@ def command(paths: tuple[str, ...]) -> None:
     Cached data stays, and is used again for objects that have not changed.
     """
     for mount, path in [control.require_mount(path) for path in paths]:
-        list(control.call(mount, "refresh", path=path))
+        control.call_as_reader(mount, "refresh", path)

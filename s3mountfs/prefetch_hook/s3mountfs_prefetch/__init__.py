@@ -1,0 +1,1 @@
+"""Tells our mounts which files a program is about to read."""
