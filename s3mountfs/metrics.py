@@ -60,11 +60,14 @@ class Metrics(ctypes.Structure):
 
     _fields_: ClassVar = [
         *((name, ctypes.c_int64) for name in COUNTERS + GAUGES),
+        ("wait_seconds", ctypes.c_double),
+        ("wait_share", ctypes.c_double),
         ("shared", SharedCacheMetrics),
         ("_sent", ctypes.c_int64 * len(REQUEST_KINDS)),
         ("_answered", ctypes.c_int64 * len(REQUEST_KINDS)),
         ("_latencies", ctypes.c_double * (_LATENCIES_KEPT * len(REQUEST_KINDS))),
         ("_lookahead", ctypes.c_char * _TEXT_BYTES),
+        ("_advice", ctypes.c_char * _TEXT_BYTES),
         ("_failures", _StoredFailure * _ERRORS_KEPT),
     ]
 
@@ -77,8 +80,13 @@ class Metrics(ctypes.Structure):
         """What it is doing, and why it holds back."""
         return str(self._lookahead.decode(errors="replace"))
 
-    def set_lookahead(self, line: str) -> None:
-        self._lookahead = line.encode(errors="backslashreplace")[:_TEXT_BYTES]
+    @property
+    def advice(self) -> str:
+        """What would shorten the readers' waits."""
+        return str(self._advice.decode(errors="replace"))
+
+    def set_lookahead(self, line: str, advice: str) -> None:
+        self._lookahead, self._advice = line.encode(errors="backslashreplace")[:_TEXT_BYTES], advice.encode()
 
     def note_request(self, kind: str, count: int = 1) -> None:
         self._sent[REQUEST_KINDS[kind]] += count

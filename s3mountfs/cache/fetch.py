@@ -28,6 +28,7 @@ class Fetch(Request):
     is_withdrawn = False
     """Its chunks have come by another request."""
     force_admit = False
+    failure: Exception | None = None
     attempt_number = 0
     deaths = 0
     """Of the workers that have made its attempts."""
@@ -105,7 +106,7 @@ class Fetcher:
         link.send(fetch.job(number, *fetch.ref, version, terms))
 
     def finish(self, fetch: Fetch, failure: Exception | None) -> None:
-        other, fetch.hedge = fetch.hedge, None
+        other, fetch.hedge, fetch.failure = fetch.hedge, None, failure
         if other is not None:
             other.hedge = None
             if not (fetch.is_hedge and failure):  # The first request is still trying, and its outcome counts.

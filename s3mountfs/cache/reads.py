@@ -12,7 +12,7 @@ import itertools
 import os
 from collections.abc import Callable, Container, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from s3mountfs.cache.chunk import REQUEST_SIZE, ChunkKey, block_keys, chunk_keys
 from s3mountfs.cache.memory import Chunk
@@ -36,6 +36,14 @@ _fallocate = ctypes.CDLL(None).fallocate
 _fallocate.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_long, ctypes.c_long]
 
 
+class Waiter(Protocol):
+    """Hears when a read begins to wait for the store, and when it has ended."""
+
+    def begin(self) -> None: ...
+
+    def end(self) -> None: ...
+
+
 class Read:
     """With a kernel's `request`, its outcome is None: a worker has answered. Without, it is the bytes."""
 
@@ -52,6 +60,7 @@ class Read:
         "start",
         "stop",
         "version",
+        "waiter",
     )
 
     def __init__(
@@ -62,8 +71,10 @@ class Read:
         stop: int,
         request: int,
         done: Done[Any],
-        in_blocks: Container[int] = (),
+        in_blocks: Container[int],
+        waiter: Waiter | None,
     ) -> None:
+        self.waiter = waiter
         self.ref, self.version, self.start, self.stop = ref, version, start, stop
         self.request, self.done, self.in_blocks = request, done, in_blocks
         self.chunks: list[Chunk] = []
@@ -71,6 +82,18 @@ class Read:
         self.result = DELIVERED
         """The worst of its jobs'."""
         self.slot: int | None = None
+
+    def note_wait(self) -> None:
+        if (waiter := self.waiter) is None:
+            return
+        self.waiter, done = None, self.done
+
+        def end(outcome: Any) -> None:
+            waiter.end()
+            done(outcome)
+
+        waiter.begin()
+        self.done = end
 
 
 class Reads:
@@ -107,12 +130,13 @@ class Reads:
         request: int,
         done: Done[Any],
         in_blocks: Container[int] = (),
+        waiter: Waiter | None = None,
     ) -> None:
         """The range is not empty, lies within the object, and is no longer than REQUEST_SIZE.
 
         Of the chunks that start at an offset `in_blocks`, only the blocks that it touches are fetched.
         """
-        self._serve(Read(ref, version, start, stop, request, done, in_blocks), is_first_try=True)
+        self._serve(Read(ref, version, start, stop, request, done, in_blocks, waiter), is_first_try=True)
 
     def push(
         self,
@@ -189,6 +213,7 @@ class Reads:
         for cached in stored.values():
             if not cache.access.allows(cached):
                 cache.start_demanded()
+                read.note_wait()
                 cache.access.check(cached, DEMAND, partial(self._access_checked, read, is_first_try))
                 return
         found: list[Chunk | None] = []
@@ -206,6 +231,7 @@ class Reads:
                 metrics.memory_hits += is_first_try
             else:
                 metrics.misses += is_first_try
+                read.note_wait()
             read.chunks.append(chunk)
             parts.append((chunk.worker, (chunk.number, low, high)))
         self._dispatch(read, parts)

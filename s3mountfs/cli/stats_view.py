@@ -14,7 +14,7 @@ ERRORS_SHOWN = 5
 
 def render(report: Message) -> RenderableType:
     title = text(f"{report['source']} on {report['mountpoint']}", "bold")
-    blocks: list[RenderableType] = [title, "", _summary(report), "", _requests(report)]
+    blocks: list[RenderableType] = [title, "", _summary(report), "", _requests(report), _transfer(report)]
     if failures := report["latest_errors"][-ERRORS_SHOWN:]:
         blocks += ["", text("Latest errors", "bold red")]
         for failure in failures:
@@ -40,6 +40,7 @@ def _summary(report: Message) -> Table:
         "From origin" if shared else "Fetched": f"{size('bytes_fetched')}, now {size('fetch_rate')}/s",
         "Files": f"{report['opens']:,} opened, {report['open_files']:,} open now",
         "Served from": shares if chunk_reads else "nothing read yet",
+        **(_waiting(report) if "wait_seconds" in report else {}),
         "Look-ahead": f"{size('lookahead_used')} used, {size('lookahead_wasted')} wasted so far",
         "Ahead now": report.get("lookahead_state", "unknown"),
         "Memory": f"{size('memory_used')} of {size('memory_limit')}, {size('resident_memory')} in all",
@@ -59,6 +60,18 @@ def _summary(report: Message) -> Table:
             text(label, "cyan"), text(value, "red" if label == "Errors" and report["errors"] else "")
         )
     return summary
+
+
+def _waiting(report: Message) -> dict[str, str]:
+    lost = f"{report['wait_share']:.0%} of the readers' time lately, {report['wait_seconds']:,.1f} s in all"
+    return {"Waiting": lost, "What would help": report["advice"]}
+
+
+def _transfer(report: Message) -> RenderableType:
+    fetched = format_size(report["bytes_fetched"])
+    return text(
+        f"The cost leaves out transfer. Across regions or out of the cloud, that is billed on {fetched}."
+    )
 
 
 def _shared_cache(shared: Message) -> dict[str, str]:

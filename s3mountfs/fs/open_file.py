@@ -13,6 +13,7 @@ from s3mountfs.errors import ObjectChanged, StoreError
 from s3mountfs.eventloop import Done
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.lookahead.read_ahead import ReadAhead
+from s3mountfs.lookahead.waits import FileWaits
 from s3mountfs.model import Bytes, File, ReadRange, Version, id_of
 from s3mountfs.store.store import Store
 from s3mountfs.store.versions import readable_by_id
@@ -39,6 +40,7 @@ class OpenFile:
     def __init__(self, path: str, file: File, dependencies: ReadDependencies) -> None:
         self.path, self.file, self.size = path, file, file.size
         self._store, self._cache, self._lookahead, checked, self._on_change = dependencies
+        self._waits = FileWaits(self._lookahead.waits, path)
         self._has_changed = self._reads_kept_version = False
         self._awaiting_id: list[Callable[[], None]] | None = None
         """The reads that wait while the bucket's history is searched."""
@@ -81,7 +83,14 @@ class OpenFile:
         ref, version, _ = self.file
         finish = partial(self._finish, start, stop, request, done, attempts_left)
         self._cache.reads.read(
-            ref, version, start, stop, request, finish, self._ahead.in_blocks if self._ahead else ()
+            ref,
+            version,
+            start,
+            stop,
+            request,
+            finish,
+            self._ahead.in_blocks if self._ahead else (),
+            self._waits,
         )
 
     def _finish(

@@ -52,6 +52,7 @@ class Operations:
         self.inodes, self.loop, self.expiry, self.checks = inodes, store.loop, expiry, checks
         self._namespace, self._store, self._cache = namespace, store, cache
         self._pages, self._lookahead, self._metrics = pages, lookahead, metrics
+        self.waits = lookahead.waits
         self._reading: dict[int, OpenFile] = {}
         self._read_dependencies = ReadDependencies(
             store, cache, lookahead, CheckedMembers(), expiry.note_change
@@ -61,9 +62,11 @@ class Operations:
     def on_thread(self, path: str, work: Callable[[], T], done: Done[T]) -> None:
         """Work on a known path does not queue behind that on others, which may be waiting out an outage."""
         waiting = [done]
+        self.waits.change(1, for_names=True)
 
         def finish(outcome: T | Exception) -> None:
             if waiting:
+                self.waits.change(-1, for_names=True)
                 waiting.pop()(outcome)
 
         def give_up(asked_at: float) -> None:
@@ -147,6 +150,7 @@ class Operations:
 
     def note_open(self, node: int, caller: Caller) -> None:
         """Comes first, so that look-ahead need not wait for a check."""
+        self.waits.opens[caller[1]] += 1
         if self._lookahead.follows_opens:
             self._lookahead.opening(caller, self.inodes.path(node))
 

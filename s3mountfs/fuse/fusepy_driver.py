@@ -9,6 +9,7 @@ of gets ESTALE, on which the kernel looks the path up again.
 import ctypes
 import errno
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ from s3mountfs.model import Caller, Entry, File, Listing, join, split
 from s3mountfs.prefetch_hook.s3mountfs_prefetch import channel
 
 _THREADS = 1024
+_SLOW_SECONDS = 0.002
+"""A call that takes longer has waited for the store."""
 _RELEASE_TIMEOUT = 0.25
 """close() returns before we hear of it, so a handle that looks open may be about to go."""
 _RELEASE_TIMEOUT_AGAIN = 0.02
@@ -229,10 +232,14 @@ class FusepyDriver:
 
     @contextmanager
     def _as_errno(self, operation: str, path: str) -> Iterator[None]:
+        began = time.monotonic()
         try:
             yield
         except Exception as error:
             raise OSError(self._reporter.errno_for(error, operation, path), "") from None
+        finally:
+            if operation != "read" and (seconds := time.monotonic() - began) > _SLOW_SECONDS:
+                self._loop.call_soon_threadsafe(self._operations.waits.add_for_names, seconds)
 
 
 def serve(driver: FusepyDriver, device: int) -> None:

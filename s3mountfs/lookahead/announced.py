@@ -1,6 +1,7 @@
 """Keeps the files that loaders have announced fetched ahead of their workers."""
 
 import logging
+from collections.abc import Callable
 
 from s3mountfs.ipc.heap import RecordHeap
 from s3mountfs.lookahead.hints import FARTHEST_JUMP, HintWindow
@@ -27,10 +28,12 @@ _ACTIVE_SECONDS, _FORGET_AFTER = 5.0, 600.0
 class Announced:
     """One list."""
 
-    def __init__(self, order: Order, supply: Supply, now: float, *, is_resumed: bool = False) -> None:
+    def __init__(
+        self, order: Order, supply: Supply, wake: Callable[[], None], now: float, *, is_resumed: bool = False
+    ) -> None:
         """A resumed one fetches nothing until an open shows how far its readers have come."""
         self.order, self.window, self.stopped = order, HintWindow(now), ""
-        self.queue = PrefetchQueue(supply, Priority.AHEAD, cold=True)
+        self.queue = PrefetchQueue(supply, Priority.AHEAD, wake, cold=True)
         self.queue.depth = HEAD_OF_LARGE_FILE
         self._namespace, self._cache, self._is_resumed = supply.namespace, supply.cache, is_resumed
 
@@ -74,10 +77,11 @@ class Announced:
 class Announcements:
     """Each user's lists are bounded in number and size. Those that were used longest ago give way."""
 
-    def __init__(self, descriptor: int, supply: Supply, now: float) -> None:
-        self._heap, self._supply = RecordHeap(descriptor), supply
+    def __init__(self, descriptor: int, supply: Supply, wake: Callable[[], None], now: float) -> None:
+        self._heap, self._supply, self._wake = RecordHeap(descriptor), supply, wake
         self.lists = {
-            order.owner: Announced(order, supply, now, is_resumed=True) for order in Order.left_in(self._heap)
+            order.owner: Announced(order, supply, wake, now, is_resumed=True)
+            for order in Order.left_in(self._heap)
         }
         for each in self.lists.values():
             each.feed(self._room(each.order.owner.uid), blocks=_UNKNOWN_POSITION)
@@ -99,7 +103,7 @@ class Announcements:
         if owner not in self.lists:
             if not paths:
                 return None
-            self.lists[owner] = Announced(Order(owner, self._heap, start), self._supply, now)
+            self.lists[owner] = Announced(Order(owner, self._heap, start), self._supply, self._wake, now)
         announced = self.lists[owner]
         announced.window.used_at = now
         if announced.stopped:

@@ -80,15 +80,15 @@ class Controller:
         self._hold, self._growth = _SHORTEST_HOLD, 4
         self._throughput = 0.0
 
-    def note_reader(self, size: int, began: float, now: float, is_disturbed: bool) -> None:
-        """A request that a reader waited for has ended, after all its attempts."""
+    def note_reader(self, size: int, began: float, now: float, is_disturbed: bool, floor: float = 0) -> None:
+        """A request that a reader waited for has ended, after all its attempts. `floor` is no slowdown."""
         self.reader_requests += 1
         baseline = self._baselines.setdefault(size.bit_length() // 2, [])
         if not is_disturbed:
             baseline.append(now - began)
             del baseline[:-_BASELINE_SAMPLES]
         elif began >= self._decided_at:
-            self._slowdowns.append((now - began) / median(baseline) if baseline else 1)
+            self._slowdowns.append((now - began) / max(median(baseline), floor) if baseline else 1)
 
     def note_replies(self, count: int, size: int, seconds: float, in_flight: int) -> None:
         """Replies of about this size and duration have come, beside others in flight."""

@@ -14,16 +14,18 @@ from cachetools import LRUCache
 
 from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.errors import S3MountError
+from s3mountfs.lookahead.advice import advise
 from s3mountfs.lookahead.announced import HEAD_OF_LARGE_FILE, Announcements
 from s3mountfs.lookahead.completion import Coverage
 from s3mountfs.lookahead.controller import Controller, Guess
-from s3mountfs.lookahead.fill import AMPLIFICATION, Fill
+from s3mountfs.lookahead.fill import Fill
 from s3mountfs.lookahead.open_log import OpenLog
 from s3mountfs.lookahead.order import Runs, in_listings, numbered
 from s3mountfs.lookahead.orders import Owner
 from s3mountfs.lookahead.prefetch_queue import PrefetchQueue, Supply
 from s3mountfs.lookahead.read_ahead import ReadAhead
 from s3mountfs.lookahead.shuffle import LARGEST_FILLED_FILE, Dataset, Shuffle, Subtree
+from s3mountfs.lookahead.waits import Summary, Waits
 from s3mountfs.lookahead.walk import Walk
 from s3mountfs.model import MIB, Caller, File, Listing, Priority, RequestContext, join, split
 
@@ -35,16 +37,25 @@ _MOST_WORKERS = 64
 _FORGET_AFTER = 600.0
 _RUN_ENDS_AFTER = 1.0
 _ACTIVE_SECONDS = 5.0
+_LEAST_WAITING = 0.2
+"""The share of their time that readers must lose before a blind fill starts."""
+_REFILL_AFTER = 60.0
 
 
 class Lookahead:
     """Threads call `listing` and `listed`, and the loop the rest."""
 
-    def __init__(self, supply: Supply, orders: int, mode: str, pattern: str, nodes: int) -> None:
+    def __init__(
+        self, supply: Supply, orders: int, waits: Waits, mode: str, pattern: str, nodes: int
+    ) -> None:
         """`orders` is a descriptor of shared memory, `mode` is --prefetch and `pattern` --read-pattern."""
         namespace, cache, store, _ = self._supply = supply
         self._namespace, self._cache, self._store, self._scheduler = namespace, cache, store, store.scheduler
         self._enabled, self._pattern, self._nodes = mode != "off", pattern, nodes
+        self.waits = waits
+        self._sample_began: tuple[float, float] | None = None
+        """The time and the seconds waited, when the evidence of a shuffle began to gather."""
+        self._is_order_known = self._is_link_full = False
         self._events: deque[Callable[[], None]] = deque()
         self._is_awake = False
         self._controller = self._scheduler.observer = Controller(self._scheduler.limiter.share(Priority.BULK))
@@ -59,12 +70,15 @@ class Lookahead:
         )
         self._walk, self._walk_lock = Walk(), threading.Lock()
         self._runs = Runs((namespace.following, in_listings(namespace.last_list), self._numbered))
-        self._run_queue = PrefetchQueue(supply, Priority.AHEAD)
+        self._run_queue = PrefetchQueue(supply, Priority.AHEAD, self._wake)
         self._run_queue.depth = cache.chunk_size
         self._run_read_at = float("-inf")
         self._shuffle = Shuffle()
         self._fills: list[Fill] = []
-        self._announced, self.open_log = Announcements(orders, supply, time.monotonic()), OpenLog()
+        self._announced, self.open_log = (
+            Announcements(orders, supply, self._wake, time.monotonic()),
+            OpenLog(),
+        )
         if mode == "all":
             everything = Dataset([Subtree("", deep=True)], None, 0)
             self._fills.append(Fill(everything, supply, self._wake, time.monotonic(), None))
@@ -105,6 +119,24 @@ class Lookahead:
         unpaid = [kind.value[0] for kind, payoff in self._payoffs.items() if not payoff.pays(now)]
         doing += [f"not {action}, as too little of that was read" for action in unpaid]
         return "; ".join(doing) or ("idle" if self._enabled else "off")
+
+    def advice(self, waits: Summary) -> str:
+        """What holds for the latest reads goes on holding after the job has ended."""
+        now = time.monotonic()
+        if now - self.waits.missed_at < 1 or self._announced.are_followed(now):
+            self._is_order_known = (
+                self._announced.are_followed(now)
+                or now - self._run_read_at < _ACTIVE_SECONDS
+                or bool(self._large_files)
+            )
+            is_filling = any(not fill.is_done and fill.is_being_read(now) for fill in self._fills)
+            self._is_link_full = is_filling and bool(self._controller.restraint)
+        return advise(
+            waits,
+            is_off=not self._enabled,
+            is_order_known=self._is_order_known,
+            is_link_full=self._is_link_full,
+        )
 
     def listing(self, path: str) -> None:
         """A folder is about to be listed."""
@@ -197,7 +229,7 @@ class Lookahead:
         busy |= self._announced.advance(now, busy_seconds=2 * _TICK)
         if now - self._run_read_at < _RUN_ENDS_AFTER:
             self._run_queue.advance()
-            busy |= not self._run_queue.idle
+            busy |= not (self._run_queue.idle or self._run_queue.is_paused)
         else:
             self._run_queue.paths.clear()
         pays = self._payoffs[Guess.FILL].pays(now) and not self._expects_order(now)
@@ -234,11 +266,12 @@ class Lookahead:
         fill = next((fill for fill in fills if fill.dataset.holds(path)), None)
         if fill is not None:
             fill.note_read(size)
-            if fill.is_done:  # All of it is cached, so there is no order worth looking for.
-                return
-        if self._follow_order(path, file, now) or fill is not None or file.size > LARGEST_FILLED_FILE:
+            if fill.is_done and now - self.waits.missed_at > _RUN_ENDS_AFTER:
+                return  # All that is being read is cached, so there is no order worth looking for.
+        is_covered = fill is not None and not (fill.is_done and now - fill.fetched_at > _REFILL_AFTER)
+        if self._follow_order(path, file, now) or is_covered or file.size > LARGEST_FILLED_FILE:
             return
-        if not self._expects_order(now) and (dataset := self._shuffle.observe(path, size)):
+        if not self._expects_order(now) and (dataset := self._shuffled_dataset(path, size, now)):
             log.info("fetching ahead in %s", ", ".join(f"/{subtree.folder}" for subtree in dataset.subtrees))
             if self._nodes > 1:
                 log.info(
@@ -246,9 +279,18 @@ class Lookahead:
                     "Start it with `s3mountfs run`, and its loaders tell the mount which.",
                     self._nodes,
                 )
-            fill = Fill(dataset, self._supply, self._wake, now, AMPLIFICATION / self._nodes)
-            self._fills = [*self._fills[-_MOST_FILLS:], fill]
+            others = [each for each in self._fills[-_MOST_FILLS:] if each is not fill]
+            self._fills = [*others, Fill(dataset, self._supply, self._wake, now, self._nodes)]
             self._counted = sum(each.reads for each in self._fills), self._controller.reader_requests
+
+    def _shuffled_dataset(self, path: str, size: int, now: float) -> Dataset | None:
+        """Only if its readers lose enough time to make a fill worth its price."""
+        began, waited = self._sample_began = self._sample_began or (now, self.waits.seconds())
+        if (dataset := self._shuffle.observe(path, size)) is None:
+            return None
+        self._sample_began = None
+        is_worth_it = self.waits.seconds() - waited >= _LEAST_WAITING * (now - began) * self.waits.readers()
+        return dataset if is_worth_it else None
 
     def _follow_order(self, path: str, file: File, now: float) -> bool:
         """Whether the file is part of a run."""

@@ -10,7 +10,9 @@ from s3mountfs.lookahead.prefetch_queue import PrefetchQueue, Supply
 from s3mountfs.lookahead.shuffle import LARGEST_FILLED_FILE, Dataset, Subtree
 from s3mountfs.model import MIB, Listing, Priority, RequestContext, join
 
-AMPLIFICATION = 100
+_FIRST_AMPLIFICATION, _AMPLIFICATION = 100, 10
+"""How many times what was read it may fetch on a single node: of its first bytes and files, and in all."""
+_FIRST_BYTES, _FIRST_FILES = 2_000_000_000, 20_000
 _PAUSE_AFTER = 1.0
 _GIVE_UP_AFTER = 6.0
 """Longer than unread guesses can hold on to their memory."""
@@ -23,6 +25,11 @@ _FORECAST_SECONDS = 7.5
 _SAMPLED_FOLDERS = 2000
 
 
+def most_to_fetch(bytes_read: int, file_size: int, nodes: int) -> int:
+    first = min(_FIRST_BYTES, _FIRST_FILES * file_size, bytes_read * _FIRST_AMPLIFICATION // nodes)
+    return max(first, bytes_read * _AMPLIFICATION // nodes)
+
+
 class Fill:
     def __init__(
         self,
@@ -30,19 +37,20 @@ class Fill:
         supply: Supply,
         wake: Callable[[], None],
         now: float,
-        amplification: float | None,
+        nodes: int | None,
     ) -> None:
-        """Without `amplification`, its limit, it was asked for: it takes any file, and waits for nobody."""
-        self.dataset, self.read_at = dataset, now
+        """Without the number of `nodes` that share the dataset, it was asked for: it has no limits."""
+        self.dataset = dataset
+        self.read_at = self.fetched_at = now
         self.reads = 0
         self.restraint = ""
         """Why it is not fetching."""
-        self._amplification, self._bytes_read = amplification, dataset.bytes_read
+        self._nodes, self._bytes_read = nodes, dataset.bytes_read
         self._namespace, self._cache, self._store = supply.namespace, supply.cache, supply.store
-        self._queue = PrefetchQueue(supply, Priority.BULK)
+        self._queue = PrefetchQueue(supply, Priority.BULK, wake)
         self._queue.on_read, self._wake = self._note_pushed_read, wake
         self._listing_context = RequestContext(Priority.AHEAD)  # Or it would queue behind the data.
-        if amplification is not None:
+        if nodes is not None:
             self._queue.context.is_blind, self._queue.largest = True, LARGEST_FILLED_FILE
             self._listing_context.allowance = self._lists_granted = _FREE_LISTS
         self._folders = deque(dataset.subtrees)
@@ -57,26 +65,26 @@ class Fill:
 
     @property
     def is_done(self) -> bool:
-        return self._queue.idle and not (self._files or self._listings or self._folders)
+        return self._queue.is_finished and not (self._files or self._listings or self._folders)
 
     @property
     def is_blind(self) -> bool:
-        return self._amplification is not None
+        return self._nodes is not None
 
     @property
     def coverage(self) -> float:
         """The share of the dataset that it has fetched, or 0 if the size of that is unknown."""
-        return min(1, self._queue.finished / self._total) if self._total else 0
+        return min(1, self._queue.fetched / self._total) if self._total else 0
 
     def coming_hits(self, now: float) -> float:
         """The share of the next seconds' reads that should hit, at the pace since `restart_pace`."""
         since, finished = self._pace_since
-        pace = (self._queue.finished - finished) / max(now - since, 0.01)
+        pace = (self._queue.fetched - finished) / max(now - since, 0.01)
         coming = min(pace * _FORECAST_SECONDS, self._cache.room_for_bulk() / max(self._queue.mean_size, 1))
         return min(0.9, self.coverage + max(0, coming) / self._total) if self._total else 0
 
     def restart_pace(self, now: float) -> None:
-        self._pace_since = now, self._queue.finished
+        self._pace_since = now, self._queue.fetched
 
     def note_read(self, size: int) -> None:
         self._bytes_read += size
@@ -99,6 +107,8 @@ class Fill:
         draining = cache.bulk_in_flight + cache.memory.unwritten.size > 0
         room = cache.room_for_bulk()
         self.restraint = "the cache is full" if room < min(queue.mean_size, cache.chunk_size) else ""
+        if queue.is_paused:
+            self.restraint = "the store is failing"
         if self.restraint:
             return draining
         if len(queue.paths) < _QUEUE:
@@ -109,11 +119,13 @@ class Fill:
                 return True  # Full batches are cheaper.
             room = min(room, headroom)
         spent, allowance = queue.spent, queue.spent + room
-        if self._amplification is not None:
-            allowance = min(allowance, limit := int(self._bytes_read * self._amplification))
+        if self._nodes is not None:
+            limit = most_to_fetch(self._bytes_read, queue.mean_size, self._nodes)
+            allowance = min(allowance, limit)
             if limit < spent + queue.mean_size:
-                self.restraint = f"it may fetch {self._amplification:.3g} times what was read"
+                self.restraint = f"it may fetch {limit / max(self._bytes_read, 1):.3g} times what was read"
         queue.advance(allowance)
+        self.fetched_at = now if queue.spent != spent else self.fetched_at
         if draining or queue.spent != spent or queue.idle or queue.is_waiting:
             self._stuck_since = None
             self._is_unfinished = not self.is_done
@@ -140,7 +152,11 @@ class Fill:
                 if not self._listings or not self._listings[0][1].done():
                     return
                 subtree, listing = self._listings.popleft()
-                self._files = iter(()) if listing.exception() else self._files_of(subtree, listing.result())
+                if failure := listing.exception():
+                    if self._queue.failures.may_retry(subtree.folder, failure):
+                        self._folders.appendleft(subtree)
+                    return
+                self._files = self._files_of(subtree, listing.result())
             found = list(islice(self._files, _QUEUE))
             self._queue.paths.extend(found)
             if not found:

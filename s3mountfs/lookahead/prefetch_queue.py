@@ -1,18 +1,24 @@
-"""Turns paths into speculative fetches, as fast as memory and the scheduler allow."""
+"""Turns paths into speculative fetches, as fast as memory and the scheduler allow.
+
+A file is queued, under way, fetched or given up. One whose failure may pass is queued again.
+"""
 
 import logging
 import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import NamedTuple, Protocol
 
 from s3mountfs.cache.batches import Member
 from s3mountfs.cache.chunk import REQUEST_SIZE, ChunkKey
 from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.cache.fetch import Fetch
 from s3mountfs.cache.memory import OVERHEAD
-from s3mountfs.errors import S3MountError
-from s3mountfs.ipc.jobs import CACHED, STORED
+from s3mountfs.errors import S3MountError, Unavailable
+from s3mountfs.ipc.jobs import CACHED, FAILED, RUNNING, STORED
+from s3mountfs.lookahead.failures import Failures
 from s3mountfs.model import KIB, File, ObjectRef, Priority, RequestContext, Version, new_tuple
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.store.http.replies import is_real_etag
@@ -48,14 +54,17 @@ class Supply(NamedTuple):
 class PrefetchQueue:
     """Only the loop calls it. Threads add to its deques."""
 
-    def __init__(self, supply: Supply, priority: Priority, *, cold: bool = False) -> None:
+    def __init__(
+        self, supply: Supply, priority: Priority, wake: Callable[[], None], *, cold: bool = False
+    ) -> None:
         """`cold` allows storage classes with retrieval fees."""
         self.paths: deque[str] = deque()
         self.depth: int | None = None
         """How much of each file to fetch, or None for all."""
         self.largest: float = float("inf")
         """Larger files are left out."""
-        self.finished = 0
+        self.failures = Failures(supply.store, wake)
+        self.fetched = 0
         """Files that have been fetched or found cached."""
         self.spent = 0
         """Bytes asked of the store, with an estimate for files whose size is not known yet."""
@@ -65,13 +74,14 @@ class PrefetchQueue:
         self._cold = cold
         self._files: deque[tuple[str, File, int]] = deque()
         """With the offset to go on from."""
-        self._resolved: deque[tuple[str, File | None, int]] = deque()
+        self._resolved: deque[tuple[str, File | Exception | None, int]] = deque()
         """With the estimate that was charged."""
         self._resolving = 0
         self.measured = 0
         """How many files `mean_size` rests on."""
         self._met_cold = False
-        self._batched = 0
+        self._batched = self._awaited = 0
+        self._is_closed = False
         self.on_read: Callable[[int], None] | None = None
         """Hears the size of each pushed file that is opened, in place of the engine."""
 
@@ -80,21 +90,29 @@ class PrefetchQueue:
         return not (self.paths or self._files or self._resolving)
 
     @property
+    def is_finished(self) -> bool:
+        """Nothing is under way that could still fail."""
+        return self.idle and not (self._batched or self._awaited)
+
+    @property
     def is_waiting(self) -> bool:
         """For work that it has started."""
-        return self._resolving > 0 or self._batched > 0 or self._pages.is_busy
+        return self._resolving > 0 or self._batched > 0 or self._awaited > 0 or self._pages.is_busy
 
     @property
     def is_paused(self) -> bool:
-        return False
+        return self.failures.is_paused
 
     def close(self) -> None:
         self.paths.clear()
         self._files.clear()
+        self._is_closed = True
 
     def advance(self, allowance: float = float("inf")) -> None:
         """Start what can be started without `spent` passing `allowance`."""
         self._collect()
+        if self.is_paused:
+            return
         priority, scheduler, tasks = self.context.priority, self._store.scheduler, self._store.tasks
         is_blind = self.context.is_blind
         most = min(_BACKLOG, scheduler.limiter.share(priority, is_blind))
@@ -108,14 +126,51 @@ class PrefetchQueue:
                 return
 
     def member_left(self, member: Member, outcome: int, is_pushed: bool) -> None:
-        key, _, _, node = member
+        key, file, path, node = member
         self._batched -= 1
-        self.finished += 1
+        if outcome not in (FAILED, RUNNING):
+            self.fetched += 1
+        elif not self._await(
+            path, file, 0, key[3]
+        ):  # It was never sent: a reader took it, or the store is down.
+            if self._store.scheduler.is_failing:
+                self._retry(path, Unavailable(), key[3])
+            else:
+                self.fetched += 1
         if outcome == CACHED:
             self.spent -= key[3]
         if node:
             tell = self.on_read if outcome in (CACHED, STORED) else None
             self._pages.settle(abs(node), (key[3], hash(key), tell) if is_pushed else None)
+
+    def _await(self, path: str, file: File, start: int, stop: int) -> bool:
+        """Learn how the fetch of this range ends. False if there is none."""
+        chunk = self._cache.arriving(file.ref, file.version, start, stop)
+        if chunk is None or not isinstance(chunk.fetch, Fetch):
+            return False
+        self._awaited += 1
+        chunk.waiting.append(partial(self._settle, path, file, chunk.fetch, chunk.key.stop, stop))
+        return True
+
+    def _settle(self, path: str, file: File, fetch: Fetch, reached: int, stop: int) -> None:
+        self._awaited -= 1
+        if fetch.failure is not None:
+            self._retry(path, fetch.failure, fetch.size)
+        elif not self._await(path, file, reached, stop):
+            self.fetched += stop == self._end_of(file)
+
+    def _retry(self, path: str, failure: Exception, unspent: int) -> None:
+        self.spent -= unspent
+        if (
+            not self._is_closed
+            and path not in islice(self.paths, 1)
+            and self.failures.may_retry(path, failure)
+        ):
+            self.paths.appendleft(path)
+
+    def _end_of(self, file: File) -> int:
+        first, last = file.span
+        return min(last, first + self.depth) if self.depth else last
 
     def _take_paths(self, allowance: float) -> bool:
         """Start a batch of the small files that come next, or else deal with one other file."""
@@ -172,14 +227,12 @@ class PrefetchQueue:
         start, stop = file.span
         if stop - start <= self.largest:
             self._measure(min(stop - start, self.depth or stop), 1)
-        self.finished += 1
         if (self._cold or not file.version.cold) and stop - start <= self.largest:
             self._files.append((path, file, start))
 
     def _fetch(self, allowance: float) -> bool:
         path, file, start = self._files[0]
-        first, last = file.span
-        last = min(last, first + self.depth) if self.depth else last
+        last = self._end_of(file)
         stop = min(last, start + _STEP)
         missing = self._cache.missing(file.ref, file.version, start, stop)
         sizes = [key.stop - key.start for key in missing]
@@ -189,6 +242,8 @@ class PrefetchQueue:
         self.spent += sum(sizes[:started])
         reached = stop if started == len(missing) else max(start, missing[started].start)
         self._files.popleft()
+        if not self._await(path, file, start, reached):
+            self.fetched += reached == last
         if reached < last:
             self._files.appendleft((path, file, reached))
         elif last == file.span[1]:
@@ -221,7 +276,7 @@ class PrefetchQueue:
         self, path: str, ref: ObjectRef, estimate: int, since: float, outcome: Version | Exception
     ) -> None:
         if isinstance(outcome, Exception):
-            self._resolved.append((path, None, estimate))
+            self._resolved.append((path, outcome, estimate))
             return
         self._namespace.discovered(path, outcome, since)
         if outcome.size > self._cache.chunk_size or outcome.cold or self._cache.shared:
@@ -229,17 +284,18 @@ class PrefetchQueue:
         else:  # All of it is on its way.
             self._resolving -= 1
             self.spent += outcome.size - estimate
-            self.finished += 1
+            self.fetched += 1
             self._measure(outcome.size, 1)
 
     def _resolve(self, path: str, context: RequestContext, estimate: int) -> None:
-        entry = None
+        entry: File | Exception | None = None
         try:
             found = self._namespace.resolve(path, context)
             if isinstance(found, File):
                 entry = found if self._cold else self._store.storage_classes.sample(found, context)
         except S3MountError as error:
             log.debug("not fetching %s ahead: %s", path, error)
+            entry = error
         finally:
             self._resolved.append((path, entry, estimate))
 
@@ -247,7 +303,9 @@ class PrefetchQueue:
         while self._resolved:
             path, file, estimate = self._resolved.popleft()
             self._resolving -= 1
-            if file is not None:
+            if isinstance(file, Exception):
+                self._retry(path, file, estimate)
+            elif file is not None:
                 start, stop = file.span
                 fetched = not self._cache.missing(file.ref, file.version, start, start + 1)
                 self.spent += min(stop - start, self._cache.chunk_size) * fetched - estimate

@@ -72,6 +72,8 @@ class KnownNames:
         self._ttl, self.clock = ttl, clock
         self._lock = BriefLock()
         self._folders: OrderedDict[str, KnownFolder] = OrderedDict()
+        self.dropped = 0
+        """How often names have had to go for lack of room."""
         self._weight = 0
         self._limit = NAME_LIMIT
         self._huge: str | None = None
@@ -225,6 +227,7 @@ class KnownNames:
     def _trim(self) -> None:
         """Drop what was learned first. A large folder goes a part at a time."""
         while self._weight > self._limit:
+            self.dropped += 1
             path, folder = next(iter(self._folders.items()))
             count = max(self._weight - self._limit, _FEWEST_DROPPED)
             if count >= len(folder.records):

@@ -36,6 +36,7 @@ from s3mountfs.ipc.jobs import Findings, WorkerSettings
 from s3mountfs.ipc.state import SharedState
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.lookahead.prefetch_queue import Supply
+from s3mountfs.lookahead.waits import Waits
 from s3mountfs.manifests.as_of import catalog_as_of, existed
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import MIB, ObjectRef, Source
@@ -249,6 +250,7 @@ class Assembly:
         lookahead = Lookahead(
             Supply(namespace, cache, store, pages),
             self._state.orders,
+            Waits(metrics),
             settings.prefetch,
             settings.read_pattern,
             settings.nodes,

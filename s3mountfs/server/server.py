@@ -145,7 +145,9 @@ class Server:
 
     def _update_gauges(self) -> None:
         metrics, disk = self._metrics, self._cache.disk
-        metrics.set_lookahead(self._parts.lookahead.describe())
+        waits = (lookahead := self._parts.lookahead).waits.summarise()
+        metrics.wait_share = waits.share
+        metrics.set_lookahead(lookahead.describe(), lookahead.advice(waits))
         metrics.memory_used = self._cache.memory.used
         metrics.disk_used, metrics.disk_limit = (disk.used(), disk.limit) if disk else (0, 0)
         self._loop.call_later(_GAUGE_SECONDS, self._update_gauges)

@@ -49,7 +49,7 @@ _DEMAND, _BULK = Priority.DEMAND, Priority.BULK
 class Observer(Protocol):
     """Hears how requests fare. lookahead/controller.py says what for."""
 
-    def note_reader(self, size: int, began: float, now: float, is_disturbed: bool) -> None: ...
+    def note_reader(self, size: int, began: float, now: float, is_disturbed: bool, floor: float) -> None: ...
 
     def note_replies(self, count: int, size: int, seconds: float, in_flight: int) -> None: ...
 
@@ -150,6 +150,11 @@ class Scheduler:
         return len(self._held)
 
     @property
+    def is_failing(self) -> bool:
+        """Whether the latest news of the store is a failure."""
+        return self._latest_failure is not None and self._latest_failure[0] > self.answered_at
+
+    @property
     def readers_wait(self) -> bool:
         return self.limiter.active > self.limiter.speculative
 
@@ -245,7 +250,9 @@ class Scheduler:
                 observer.note_replies(1, request.size, now - request.attempted_at, self.limiter.active + 1)
                 if request.size and request.context.priority is _DEMAND:
                     is_disturbed = self.limiter.blind > 0 or self._blind_until > request.began
-                    observer.note_reader(request.size, request.began, now, is_disturbed)
+                    # A shared cache that is busy does no harm while it is still quicker than the origin.
+                    floor = self.metadata_seconds if request.is_shared else 0
+                    observer.note_reader(request.size, request.began, now, is_disturbed, floor)
             if request.attempts > 1:
                 self._learn_from(request)
             self._finish(request, outcome)

@@ -18,6 +18,7 @@ _PLAIN = {
     "memory_hits": ("memory_hits", "counter", "Chunk reads served from memory."),
     "disk_hits": ("disk_hits", "counter", "Chunk reads served from the disk cache."),
     "misses": ("misses", "counter", "Chunk reads that waited for the network."),
+    "wait_seconds": ("wait_seconds", "counter", "Time that readers' requests have waited for the store."),
     "lookahead_fetched": ("lookahead_fetched_bytes", "counter", "Bytes fetched before they were asked for."),
     "lookahead_used": ("lookahead_used_bytes", "counter", "Bytes of look-ahead that were read later."),
     "retries": ("retries", "counter", "Requests that were repeated."),

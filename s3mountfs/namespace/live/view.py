@@ -11,6 +11,7 @@ import logging
 import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate, islice
 
@@ -30,6 +31,7 @@ from s3mountfs.model import (
     ObjectRef,
     Priority,
     RequestContext,
+    Version,
     are_related,
     is_hadoop_marker,
     is_valid_name,
@@ -41,6 +43,7 @@ from s3mountfs.namespace.base import Namespace
 from s3mountfs.namespace.known import Clock, KnownNames, Stem, is_folder
 from s3mountfs.namespace.live.flat import FlatListings
 from s3mountfs.namespace.live.folder_builder import FolderBuilder
+from s3mountfs.namespace.live.paging import Paging
 from s3mountfs.namespace.live.relisting import Relister
 from s3mountfs.store.concurrency.shared_calls import SharedCalls
 from s3mountfs.store.failures import BadCredentials
@@ -81,7 +84,7 @@ class LiveNamespace(Namespace):
         self._has_listed = has_listed
         self._store, self._bucket, self._prefix, self._ttl = store, bucket, prefix, ttl
         self._order = store.order(bucket)
-        self._known = KnownNames(ttl, clock)
+        self._known, self._paging = KnownNames(ttl, clock), Paging()
         self._listings: SharedCalls[str, Listing] = SharedCalls(store.tasks)
         self._pages: SharedCalls[str, None] = SharedCalls(store.tasks)
         self._awaiting_pages: list[tuple[str, str]] = []
@@ -105,6 +108,7 @@ class LiveNamespace(Namespace):
             fact = self._ask_unless_failed(path, context)
         elif self.clock() - known[1] < self._relisting_age or self._note_late_use(path, known[1]):
             fact = known[0]
+            self._paging.hits += isinstance(fact, Version)
         else:
             fact = self._store.renewals.renew(partial(self._ask, path, context), known[0], context)
         return fact if isinstance(fact, Folder) else File(self._ref(path, context), fact)
@@ -121,6 +125,10 @@ class LiveNamespace(Namespace):
             if key is not None:
                 return new_tuple(File, (new_tuple(ObjectRef, (self._bucket, key)), fact, None))
         return None
+
+    def lookup_known(self, path: str) -> File | None:
+        self._paging.hits += (file := self.peek(path)) is not None
+        return file
 
     def peek_list(self, path: str) -> Listing | None:
         return self._known.listing(path, self.clock() - self._ttl)
@@ -236,9 +244,13 @@ class LiveNamespace(Namespace):
             return self._recall(path) or self._ask_about_escaped(path, context)
         if not is_valid_name(name) or not _is_key(self._prefix_of(parent, context) + name):
             raise self._not_found(path)
-        fact = self._recall(path) or self._from_probe_page(path)
+        if fact := self._recall(path) or self._from_probe_page(path):
+            return fact
+        self._paging.note_miss(self._known.dropped, self.clock())
+        if not self._paging.pays(self.clock()):
+            return self._head_alone(path, context) or self._probe(path, context)
         try:
-            fact = fact or self._ask_in_bulk(path, context)
+            fact = self._ask_in_bulk(path, context)
         except AccessDenied as denial:
             self._note_denial(denial)
         return fact or self._probe(path, context)
@@ -251,6 +263,16 @@ class LiveNamespace(Namespace):
             if known := self._known.fact(path):
                 return known[0]
         raise Unavailable(f"{name} keeps being refreshed while it is looked up")
+
+    def _head_alone(self, path: str, context: RequestContext) -> Version | None:
+        """Takes an object with content and an extension for a file, and asks for no folder of its name."""
+        if "." in split(path)[1][1:]:
+            with suppress(NotFound, AccessDenied):
+                since, version = self.clock(), self._store.head(self._ref(path, context), context)
+                if version.size:
+                    self._known.learn_one(path, version, since)
+                    return version
+        return None
 
     def _ask_in_bulk(self, path: str, context: RequestContext) -> Fact | None:
         parent, name = split(path)
