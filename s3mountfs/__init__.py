@@ -2,9 +2,6 @@
 
 from s3mountfs._version import __version__
 from s3mountfs.api.checkpoints import Checkpoint, latest_checkpoint, list_checkpoints
-from s3mountfs.api.hints.announcer import prefetch
-from s3mountfs.api.hints.loader import prefetching
-from s3mountfs.api.hints.sampler import PrefetchSampler
 from s3mountfs.api.mount import mount
 from s3mountfs.api.upload import upload, upload_async
 from s3mountfs.checkpoints.mounts import refresh
@@ -21,6 +18,8 @@ from s3mountfs.errors import (
     StoreError,
     Unavailable,
 )
+from s3mountfs.prefetch_hook.s3mountfs_prefetch.api import prefetch, prefetching
+from s3mountfs.prefetch_hook.s3mountfs_prefetch.sampler import PrefetchSampler
 
 __all__ = [
     "AccessDenied",

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 from s3mountfs.client.launch import Notify, leases
 from s3mountfs.client.watch import reporting_deaths
 from s3mountfs.config import Settings
+from s3mountfs.prefetch_hook.s3mountfs_prefetch.activation import python_path
 
 # As in a shell.
 CANNOT_EXECUTE = 126
@@ -21,18 +22,28 @@ _SI_KERNEL = 0x80
 _PR_SET_PDEATHSIG = 1
 
 
-def run_job(job: list[str], mounts: list[Settings], notify: Notify) -> int:
-    """Mount, run `job`, and unmount. Returns the status that a shell would give."""
+def run_job(job: list[str], mounts: list[Settings], announces: bool, notify: Notify) -> int:
+    """Mount, run `job`, and unmount. Returns the status that a shell would give.
+
+    `announces` says whether the job's DataLoaders tell the mounts what they will read.
+    """
     if "/" not in job[0] and shutil.which(job[0]) is None:  # Say so before a slow mount.
         notify(f"Cannot run {job[0]}: it is not on the PATH.")
         return NOT_FOUND
     with leases(mounts, notify) as held:
         for lease in held:
             lease.share_with_children()
-        return _run(job, reporting_deaths(held, notify), notify)
+        return _run(job, _environment(announces), reporting_deaths(held, notify), notify)
 
 
-def _run(job: list[str], watch: AbstractContextManager[None], notify: Notify) -> int:
+def _environment(announces: bool) -> dict[str, str]:
+    environment = {**os.environ, "PYTHONPATH": python_path(os.environ, announces)}
+    if not environment["PYTHONPATH"]:
+        del environment["PYTHONPATH"]
+    return environment
+
+
+def _run(job: list[str], environment: dict[str, str], watch: AbstractContextManager[None], notify: Notify) -> int:
     # Blocked signals are taken one by one below, so none is lost and none can cut the unmount short.
     awaited = FORWARDED | {signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -43,7 +54,7 @@ def _run(job: list[str], watch: AbstractContextManager[None], notify: Notify) ->
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)  # In case we are killed.
 
     try:
-        child = subprocess.Popen(job, close_fds=False, preexec_fn=prepare_child)
+        child = subprocess.Popen(job, env=environment, close_fds=False, preexec_fn=prepare_child)
     except OSError as error:
         notify(f"Cannot run {job[0]}: {error.strerror}.")
         return NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_EXECUTE
