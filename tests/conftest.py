@@ -13,7 +13,6 @@ from subprocess import CompletedProcess
 import pytest
 from hypothesis import HealthCheck, settings
 
-from s3mountfs import control
 from tests.support import FaultyS3, Mount, Sandbox, Service
 from tests.support.sandbox import detach_mounts_below, is_users_own
 from tests.support.services import parse_botocore_models_once, run_moto
@@ -86,21 +85,6 @@ def pool() -> Iterator[ThreadPoolExecutor]:
 def s3() -> Iterator[FaultyS3]:
     with FaultyS3() as server:
         yield server
-
-
-@pytest.fixture
-def hints(monkeypatch: pytest.MonkeyPatch) -> list[control.Message]:
-    """What this process announces to a pretended mount on /data."""
-    sent = []
-    mount = control.MountInfo("/data", "s3://bucket", control.FILESYSTEM_TYPE, "0:0", "", 0)
-
-    def call(_mount: control.MountInfo, _command: str, **arguments: object) -> Iterator[control.Message]:
-        sent.append(arguments)
-        yield {}
-
-    monkeypatch.setattr(control, "mount_table", lambda: {"/data": mount})
-    monkeypatch.setattr(control, "call", call)
-    return sent
 
 
 @pytest.fixture(scope="module")
