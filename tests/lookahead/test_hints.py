@@ -7,8 +7,9 @@ import random
 import pytest
 
 import s3mountfs
-from s3mountfs.api.hints import announcer
+from s3mountfs.prefetch_hook.s3mountfs_prefetch import sampler as sampler_module
 from tests.support import KiB, random_bytes, run_python, wait_until
+from tests.support.announcements import Announcements
 
 SIZE = 16 * KiB
 
@@ -18,6 +19,17 @@ def keys(s3):
     keys = [f"train/c{i % 7}/{i}.jpg" for i in range(1500)]
     s3.put_many({key: random_bytes(SIZE, key) for key in keys})
     return keys
+
+
+@pytest.fixture(scope="module")
+def root(module_s3, module_mount):
+    module_s3.put("a", "a")
+    return module_mount().path
+
+
+@pytest.fixture
+def announced(monkeypatch):
+    return Announcements(monkeypatch)
 
 
 class EpochSampler:
@@ -96,22 +108,43 @@ def test_the_sampler_survives_pickling():
     assert (sorted(sampler), sampler.epoch) == ([0, 1, 2], 0)
 
 
-def test_the_next_block_is_announced_half_a_block_early(hints, monkeypatch):
-    monkeypatch.setattr(announcer, "_BLOCK", 100)
-    endless = s3mountfs.PrefetchSampler(itertools.count(), lambda index: f"/data/{index}")
+def test_lists_with_different_names_are_kept_side_by_side(s3, mount, keys):
+    mounted = mount(cache_size="4MiB")
+    random.Random(0).shuffle(keys)
+    lists = {"images": keys[:750], "masks": keys[750:]}
+    for name, names in lists.items():
+        s3mountfs.prefetch((mounted / key for key in names), name=name)
+    for key in itertools.chain(*zip(*lists.values(), strict=True)):
+        if keys.index(key) % 50 == 0:
+            mounted.settle()
+        assert (mounted / key).read_bytes() == random_bytes(SIZE, key)
+    assert mounted.stats()["misses"] < 0.05 * len(keys)
+    assert s3.count("GET") == len(keys)
+
+
+def test_a_list_replaces_that_of_the_same_name(root, announced):
+    for name in ("", "", "other"):
+        s3mountfs.prefetch([root / "a"], name=name)
+    first, second, other = announced
+    assert first == second and first.owner != other.owner
+
+
+def test_the_next_block_is_announced_half_a_block_early(root, announced, monkeypatch):
+    monkeypatch.setattr(sampler_module, "_BLOCK", 100)
+    endless = s3mountfs.PrefetchSampler(itertools.count(), lambda index: f"{root}/{index}")
     for index in itertools.islice(endless, 1000):
-        assert 50 <= sum(len(hint["paths"]) for hint in hints) - index <= 150
-    assert [path for hint in hints for path in hint["paths"]] == list(map(str, range(1100)))
-    assert [hint["append"] for hint in hints] == [False] + [True] * 10
+        assert 50 <= len(announced.paths) - index <= 150
+    assert announced.paths == list(map(str, range(1100)))
+    assert [each.start for each in announced] == list(range(0, 1100, 100))
 
 
-def test_an_epoch_continues_the_last_unless_that_was_cut_short(hints):
-    sampler = s3mountfs.PrefetchSampler(range(10), lambda index: f"/data/{index}")
+def test_an_epoch_continues_the_last_unless_that_was_cut_short(root, announced):
+    sampler = s3mountfs.PrefetchSampler(range(10), lambda index: f"{root}/{index}")
     for count in (None, 3, None, None):
         list(itertools.islice(sampler, count))
-    assert [hint["append"] for hint in hints] == [False, True, False, True]
-    assert len({hint["owner"] for hint in hints}) == 1
+    assert [each.start for each in announced] == [0, 10, 0, 10]
+    assert len({each.owner for each in announced}) == 1
 
 
-def test_an_empty_sampler_announces_nothing(hints):
-    assert (list(s3mountfs.PrefetchSampler([], [])), hints) == ([], [])
+def test_an_empty_sampler_announces_nothing(root, announced):
+    assert (list(s3mountfs.PrefetchSampler([], [])), announced) == ([], [])

@@ -6,7 +6,6 @@ import pytest
 from torch.utils.data import DataLoader, RandomSampler
 
 import s3mountfs
-from s3mountfs.api.hints import announcer
 from tests.support import KiB, random_bytes, wait_until
 from tests.support.processes import is_idle
 
@@ -32,15 +31,14 @@ class Files:
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 @pytest.mark.parametrize(
-    ("wrapper", "workers", "batch", "count", "block"),
+    ("wrapper", "workers", "batch", "count"),
     [
-        ("loader", 16, 32, 1536, 512),
-        ("loader", 8, 256, 2304, 1024),
-        ("sampler", 8, 512, 4608, 2048),
+        ("loader", 16, 32, 1536),
+        ("loader", 8, 256, 2304),
+        ("sampler", 8, 512, 4608),
     ],
 )
-def test_few_misses_and_no_second_get(s3, mount, monkeypatch, wrapper, workers, batch, count, block):
-    monkeypatch.setattr(announcer, "_BLOCK", block)
+def test_few_misses_and_no_second_get(s3, mount, wrapper, workers, batch, count):
     keys = [f"c{i % 4}/{i}.jpg" for i in range(count)]
     s3.put_many({key: random_bytes(SIZE, Path(key).name) for key in keys})
     mounted = mount(cache_size="1MiB")
@@ -50,7 +48,7 @@ def test_few_misses_and_no_second_get(s3, mount, monkeypatch, wrapper, workers, 
         sampler = s3mountfs.PrefetchSampler(sampler, dataset)
     loader = DataLoader(dataset, batch, sampler=sampler, num_workers=workers)
     if wrapper == "loader":
-        loader = s3mountfs.prefetching(loader)
+        loader = s3mountfs.prefetching(loader, dataset)
     assert sum(int(correct.sum()) for correct in loader) == count
     assert mounted.stats()["misses"] < 0.05 * count
     assert s3.count("GET") == count

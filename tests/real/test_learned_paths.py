@@ -55,7 +55,7 @@ def test_every_file_is_announced_and_no_other(root, announced, caplog, kind):
 
 
 def test_members_of_archives(root, announced):
-    (folder,) = root.glob("packed*")
+    folder = root / "packed"
     list(loader_of(Holder(lambda self, i: folder / self.names[i], names=NAMES), shuffle=False))
     assert {f"{folder.name}/{name}" for name in NAMES[LEARNED_AFTER:]} <= set(announced.paths)
 

@@ -98,6 +98,13 @@ class _Piece:
                 yield at
             at = text.find(core, at + 1)
 
+    def varies_there(self, sample: int, path: str, at: int, texts: list[str]) -> bool:
+        """Whether the samples with other cores have theirs between the same neighbours, in their `texts`."""
+        own = self.cores[sample]
+        before, after = path[at - 1 : at], path[at + len(own) : at + len(own) + 1]
+        others = [(core, text) for core, text in zip(self.cores, texts) if text and core and core != own]
+        return sum(before + core + after in text for core, text in others) >= ENOUGH * len(others)
+
 
 class _Learner:
     def __init__(self, dataset: Any, indices: list[Any], opened: Mapping[str, int], mounts: Mounts) -> None:
@@ -120,12 +127,16 @@ class _Learner:
                 if self._has_time():
                     self._add(field)
             known, had_rules = len(fields), bool(rules)
-            rules = max(self._choose(), rules, key=len)
+            rules = max(self._choose(), rules, key=self._files_explained)
             if had_rules:  # One round more finds a second file whose name lies deeper.
                 break
             if rules:
                 self._deadline = min(self._deadline, time.thread_time() + _SECONDS_AFTER_SUCCESS)
         return rules
+
+    def _files_explained(self, rules: list[Rule]) -> int:
+        named = (paths_by(rule, self._dataset, self._indices, self._mounts) for rule in rules)
+        return len({path for paths in named for path in paths if path in self._opened})
 
     def _has_time(self, grace: float = 0.0) -> bool:
         return time.thread_time() < self._deadline + grace
@@ -156,8 +167,9 @@ class _Learner:
         settled: set[str] = set()
         for anchor, matches in sorted(self._anchors, key=lambda each: _doubt(*each)):
             for rule in self._drafts(anchor, matches, settled):
-                paths = list(filter(None, paths_by(rule, self._dataset, self._indices, self._mounts)))
-                hits = [path for path in paths if path in self._opened]
+                named = paths_by(rule, self._dataset, self._indices, self._mounts)
+                paths = [path for path, expected in zip(named, matches) if path or expected]
+                hits = [path for path in paths if path and path in self._opened]
                 # Samples that share a few large files gain nothing from announcing those.
                 if len(hits) >= ENOUGH * len(paths) and 4 * len(set(hits)) >= len(hits):
                     candidates.append((rule, set(hits)))
@@ -173,30 +185,25 @@ class _Learner:
         return [rule for rule, _ in chosen[:MOST_RULES]]
 
     def _drafts(self, anchor: _Piece, matches: list[list[str]], settled: set[str]) -> Iterator[Rule]:
-        probes = sorted((sample for sample, paths in enumerate(matches) if paths), key=lambda s: len(matches[s]))
-        others = None
-        for sample in [sample for sample in probes if not settled.issuperset(matches[sample])][:_PROBES]:
-            for path in matches[sample]:
-                if path not in settled and self._has_time(grace=_SECONDS_AFTER_SUCCESS):
-                    others = self._companions(anchor, matches) if others is None else others
-                    yield _cut(path, sample, [anchor, *others])
-                if others and path not in settled and self._has_time(grace=_SECONDS_AFTER_SUCCESS):
-                    yield _cut(path, sample, [anchor])
-
-    def _companions(self, anchor: _Piece, matches: list[list[str]]) -> list[_Piece]:
-        """The pieces that turn up in the same paths as the anchor."""
+        probes = [sample for sample, paths in enumerate(matches) if not settled.issuperset(paths)]
+        if not probes:
+            return
         folders = _pieces_of(anchor.field, folder_spellings(_first(anchor.field), self._widths), True)
-        texts = {sample: "\0".join(paths) for sample, paths in enumerate(matches) if paths}
-        companions = []
-        for piece in (*self._pieces, *folders):
-            allowed_misses = (1 - ENOUGH) * len(texts)
-            for sample, text in texts.items():
-                allowed_misses -= next(piece.places(sample, text), None) is None
-                if allowed_misses < 0:
-                    break
-            else:
-                companions.append(piece)
-        return companions
+        texts = ["\0".join(paths) for paths in matches]
+        for sample in sorted(probes, key=lambda sample: len(matches[sample]))[:_PROBES]:
+            for path in matches[sample]:
+                if path in settled or not self._has_time(grace=_SECONDS_AFTER_SUCCESS):
+                    continue
+                own = [(anchor, at) for at in anchor.places(sample, path)]
+                others = [
+                    (piece, at)
+                    for piece in (*self._pieces, *folders)
+                    for at in piece.places(sample, path)
+                    if piece.varies_there(sample, path, at, texts)
+                ]
+                yield _cut(path, sample, others)
+                if path not in settled:
+                    yield _cut(path, sample, own[-1:])
 
 
 def _doubt(anchor: _Piece, matches: list[list[str]]) -> tuple[bool, int]:
@@ -210,8 +217,8 @@ def _pieces_of(field: Field, ways: Iterable[Spelling], is_folder: bool = False) 
     return [_Piece(field, spelled, is_folder) for spelled in distinct.values() if any(spelled.values)]
 
 
-def _cut(path: str, sample: int, pieces: list[_Piece]) -> Rule:
-    """Those that explain the most of the path get their place first. The first piece is the anchor."""
+def _cut(path: str, sample: int, places: list[tuple[_Piece, int]]) -> Rule:
+    """Those that explain the most of the path get their place first."""
     free = [True] * len(path)
 
     def span(piece: _Piece, at: int) -> tuple[int, int]:
@@ -225,10 +232,10 @@ def _cut(path: str, sample: int, pieces: list[_Piece]) -> Rule:
 
     def rank(place: tuple[_Piece, int]) -> tuple[bool, bool, int]:
         start, stop = span(*place)
-        return place[0].is_constant, place[0].field.is_index and place[0] is not pieces[0], start - stop
+        return place[0].is_constant, place[0].field.is_index, start - stop
 
     slots = []
-    for piece, at in sorted(((piece, at) for piece in pieces for at in piece.places(sample, path)), key=rank):
+    for piece, at in sorted(places, key=rank):
         if all(free[at : at + len(piece.cores[sample])]):
             (start, stop), text, shift = span(piece, at), piece.texts[sample], piece.head - at
             free[start:stop] = [False] * (stop - start)
