@@ -89,6 +89,20 @@ class Bucket:
         return file.read_bytes() if file else sample(number)
 
 
+class PairedBucket(Bucket):
+    """The first half are images, and the second their masks, which have the same names."""
+
+    def key(self, number: int) -> str:
+        is_mask, name = divmod(number, self.per_folder)
+        return f"train/{'masks' if is_mask else 'images'}/{name:08}.{self.extension}"
+
+    def find(self, key: str) -> int | None:
+        if not key[-12:-4].isdecimal():
+            return None
+        number = number_of(key) + self.per_folder * key.startswith("train/masks/")
+        return number if number < self.count and self.key(number) == key else None
+
+
 class Catalog:
     """The buckets at one scale, and the files that stand behind them."""
 
@@ -97,6 +111,7 @@ class Catalog:
         self.scale = scale
         self.shard_members = self.scaled(500)
         self.tar_members = self.scaled(100)
+        pairs = self.scaled(20_000)
         buckets = [
             self._samples("files", 20, self.scaled(500)),
             self._samples("many-files", 200, self.scaled(500)),
@@ -105,6 +120,7 @@ class Catalog:
             self._samples("ten-million", self.scaled(10_000), 1000),
             self._samples("node-files", 16, self.scaled(1000)),
             self._samples("announced", 40, self.scaled(1000)),
+            PairedBucket("pairs", 2 * pairs, lambda number: Body(sample_size(number)), pairs),
             Bucket("node-shards", self.scaled(2000), lambda _: Body(6 * MIB), extension="bin"),
             Bucket("large", 1, lambda _: Body(self.scaled(10**9)), extension="bin"),
             Bucket("streams", 300, lambda _: Body(self.scaled(16 * MIB)), extension="bin"),

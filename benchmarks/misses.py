@@ -44,7 +44,7 @@ def _read(paths: list[str], count: int, wrapper: str, workers: int, batch: int) 
     sampler = s3mountfs.PrefetchSampler(order, dataset) if wrapper == "sampler" else order
     loader = DataLoader(dataset, batch, sampler=sampler, num_workers=workers)
     if wrapper == "loader":
-        loader = s3mountfs.prefetching(loader)
+        loader = s3mountfs.prefetching(loader, dataset)
     return sum(map(len, loader))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from benchmarks import misses, no_harm, shared_cache, store
+from benchmarks import misses, no_harm, shared_cache, store, unchanged
 from benchmarks.contenders import COPY, LOCAL, OURS, PREFETCH_OFF, RATARMOUNT, RELEASE, S3FS, VERSIONS, family
 from benchmarks.installs import RELEASE_COMMIT
 from benchmarks.results import Results, Summary
@@ -41,6 +41,8 @@ COMPARISONS = [
     Comparison("JPEG decoding, first epoch, against a local copy", "images", "images/s", (LOCAL,)),
     Comparison("JPEG decoding, later epoch", "images-later", "images/s", (LOCAL,), "images"),
     Comparison("Four times the cache, with the sampler", "sampler", "files/s", BEST_PEER, "epoch"),
+    Comparison("Unchanged script, 20 times the cache", unchanged.SPEED, "samples/s", BEST_PEER),
+    Comparison("Unchanged script, against a local copy", unchanged.SPEED, "samples/s", (LOCAL,)),
     Comparison("Manifest without sizes, LIST denied", "sizeless", "files/s", BEST_PEER, "epoch"),
     Comparison("First epoch of 100,000 files, against 10,000", "epoch-100k", "files/s", (OURS,), "epoch"),
     Comparison("Scan", "scan", "names/s", BEST_PEER),
@@ -80,6 +82,18 @@ def markdown(results: Results) -> str:
         _table(["No harm", "MB/s", "Off", "Ratio", "Fetched / read", "Off", "Seconds"], _no_harm(results)),
         _table(
             ["Wrapper", "Workers", "Batch", "files/s", "Missed", "GETs beyond one a file"], _misses(results)
+        ),
+        _table(
+            [
+                "Unchanged script",
+                "Workers",
+                "Batch",
+                "Missed",
+                "Once learned",
+                "GETs a file",
+                "Fetched / read",
+            ],
+            _unchanged(results),
         ),
         _table(["Shared cache", "Origin sent / data", "Seconds", "Requests an entry"], _shared(results)),
         _table(["First epoch, origin at 100 ms", "files/s"], _new_node(results)),
@@ -176,6 +190,18 @@ def _misses(results: Results) -> list[list[str]]:
         rate, missed, gets = (results.summary(name + part, OURS) for part in ("", ".missed", ".extra_gets"))
         if rate:
             rows.append([*map(str, setup), _median(rate), _median(missed, "%"), _median(gets)])
+    return rows
+
+
+def _unchanged(results: Results) -> list[list[str]]:
+    rows = []
+    for name, setup in unchanged.ROWS.items():
+        parts = (".missed", ".missed_later", ".gets", ".fetched")
+        missed, later, gets, fetched = (results.summary(name + part, OURS) for part in parts)
+        if missed:
+            title = setup.kind if setup.nodes == 1 else f"{setup.kind}, one node of {setup.nodes}"
+            figures = [_median(missed, "%"), _median(later, "%"), _median(gets), _median(fetched)]
+            rows.append([title, str(setup.workers), str(setup.batch), *figures])
     return rows
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import installs, misses, no_harm, readers, shared_cache
+from benchmarks import installs, misses, no_harm, readers, shared_cache, unchanged
 from benchmarks.contenders import (
     COPY,
     LOCAL,
@@ -263,6 +263,15 @@ WORKLOADS = {
     },
     **{name: Workload(partial(misses.measure, name), "announced", versions=(OURS,)) for name in misses.ROWS},
     **{
+        name: Workload(
+            partial(unchanged.measure, name),
+            setup.bucket,
+            (*PEERS, LOCAL) if name == unchanged.SPEED else (),
+            versions=(OURS,),
+        )
+        for name, setup in unchanged.ROWS.items()
+    },
+    **{
         name: Workload(partial(run, name), bucket, versions=(OURS,))
         for name, (_, bucket, run) in shared_cache.ROWS.items()
     },
@@ -273,5 +282,6 @@ WORKLOADS = {
 GROUPS = {
     "no-harm": list(no_harm.ROWS),
     "misses": list(misses.ROWS),
+    "unchanged": list(unchanged.ROWS),
     "shared": [*shared_cache.ROWS, shared_cache.NEW_NODE],
 }

@@ -43,7 +43,9 @@ def _environment(announces: bool) -> dict[str, str]:
     return environment
 
 
-def _run(job: list[str], environment: dict[str, str], watch: AbstractContextManager[None], notify: Notify) -> int:
+def _run(
+    job: list[str], environment: dict[str, str], watch: AbstractContextManager[None], notify: Notify
+) -> int:
     # Blocked signals are taken one by one below, so none is lost and none can cut the unmount short.
     awaited = FORWARDED | {signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)

@@ -1,17 +1,18 @@
 """Makes PyTorch's DataLoaders announce their files, and then runs the sitecustomize that this one hides.
 
 Every Python of a job runs this as it starts, however old, so it has to parse everywhere and import little.
+Imported as a module of s3mountfs, it does nothing.
 """
 
 import os
 import sys
 
-if sys.hexversion >= 0x03090000:
+if not __package__ and sys.hexversion >= 0x03090000:
     from s3mountfs_prefetch.activation import activate  # type: ignore[import-not-found]
 
     activate()
 
-if sys.hexversion >= 0x03050000:
+if not __package__ and sys.hexversion >= 0x03050000:
     from importlib.machinery import PathFinder
 
     _here = os.path.dirname(os.path.abspath(__file__))

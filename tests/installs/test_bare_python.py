@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from s3mountfs.prefetch_hook.s3mountfs_prefetch.activation import FOLDER
-from tests.support.bare_job import OBJECTS, SAMPLES, write_job
+from tests.support.bare_job import OBJECTS, SAMPLES, was_announced, write_job
 
 IMPORT_ALL = """
 import importlib, importlib.util, pkgutil, sys, s3mountfs_prefetch as package
@@ -28,4 +28,4 @@ def test_a_copy_of_the_folder_on_pythonpath_is_all_that_it_takes(s3, mount, tmp_
     copy = shutil.copytree(FOLDER, str(tmp_path / "copy"))
     python("-c", IMPORT_ALL)
     assert python(write_job(tmp_path), mounted.path) == f"{SAMPLES}\n"
-    assert mounted.stats()["misses"] < SAMPLES / 4
+    assert was_announced(mounted.stats())

@@ -12,7 +12,7 @@ import pytest
 
 from s3mountfs.prefetch_hook.s3mountfs_prefetch.activation import FOLDER
 from tests.support import run_python
-from tests.support.bare_job import OBJECTS, SAMPLES, write_job
+from tests.support.bare_job import OBJECTS, SAMPLES, was_announced, write_job
 from tests.support.processes import children_of, kill_all
 
 SHOW_PATH = ["sh", "-c", 'echo "${PYTHONPATH-unset}"']
@@ -38,7 +38,7 @@ def test_run_without_a_source_serves_the_mounts_that_exist(mount, cli, job, flag
     mounted = mount(cache_size=0)
     result = cli("run", *flags, "--", "sh", "-c", '"$@"', "sh", sys.executable, job, mounted.path, check=True)
     assert (result.stdout, result.stderr) == (f"{SAMPLES}\n", "")
-    assert (mounted.stats()["misses"] > SAMPLES / 2) == bool(flags)
+    assert was_announced(mounted.stats()) == (not flags)
 
 
 def test_run_with_a_source_puts_the_folder_first_unless_prefetch_is_off(s3, cli, tmp_path):
@@ -60,7 +60,7 @@ def test_mount_activates_its_process_and_the_children_of_its_block(s3, sandbox, 
     code = """
         import os, subprocess, sys, s3mountfs
         source, url, folder, prefetch = sys.argv[1:]
-        check = "import torch.utils.data.dataloader as m; print(m._BaseDataLoaderIter._next_index.__dict__ != {})"
+        check = "import torch.utils.data.dataloader as m; print(vars(m._BaseDataLoaderIter._next_index) != {})"
         before = dict(os.environ)
         os.chdir(folder)
         sys.path.insert(0, folder)
@@ -115,4 +115,7 @@ def test_a_start_loads_next_to_nothing_and_no_other_name_is_exposed():
     added = set(python(code, FOLDER).split()) - set(python(code).split())
     ours = {"sitecustomize", "s3mountfs_prefetch", "s3mountfs_prefetch.activation"}
     assert {name for name in added if "importlib" not in name} - {"__future__", "warnings"} <= ours
-    assert {module.name for module in pkgutil.iter_modules([FOLDER])} == {"sitecustomize", "s3mountfs_prefetch"}
+    assert {module.name for module in pkgutil.iter_modules([FOLDER])} == {
+        "sitecustomize",
+        "s3mountfs_prefetch",
+    }

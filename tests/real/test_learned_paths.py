@@ -4,6 +4,8 @@ import random
 from itertools import islice
 from pathlib import Path
 
+import numpy
+import pandas
 import pyarrow
 import pytest
 import torch
@@ -12,7 +14,7 @@ from torch.utils.data import DataLoader
 
 import s3mountfs
 from tests.archives.samples import make_tar
-from tests.real.dataset_kinds import COUNT, IDS, KEYS, KINDS, NAMES, Holder, shuffled_frame
+from tests.real.dataset_kinds import COUNT, IDS, KEYS, KINDS, NAMES, Holder, Wrapper, read, shuffled_frame
 from tests.support import wait_until
 from tests.support.announcements import Announcements
 
@@ -87,6 +89,29 @@ def test_two_loaders_side_by_side_learn_their_own_files(root, announced):
     assert sorted(folder for _, folder in folders) == ["images", "masks"]
 
 
+def test_what_other_ranks_open_teaches_no_wrong_rule(root, announced):
+    def find(self, index):
+        if Holder.calls == 1:
+            read(*(f"{root}/flat/{number}.jpg" for number in range(COUNT) if number % 3))
+        return root / self.names[index]
+
+    list(loader_of(Holder(find, names=NAMES)))
+    assert set(announced.paths[-150:]) <= set(NAMES)
+
+
+def test_a_large_shuffled_frame_behind_a_wrapper(root, announced):
+    generator = numpy.random.default_rng(0)
+    size = 1_100_000
+    frame = pandas.DataFrame(
+        {f"label{n}": generator.integers(0, 50 * n + 2, size, "int16") for n in range(30)}
+    )
+    frame["id"] = generator.choice(IDS, size)
+    frame.index = generator.permutation(size)
+    inner = Holder(lambda self, i: f"{root}/flat/{self.frame.at[i, 'id']}.jpg", size, frame=frame)
+    loader = loader_of(Wrapper(inner, generator.choice(size, 100)))
+    assert not any(unannounced(loader, announced)[LEARNED_AFTER:])
+
+
 def test_a_new_loader_of_the_same_dataset_knows_its_paths(root, announced):
     dataset = KINDS["paths"](root)
     list(loader_of(dataset))
@@ -97,20 +122,22 @@ def test_a_new_loader_of_the_same_dataset_knows_its_paths(root, announced):
 
 
 def test_a_second_part_is_learned_when_its_turn_comes(root, announced):
-    dataset = data.ConcatDataset([data.Subset(KINDS["paths"](root), range(40)), KINDS["image_and_mask"](root)])
+    dataset = data.ConcatDataset(
+        [data.Subset(KINDS["paths"](root), range(40)), KINDS["image_and_mask"](root)]
+    )
     assert not any(unannounced(loader_of(dataset, shuffle=False), announced)[-100:])
 
 
 def test_wrong_paths_are_dropped_early_and_the_right_ones_learned(root, announced, caplog):
     dataset = KINDS["frame_by_position"](root)
     loader = loader_of(dataset, paths=f"{root}/" + shuffled_frame()["name"])
-    read = [name for batch in islice(loader, 30) for (name,) in batch]
+    names = [name for batch in islice(loader, 30) for (name,) in batch]
     (notice,) = caplog.messages
     assert "ignores `paths` for Holder: the announced files are not the ones read" in notice
     *_, anew = (number for number, each in enumerate(announced) if each.start == 0)
     assert sum(len(each.paths) for each in announced[:anew]) <= 64
     del announced[:anew]
-    assert announced.paths[: len(read) - 24] == read[24:]
+    assert announced.paths[: len(names) - 24] == names[24:]
 
 
 def test_a_dataset_that_stops_reading_is_no_longer_announced(root, announced, caplog):

@@ -15,6 +15,7 @@ import torch
 from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
+from s3mountfs.prefetch_hook.s3mountfs_prefetch import channel
 from tests.archives.samples import make_tar
 from tests.support import Service, wait_until
 
@@ -72,6 +73,34 @@ def test_labels_keep_their_numbers(follow, minio):
     minio.put("imagenet/val.txt", "".join(f"{n}.JPEG {n % 12}\n" for n in range(24)))
     calls = follow("A flat folder and a list of labels")
     assert shades_and_labels(calls) == [(n, n % 12) for n in range(24)]
+
+
+@pytest.fixture
+def announced_pictures(minio, monkeypatch, tmp_path):
+    """Gives the numbers in each list that was announced, by workers too."""
+
+    def record(folder, owner, start, paths, lead=0):
+        with (tmp_path / f"{owner}.list").open("a") as file:
+            print(*(path.removesuffix(".jpg") for path in paths), file=file)
+        return announce(folder, owner, start, paths, lead)
+
+    announce = channel.announce
+    monkeypatch.setattr(channel, "announce", record)
+    minio.put_many({f"pictures/{n}.jpg": shade(n) for n in range(100)})
+    return lambda: sorted(list(map(int, file.read_text().split())) for file in tmp_path.glob("*.list"))
+
+
+def test_each_worker_of_an_iterable_dataset_announces_its_share(follow, announced_pictures):
+    batches = [
+        [round(float(image.mean()) * 255) for image in images] for (images,) in follow("An IterableDataset")
+    ]
+    assert announced_pictures() == sorted(batches)
+    assert sorted(number for batch in batches for number in batch) == list(range(100))
+
+
+def test_grain_announces_its_shuffled_order(follow, announced_pictures):
+    order = [int(image.mean()) for (images,) in follow("grain") for image in images]
+    assert announced_pictures() == [order] and order != sorted(order) == list(range(100))
 
 
 def test_tar_shards(follow, minio):

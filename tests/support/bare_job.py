@@ -1,4 +1,4 @@
-"""A job for any Python from 3.9, with nothing installed. PyTorch is stood in for by the little that we hook."""
+"""A job for any Python from 3.9, with nothing installed. Its PyTorch is only the part that we hook."""
 
 from pathlib import Path
 
@@ -35,6 +35,11 @@ print(sum(map(sum, _BaseDataLoaderIter(Files(sys.argv[1]), [order[i : i + 4] for
 """
 OBJECTS = {f"{number:04}": "1" for number in range(2000)}
 SAMPLES = 200
+
+
+def was_announced(stats: dict) -> bool:
+    """Otherwise it misses nearly every file, or the mount fetches many that it does not read."""
+    return stats["misses"] < SAMPLES / 2 and stats["requests"]["get"] <= 1.05 * SAMPLES
 
 
 def write_job(folder: Path) -> Path:

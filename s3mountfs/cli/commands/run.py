@@ -84,5 +84,7 @@ def _prefetch_without_source(options: dict[str, Any]) -> object:
     if options.get("prefetch") == "all":
         flags.append("--prefetch all")
     if flags:
-        raise click.UsageError(f"{flags[0]} is for a new mount. Give SOURCE and MOUNTPOINT, or --config FILE.")
+        raise click.UsageError(
+            f"{flags[0]} is for a new mount. Give SOURCE and MOUNTPOINT, or --config FILE."
+        )
     return (options or from_environment(["prefetch"])).get("prefetch")

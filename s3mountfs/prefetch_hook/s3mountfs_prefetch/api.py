@@ -40,7 +40,7 @@ def prefetch(paths: Iterable[str | bytes | os.PathLike[str]], name: str = "") ->
 
 
 def prefetching(loader: Loader, paths: Sequence[Any] | Callable[[Any], Any] | None = None) -> Loader:
-    """Make this PyTorch DataLoader, and the others of this process, announce their files. Returns it as it is.
+    """Make this PyTorch DataLoader and the others of this process announce their files, and return it.
 
     Paths are learned from the first samples. Where that fails, `paths` is a sequence or a function that gives
     the path, or a tuple of paths, for an index into the loader's dataset.

@@ -51,10 +51,13 @@ class Follower:
         self._samples = self._next_trial = self._failures = self._refusals = 0
         self._rest = _SHORTEST_REST
         self._trial: Trial | None = None
+        self._has_just_learned = False
 
     @property
     def wants_to_learn(self) -> bool:
-        return bool(self._trial and self._mounts) and not self.paths and not self._failures
+        """Once more after a success, since a sample's last file may not have been opened by then."""
+        is_missing_paths = not self.paths or self._has_just_learned
+        return bool(self._trial and self._mounts) and is_missing_paths and not self._failures
 
     def note_draw(self, item: Any) -> None:
         batch = indices_of(item, self._is_batched)
@@ -96,11 +99,13 @@ class Follower:
     def _learn_early(self, trial: Trial) -> None:
         if self.wants_to_learn and trial.is_worth_a_try():
             opened = trial.recording.paths
-            if self.paths.learn_early(self._dataset, trial.indices[:EARLY_SAMPLES], opened, self._mounts):
+            indices = trial.indices[:EARLY_SAMPLES]
+            self._has_just_learned = self.paths.learn_early(self._dataset, indices, opened, self._mounts)
+            if self._has_just_learned:
                 self._announce_anew(opened)
 
     def _conclude(self, trial: Trial) -> None:
-        self._trial, opened = None, trial.recording.paths
+        self._trial, self._has_just_learned, opened = None, False, trial.recording.paths
         if trial.recording.has_gaps and self.paths:  # A file that is missing may have been read.
             return
         if self.paths.check(self._dataset, trial.indices, opened, self._mounts):
@@ -114,8 +119,8 @@ class Follower:
         if self._failures == _FAILURES_BEFORE_NOTICE and not self.paths:
             say_once(
                 f"cannot tell which files {type(self._dataset).__name__} reads",
-                f"nothing that it holds gives paths such as {next(iter(opened), '')!r}. If those are its files, "
-                "s3mountfs.prefetching(loader, paths=...) gets them fetched ahead.",
+                f"nothing that it holds gives paths such as {next(iter(opened), '')!r}. "
+                "If those are its files, s3mountfs.prefetching(loader, paths=...) gets them fetched ahead.",
             )
 
     def _look_ahead(self, batch_size: int) -> None:
@@ -137,7 +142,9 @@ class Follower:
     def _announce(self, batches: list[list[Any]], opened: Container[str] = ()) -> None:
         if not (batches and self.paths and self._mounts) or self._refusals >= _MOST_REFUSALS:
             return
-        paths = [path for batch in batches for index in batch for path in self.paths.find(self._dataset, index)]
+        paths = [
+            path for batch in batches for index in batch for path in self.paths.find(self._dataset, index)
+        ]
         if opened:
             paths = [path for path in paths if self._mounts.resolve(path) not in opened]
         if reason := self._announcer.extend(self._mounts, paths, self._batches_under_way / len(batches)):

@@ -35,7 +35,7 @@ _WITH_GENERATOR = {
 
 
 def forecast(sampler: Any, iterator: Any) -> Iterator[Any] | None:
-    """Call it just before the first draw from `iterator`. The order is worked out only when it is asked for."""
+    """Call it just before the first draw from `iterator`. The order is worked out only on demand."""
     if _name(iterator) == (_TORCHDATA, "_BatchSamplerIterator"):
         twin = copy.copy(iterator)
         twin.sampler_iter = forecast(iterator.sampler, iterator.sampler_iter)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from .given_paths import Finder
-from .learning.rules import ENOUGH, FEWEST_FILES, MOST_RULES, Rule, learn, paths_by
+from .learning.rules import FEWEST_FILES, MOST_RULES, Rule, learn, paths_by
 from .mounts import Mounts
 from .notices import say_once
 
@@ -58,10 +58,14 @@ class SamplePaths:
     def forget(self) -> None:
         self.given, self._rules, self._is_complete = None, [], False
 
-    def learn_early(self, dataset: Any, indices: list[Any], opened: Mapping[str, int], mounts: Mounts) -> bool:
-        """From samples that may not all have been read. Returns whether it has learned."""
-        self._rules = self._learn(dataset, indices, opened, mounts)
-        return bool(self._rules)
+    def learn_early(
+        self, dataset: Any, indices: list[Any], opened: Mapping[str, int], mounts: Mounts
+    ) -> bool:
+        """From samples that may not all have been read. Returns whether it knows more than before."""
+        rules = self._learn(dataset, indices, opened, mounts)
+        if is_more := len(rules) > len(self._rules):
+            self._rules = rules
+        return is_more
 
     def check(self, dataset: Any, indices: list[Any], opened: Mapping[str, int], mounts: Mounts) -> bool:
         """Keep what agrees with these samples, and learn what is missing. Returns whether paths change."""
@@ -90,16 +94,18 @@ class SamplePaths:
         """Earlier rules stay only if they speak of other samples, as for another part of the dataset."""
         if rules:
             named = {path for rule in rules for path in paths_by(rule, dataset, indices, mounts)}
-            for earlier in self._rules:
+            for earlier in self._rules if self._is_complete else ():
                 paths = list(filter(None, paths_by(earlier, dataset, indices, mounts)))
-                if not paths or sum(path in named for path in paths) < (1 - ENOUGH) * len(paths):
+                if not paths or 2 * sum(path in named for path in paths) < len(paths):
                     rules.append(earlier)
             self._rules, self._is_complete = rules[:MOST_RULES], True
 
     def _located(self, dataset: Any, indices: list[Any], mounts: Mounts) -> list[set[str]]:
         return [set(filter(None, map(mounts.resolve, self.find(dataset, index)))) for index in indices]
 
-    def _learn(self, dataset: Any, indices: list[Any], opened: Mapping[str, int], mounts: Mounts) -> list[Rule]:
+    def _learn(
+        self, dataset: Any, indices: list[Any], opened: Mapping[str, int], mounts: Mounts
+    ) -> list[Rule]:
         allowed = _FREE_SECONDS + _SHARE_OF_TIME * (time.monotonic() - self._began)
         if len(opened) < FEWEST_FILES or self._seconds > allowed:
             return []

@@ -1,4 +1,4 @@
-"""A few samples, and the files that were opened while they were read. Paths are learned and checked on that."""
+"""A few samples, and the files that were opened while they were read. Paths are learned from that."""
 
 from __future__ import annotations
 

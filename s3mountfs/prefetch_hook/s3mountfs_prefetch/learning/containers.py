@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
+import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -18,8 +19,10 @@ Step = Callable[[Any], Any]
 _LONGEST_PATH = 4096
 _MOST_MEMBERS = 64
 _MOST_COLUMNS = 256
+_MANY_LABELS = 1_000_000
 _ARROW_TEXTS = ("StringScalar", "LargeStringScalar", "StringViewScalar", "DictionaryScalar")
 _LIBRARIES = ("numpy", "pandas", "pyarrow", "torch", "pathlib")
+_positions: dict[int, Any] = {}
 
 
 class Place(NamedTuple):
@@ -64,7 +67,7 @@ def length(table: Any) -> int | None:
         return None
     for base in (list, tuple, dict, range):
         if issubclass(kind, base):
-            return base.__len__(table)  # type: ignore[arg-type]
+            return base.__len__(table)
     library, name = _library(table), kind.__name__
     if library == "numpy" and name in ("ndarray", "recarray", "memmap"):
         # Mapped numbers are the data itself, and reading them could mean a request.
@@ -101,9 +104,29 @@ def has_labels(table: Any) -> bool:
 
 def labelled_item(table: Any, key: Any) -> Any:
     """As by `loc`."""
-    if not has_labels(table) or key is None or key not in table.index:
+    if not has_labels(table) or key is None:
         return None
-    return item(table, scalar(table.index.get_loc(key)))
+    labels = table.index
+    if len(labels) > _MANY_LABELS and type(labels).__name__ != "RangeIndex":
+        return item(table, scalar(item(_positions_by_label(labels), key)))
+    return item(table, scalar(labels.get_loc(key))) if key in labels else None
+
+
+def _positions_by_label(labels: Any) -> Any:
+    """For a shuffled frame's labels, which pandas would take seconds to hash. Other labels give nothing."""
+    if id(labels) not in _positions:
+        numpy, values = sys.modules["numpy"], labels.to_numpy() if labels.dtype.kind in "iu" else None
+        positions = ()
+        if (
+            values is not None
+            and values.dtype.kind in "iu"
+            and 0 <= values.min() <= values.max() < 8 * len(values)
+        ):
+            positions = numpy.full(int(values.max()) + 1, len(values), "uint32")
+            positions[values] = numpy.arange(len(values), dtype="uint32")
+        _positions[id(labels)] = positions
+        weakref.finalize(labels, _positions.pop, id(labels), None)
+    return _positions[id(labels)]
 
 
 def members(value: Any) -> Iterator[tuple[object, Step]]:
@@ -118,11 +141,10 @@ def members(value: Any) -> Iterator[tuple[object, Step]]:
     elif (names := _field_names(value)) is not None:
         for name in names:
             yield (kind, name), partial(_field, name)
-    elif (size := length(items := _list_scalar(value))) is not None:
-        if size <= _MOST_MEMBERS:
-            for key in list(dict.keys(items)) if issubclass(kind, dict) else range(size):
-                if type(key) is str or type(key) is int:
-                    yield key, partial(_member, key)
+    elif (size := length(items := _list_scalar(value))) and size <= _MOST_MEMBERS:
+        for key in list(dict.keys(items)) if issubclass(kind, dict) else range(size):
+            if type(key) is str or type(key) is int:
+                yield key, partial(_member, key)
     if _library(value) not in _LIBRARIES or _has_base(value, "torch", "Dataset"):
         for name in _attribute_names(value):
             yield (kind, name), partial(_attribute_of, kind, name)

@@ -17,12 +17,8 @@ from .containers import Place, scalar
 Getter = Callable[[Any, Any], Any]
 """From a dataset and an index."""
 Lookup = Callable[[Any, Any], Any]
-_MOST_LOOKUPS = 4
+_MOST_ROUNDS = 5
 _DEEPEST = 6
-_MOST_CLASSES = 32_768
-"""A number that many samples share is a position only in a table as short as this."""
-_MANY_LABELS = 1_000_000
-"""pandas takes long to build the hash table for more, so that is tried last."""
 
 
 class Field(NamedTuple):
@@ -37,34 +33,40 @@ class Field(NamedTuple):
         return Field(lambda dataset, index: step(get(dataset, index)), values, self.is_index)
 
 
+class _Table(NamedTuple):
+    field: Field
+    lookup: Lookup
+    positions: int = 0
+    """How many it has, if it goes by position."""
+
+
 class FieldSearch:
     def __init__(self, dataset: Any, indices: list[Any], has_time: Callable[[], bool]) -> None:
         self._has_time = has_time
         self._fields: list[Field] = []
         self._keys: list[Field] = []
-        self._tables: list[tuple[Field, Lookup, int]] = []
-        """Each with how to look into it, and the round from which to do so."""
+        self._tables: list[_Table] = []
         self._seen: dict[tuple[object, ...], Field] = {}
         places = [containers.unwrap(dataset, index) for index in indices]
         self._add_place(Field(containers.unwrap, places, is_index=True))
 
     def rounds(self) -> Iterator[list[Field]]:
-        """All the fields that one lookup reaches, then those that two do, and so on."""
-        tried = set()
-        for number in range(_MOST_LOOKUPS):
-            tables = list(enumerate(self._tables))
-            for key_number, key in list(enumerate(self._keys)):
-                for table_number, (table, lookup, first_round) in tables:
-                    if number >= first_round and (key_number, table_number) not in tried and self._has_time():
-                        tried.add((key_number, table_number))
-                        self._look_up(table, lookup, key)
+        """All the fields that one lookup reaches, then those that two do, and so on. Unlikely ones wait."""
+        tried: set[tuple[int, int]] = set()
+        for _ in range(_MOST_ROUNDS):
+            likely: list[tuple[_Table, Field]] = []
+            unlikely: list[tuple[_Table, Field]] = []
+            for key in self._keys:
+                for table in self._tables:
+                    if (id(table), id(key)) not in tried and self._has_time():
+                        (likely if _is_likely(table, key) else unlikely).append((table, key))
+            for table, key in likely or unlikely:
+                if self._has_time():
+                    tried.add((id(table), id(key)))
+                    self._look_up(table.field, table.lookup, key)
             yield self._fields
 
     def _look_up(self, table: Field, lookup: Lookup, key: Field) -> None:
-        sample = next(value for value in table.values if value is not None)
-        size = containers.length(sample) or 0
-        if not key.is_index and size > _MOST_CLASSES and 2 * len(set(key.values)) < len(key.values):
-            return
         if key.is_index and lookup is containers.item:
             lookup = _repeating_item
         get_table, get_key = table.get, key.get
@@ -93,17 +95,24 @@ class FieldSearch:
         if not self._is_new(field, (None, has_tables, *map(id, field.values))):
             return
         if has_tables and any(map(containers.is_wrapper, present)):
-            self._tables.append((field, _unwrap, 0))
+            self._tables.append(_Table(field, _unwrap))
             return
         if has_tables and (size := max(containers.length(value) or 0 for value in present)):
-            self._tables.append((field, containers.item, 0))
+            is_dict = any(issubclass(type(value), dict) for value in present)
+            self._tables.append(_Table(field, containers.item, 0 if is_dict else size))
             if any(map(containers.has_labels, present)):
-                self._tables.append((field, containers.labelled_item, 2 if size > _MANY_LABELS else 0))
+                self._tables.append(_Table(field, containers.labelled_item, size))
         for step in {name: step for value in present for name, step in containers.members(value)}.values():
             self._add(field.then(step), is_of_sample, has_tables, depth + 1)
 
     def _is_new(self, field: Field, signature: tuple[object, ...]) -> bool:
         return self._seen.setdefault(signature, field) is field  # The field keeps those ids in use.
+
+
+def _is_likely(table: _Table, key: Field) -> bool:
+    """Numbers that are all small beside a table, such as labels, are seldom positions in it."""
+    numbers = [value for value in key.values if type(value) is int]
+    return key.is_index or not numbers or 4 * (max(numbers) + 1) >= table.positions
 
 
 def _of_place(position: int, place: Place | None) -> Any:

@@ -18,8 +18,8 @@ from ..mounts import Mounts
 from .fields import Field, FieldSearch, Getter
 from .spellings import Spelling, folder_spellings, spellings
 
-ENOUGH = 0.75
-"""The share of a rule's paths that must have been opened."""
+ENOUGH = 0.9
+"""The share of a rule's paths that must have been opened. Other ranks open many of a wrong rule's too."""
 FEWEST_FILES = 3
 MOST_RULES = 64
 _SECONDS = 0.6
@@ -162,7 +162,7 @@ class _Learner:
         return self._text[self._text.rfind("\0", 0, at) + 1 : self._text.find("\0", at)]
 
     def _choose(self) -> list[Rule]:
-        """The fewest rules that explain the most. An id may equal the index only at first, so it goes before."""
+        """The fewest rules that explain the most. An id goes before an index that equals it so far."""
         candidates: list[tuple[Rule, set[str]]] = []
         settled: set[str] = set()
         for anchor, matches in sorted(self._anchors, key=lambda each: _doubt(*each)):
@@ -255,7 +255,7 @@ def _first(field: Field) -> str | int:
 
 def _shared_words(texts: list[str]) -> int:
     """The length of what all begin with, up to the end of a separator."""
-    shared = os.path.commonprefix(texts)
+    shared = os.path.commonprefix(texts)  # noqa: RUF071 (by character, on purpose)
     return next((end for end in range(len(shared), 0, -1) if not shared[end - 1].isalnum()), 0)
 
 
