@@ -60,7 +60,8 @@ def test_mount_activates_its_process_and_the_children_of_its_block(s3, sandbox, 
     code = """
         import os, subprocess, sys, s3mountfs
         source, url, folder, prefetch = sys.argv[1:]
-        check = "import torch.utils.data.dataloader as m; print(vars(m._BaseDataLoaderIter._next_index) != {})"
+        check = "import torch.utils.data.dataloader as m\\n"
+        check += "print(bool(vars(m._BaseDataLoaderIter._next_index)))"
         before = dict(os.environ)
         os.chdir(folder)
         sys.path.insert(0, folder)

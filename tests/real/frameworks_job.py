@@ -3,6 +3,7 @@
 Usage: frameworks_job.py ROOT, under torchrun. ROOT/NAME/N.png is a picture of shade N.
 """
 
+import importlib
 import json
 import os
 import random
@@ -114,6 +115,7 @@ def histories():
 if __name__ == "__main__":
     from s3mountfs_prefetch import channel
 
+    importlib.import_module("lightning")  # That draws a random number.
     announce, announced = channel.announce, []
     channel.announce = lambda *call: announced.extend(call[3]) or announce(*call)
     followed = histories()

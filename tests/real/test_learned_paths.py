@@ -1,6 +1,7 @@
 """Paths are learned from what the first samples open on a real mount, and checked from then on."""
 
 import random
+import subprocess
 from itertools import islice
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from torch.utils.data import DataLoader
 
 import s3mountfs
 from tests.archives.samples import make_tar
-from tests.real.dataset_kinds import COUNT, IDS, KEYS, KINDS, NAMES, Holder, Wrapper, read, shuffled_frame
+from tests.real.dataset_kinds import COUNT, IDS, KEYS, KINDS, NAMES, Holder, Wrapper, shuffled_frame
 from tests.support import wait_until
 from tests.support.announcements import Announcements
 
@@ -89,14 +90,24 @@ def test_two_loaders_side_by_side_learn_their_own_files(root, announced):
     assert sorted(folder for _, folder in folders) == ["images", "masks"]
 
 
-def test_what_other_ranks_open_teaches_no_wrong_rule(root, announced):
+@pytest.mark.parametrize("workers", [0, 1])
+def test_what_another_job_opens_teaches_no_wrong_rule(root, announced, workers):
     def find(self, index):
         if Holder.calls == 1:
-            read(*(f"{root}/flat/{number}.jpg" for number in range(COUNT) if number % 3))
+            subprocess.run(["cat", *(f"{root}/flat/{number}.jpg" for number in range(COUNT))], check=True)
         return root / self.names[index]
 
-    list(loader_of(Holder(find, names=NAMES)))
-    assert set(announced.paths[-150:]) <= set(NAMES)
+    list(loader_of(Holder(find, names=NAMES), num_workers=workers))
+    assert len(set(announced.paths)) >= COUNT - LEARNED_AFTER and set(announced.paths) <= set(NAMES)
+
+
+def test_a_dataset_that_reads_in_threads(root, announced, pool):
+    class Threaded(Holder):
+        def __getitems__(self, indices):
+            return list(pool.map(self.__getitem__, indices[::-1]))[::-1]
+
+    loader = loader_of(Threaded(lambda self, i: root / self.names[i], names=NAMES), 8)
+    assert not any(unannounced(loader, announced)[LEARNED_AFTER:])
 
 
 def test_a_large_shuffled_frame_behind_a_wrapper(root, announced):

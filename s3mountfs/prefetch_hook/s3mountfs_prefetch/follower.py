@@ -65,7 +65,7 @@ class Follower:
             self._forecast = None
         if self._trial is None and batch and self._samples >= self._next_trial:
             self._mounts = Mounts()
-            self._trial = Trial(self._mounts, self._batches_under_way)
+            self._trial = Trial(self._mounts, self._batches_under_way, bool(self._workers))
         self._samples += len(batch)
         self._under_way.append(batch)
         if not self._foreseen:
@@ -98,14 +98,14 @@ class Follower:
 
     def _learn_early(self, trial: Trial) -> None:
         if self.wants_to_learn and trial.is_worth_a_try():
-            opened = trial.recording.paths
+            opened = trial.opened
             indices = trial.indices[:EARLY_SAMPLES]
             self._has_just_learned = self.paths.learn_early(self._dataset, indices, opened, self._mounts)
             if self._has_just_learned:
                 self._announce_anew(opened)
 
     def _conclude(self, trial: Trial) -> None:
-        self._trial, self._has_just_learned, opened = None, False, trial.recording.paths
+        self._trial, self._has_just_learned, opened = None, False, trial.opened
         if trial.recording.has_gaps and self.paths:  # A file that is missing may have been read.
             return
         if self.paths.check(self._dataset, trial.indices, opened, self._mounts):
@@ -114,7 +114,7 @@ class Follower:
         else:
             self._rest = min(2 * self._rest, _LONGEST_REST)
         self._next_trial = self._samples + self._rest
-        opens = len(opened) if self._workers else min(len(opened), trial.recording.opened_by_this_thread)
+        opens = len(opened if self._workers else trial.recording.own_paths)
         self._failures += not self.paths and opens >= SAMPLES // 2
         if self._failures == _FAILURES_BEFORE_NOTICE and not self.paths:
             say_once(

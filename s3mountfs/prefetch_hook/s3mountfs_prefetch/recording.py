@@ -20,7 +20,8 @@ class Recording:
     def __init__(self, mounts: Mounts) -> None:
         self.paths: dict[str, int] = {}
         """Absolute, each with its place in the order. Other processes of this user are among the openers."""
-        self.opened_by_this_thread = 0
+        self.own_paths: dict[str, int] = {}
+        """Those that this thread has opened."""
         self.has_gaps = False
         self._cursors = _begin(mounts.distinct())
         self._updated_at = time.monotonic()
@@ -36,7 +37,8 @@ class Recording:
                 continue
             for is_own, path in opens[: _MOST_PATHS - len(self.paths)]:
                 self.paths.setdefault(f"{mountpoint}/{path}", len(self.paths))
-                self.opened_by_this_thread += is_own
+                if is_own:
+                    self.own_paths.setdefault(f"{mountpoint}/{path}", len(self.own_paths))
 
 
 def _begin(mountpoints: list[str]) -> dict[str, int]:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from .given_paths import Finder
-from .learning.rules import FEWEST_FILES, MOST_RULES, Rule, learn, paths_by
+from .learning.rules import FEWEST_FILES, MOST_RULES, Rule, is_in_order, learn, paths_by
 from .mounts import Mounts
 from .notices import say_once
 
@@ -63,6 +63,7 @@ class SamplePaths:
     ) -> bool:
         """From samples that may not all have been read. Returns whether it knows more than before."""
         rules = self._learn(dataset, indices, opened, mounts)
+        rules = [rule for rule in rules if is_in_order(paths_by(rule, dataset, indices, mounts), opened)]
         if is_more := len(rules) > len(self._rules):
             self._rules = rules
         return is_more

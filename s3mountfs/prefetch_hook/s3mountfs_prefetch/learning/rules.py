@@ -24,6 +24,7 @@ FEWEST_FILES = 3
 MOST_RULES = 64
 _SECONDS = 0.6
 _SECONDS_AFTER_SUCCESS = 0.1
+_IN_ORDER = 0.75
 _PROBES = 3
 _MOST_WIDTHS = 4
 
@@ -65,6 +66,12 @@ def paths_by(rule: Rule, dataset: Any, indices: list[Any], mounts: Mounts) -> li
     """As a mount would report them, and None where the rule gives none on our mounts."""
     paths = (rule.path(dataset, index) for index in indices)
     return [mounts.resolve(path) if path else None for path in paths]
+
+
+def is_in_order(paths: list[str | None], opened: Mapping[str, int]) -> bool:
+    """A worker reads its samples in turn. Files that another job happens to have opened come in any order."""
+    places = [opened[path] for path in dict.fromkeys(paths) if path and path in opened]
+    return sum(first < second for first, second in zip(places, places[1:])) >= _IN_ORDER * (len(places) - 1)
 
 
 class _Piece:
@@ -164,6 +171,7 @@ class _Learner:
     def _choose(self) -> list[Rule]:
         """The fewest rules that explain the most. An id goes before an index that equals it so far."""
         candidates: list[tuple[Rule, set[str]]] = []
+        in_order: list[tuple[Rule, set[str]]] = []
         settled: set[str] = set()
         for anchor, matches in sorted(self._anchors, key=lambda each: _doubt(*each)):
             for rule in self._drafts(anchor, matches, settled):
@@ -173,11 +181,13 @@ class _Learner:
                 # Samples that share a few large files gain nothing from announcing those.
                 if len(hits) >= ENOUGH * len(paths) and 4 * len(set(hits)) >= len(hits):
                     candidates.append((rule, set(hits)))
+                    if len(set(hits)) >= FEWEST_FILES and is_in_order(named, self._opened):
+                        in_order.append(candidates[-1])
                     if len(hits) == len(paths) >= FEWEST_FILES:
                         settled.update(hits)
         chosen: list[tuple[Rule, set[str]]] = []
         explained: set[str] = set()
-        for rule, found in sorted(candidates, key=lambda each: -len(each[1])):
+        for rule, found in sorted(in_order or candidates, key=lambda each: -len(each[1])):
             if len(found - explained) >= max(FEWEST_FILES, ENOUGH * len(found)):
                 explained |= found
                 chosen.append((rule, found))
