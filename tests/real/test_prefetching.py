@@ -298,6 +298,14 @@ def test_a_failure_is_reported_once_and_changes_nothing(announced, monkeypatch, 
     assert "has stopped announcing" in notice and "a bug" in notice
 
 
+@pytest.mark.parametrize("reason", ["the files are not being read", "it was mounted with --prefetch off"])
+def test_a_mount_that_stops_following_is_quoted_unless_it_was_told_to(announced, monkeypatch, caplog, reason):
+    monkeypatch.setattr(channel, "announce", lambda *_: {"stopped": reason})
+    assert len(numbers(FORESEEN["shuffled"]())) == COUNT
+    expected = [] if "off" in reason else [f"s3mountfs has stopped announcing for Numbers: {reason}"]
+    assert caplog.messages == expected
+
+
 def test_what_a_signal_handler_raises_reaches_the_job(monkeypatch):
     def preempted(*_):
         raise TimeoutError("preempted")
