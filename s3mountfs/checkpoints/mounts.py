@@ -31,7 +31,7 @@ def find_in_mount(path: Path) -> list[Found]:
     """The mount's server asks the store, so the caller needs no credentials. It refreshes `path` too."""
     mount, inside = control.require_mount(path)
     try:
-        return [Found.from_message(reply) for reply in control.call(mount, "checkpoints", path=inside)]
+        return [Found.from_message(reply) for reply in control.call_as_reader(mount, "checkpoints", inside)]
     except StoreError as error:
         raise MountError(f"Cannot tell which checkpoints {str(path)!r} holds: {error}") from None
 

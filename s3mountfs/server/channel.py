@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from cachetools import TTLCache
 
-from s3mountfs.control import Message, error_message
+from s3mountfs.control import Handler, Message, error_message
 from s3mountfs.errors import ConfigError, MountError, S3MountError
-from s3mountfs.eventloop import Loop, attempt
+from s3mountfs.eventloop import Loop
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.model import MIB, Caller, join
 from s3mountfs.prefetch_hook.s3mountfs_prefetch.channel import HEADER, ROOM, decode, encode
@@ -25,12 +25,10 @@ _KEPT_BYTES = 128 * MIB
 _KEPT_SECONDS = 30
 _MOST_AT_ONCE = 8
 
-PathCommand = Callable[[Message], object]
-"""Blocks. Its arguments have a `path`, as the server names it."""
-
 
 class MountChannel:
-    def __init__(self, loop: Loop, lookahead: Lookahead, commands: Mapping[str, PathCommand]) -> None:
+    def __init__(self, loop: Loop, lookahead: Lookahead, commands: Mapping[str, Handler]) -> None:
+        """`commands` may block. Their arguments have a `path`, as the server names it."""
         self._loop, self._lookahead, self._commands = loop, lookahead, commands
         self._threads = ThreadPool("channel", _MOST_AT_ONCE)
         self._threads.keep_one()
@@ -53,15 +51,14 @@ class MountChannel:
                 cursor = None if arguments["cursor"] is None else _count(arguments["cursor"])
                 return finish(self._lookahead.open_log.since(caller, folder, cursor))
             path = _inside(folder, _checked(arguments["path"], str))
-            work = partial(self._commands[command], {**arguments, "path": path})
+            handler = self._commands[command]
         except S3MountError as error:
             return finish(error)
         except (ValueError, TypeError, KeyError, RecursionError):
             return finish(
                 MountError("The mount does not understand the request. Remount it with this version.")
             )
-        self._threads.start(lambda: self._loop.call_soon_threadsafe(finish, attempt(work)))
-        return None
+        return self._threads.run(lambda: list(handler({**arguments, "path": path})), self._loop, finish)
 
     def _announce(self, caller: Caller, folder: str, arguments: Message) -> Message:
         owner, start, lead = _checked(arguments["owner"], str), arguments["start"], arguments["lead"]

@@ -21,7 +21,7 @@ from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.cache.shared.filling import SharedCacheFiller
 from s3mountfs.checkpoints.mounts import store_of
 from s3mountfs.config import Settings
-from s3mountfs.control import Channel, Message
+from s3mountfs.control import Channel, Handler, Message
 from s3mountfs.errors import MountError, S3MountError
 from s3mountfs.fs.failures import FailureReporter
 from s3mountfs.fuse import fusepy_driver
@@ -32,8 +32,8 @@ from s3mountfs.ipc.control_server import Conversation
 from s3mountfs.ipc.jobs import WorkerSettings
 from s3mountfs.ipc.mailbox import MailboxMessage
 from s3mountfs.server.assembly import Assembly, Parts, kernel_ttl, ownership
-from s3mountfs.server.checkpoints import find_checkpoints
 from s3mountfs.server.channel import MountChannel
+from s3mountfs.server.checkpoints import find_checkpoints
 from s3mountfs.server.warming import Warming
 from s3mountfs.store.concurrency.threads import ThreadPool
 
@@ -69,8 +69,7 @@ class Server:
         elif message.subject == "device":
             self._serve(message)
         else:
-            handlers = {"refresh": self._refresh, "warm": self._warm, "idle": self._idle}
-            handlers["checkpoints"] = self._checkpoints
+            handlers = {**self._reader_commands(), "warm": self._warm, "idle": self._idle}
             channel = Channel(socket.socket(fileno=message.descriptors[0]))
             self._on_thread(partial(Conversation(handlers, {}).hold, channel))
 
@@ -108,8 +107,7 @@ class Server:
             self._parts.operations,
             FailureReporter(self._metrics),
         )
-        commands = {"refresh": lambda arguments: list(self._refresh(arguments))}
-        answer_ioctl = MountChannel(self._loop, self._parts.lookahead, commands).answer
+        answer_ioctl = MountChannel(self._loop, self._parts.lookahead, self._reader_commands()).answer
         announce = partial(self._mailbox.send, "serving")
         if settings.driver == "fusepy":
             driver = fusepy_driver.FusepyDriver(
@@ -153,6 +151,10 @@ class Server:
         self._loop.call_later(_GAUGE_SECONDS, self._update_gauges)
 
     # Commands
+
+    def _reader_commands(self) -> dict[str, Handler]:
+        """Those that whoever may read the mount can give."""
+        return {"refresh": self._refresh, "checkpoints": self._checkpoints}
 
     def _refresh(self, arguments: Message) -> Iterator[Message]:
         # An upload names its store, since another may have a bucket of the same name.
