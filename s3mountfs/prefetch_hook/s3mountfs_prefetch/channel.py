@@ -6,7 +6,8 @@ the caller asks for the rest by that. The server may see a request twice, so eac
 
 from __future__ import annotations
 
-import fcntl
+import ctypes
+import errno
 import json
 import os
 import struct
@@ -24,6 +25,9 @@ ROOM = BUFFER_SIZE - HEADER.size
 _ROOM_FOR_PATHS = ROOM - 1024
 _LONGEST_OWNER = 128
 _ATTEMPTS = 5
+# For a buffer of this size, `fcntl.ioctl` would keep the GIL, and stop every thread until the reply.
+_ioctl = ctypes.CDLL(None, use_errno=True).ioctl
+_ioctl.argtypes = [ctypes.c_int, ctypes.c_ulong, ctypes.c_void_p]
 
 
 class ChannelError(Exception):
@@ -118,7 +122,9 @@ def _call(descriptor: int, command: str, arguments: dict[str, Any]) -> Any:
 
 
 def _exchange(descriptor: int, token: int, data: bytes) -> tuple[int, int, bytes]:
-    buffer = bytearray((HEADER.pack(len(data), token) + data).ljust(BUFFER_SIZE, b"\0"))
-    fcntl.ioctl(descriptor, IOCTL, buffer)
+    buffer = ctypes.create_string_buffer(HEADER.pack(len(data), token) + data, BUFFER_SIZE)
+    while _ioctl(descriptor, IOCTL, buffer) < 0:
+        if (number := ctypes.get_errno()) != errno.EINTR:
+            raise OSError(number, os.strerror(number))
     length, token = HEADER.unpack_from(buffer)
-    return length, token, bytes(buffer[HEADER.size : HEADER.size + length])
+    return length, token, buffer.raw[HEADER.size : HEADER.size + length]
