@@ -228,16 +228,24 @@ class ChunkCache:
 
     def arriving(self, ref: ObjectRef, version: Version, start: int, stop: int) -> Chunk | None:
         """The first chunk of the range that a read would wait for."""
-        for key in chunk_keys(ref, version, start, stop, self.chunk_size):
+        for key in self.keys_held(ref, version, start, stop):
             if (chunk := self._chunks.get(key)) is not None and chunk.fetch is not None:
                 return chunk
         return None
 
     def abandon(self, ref: ObjectRef, version: Version, start: int, stop: int) -> None:
         """Free the memory of guesses that will not be read after all."""
-        for key in chunk_keys(ref, version, start, stop, self.chunk_size):
+        for key in self.keys_held(ref, version, start, stop):
             if (chunk := self._chunks.get(key)) is not None and self.memory.is_unread_guess(chunk):
                 self._drop(chunk)
+
+    def keys_held(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[ChunkKey]:
+        """The chunks of the range, or blocks where it takes only part of a chunk that is not cached."""
+        keys = []
+        for key in chunk_keys(ref, version, start, stop, self.chunk_size):
+            is_whole = (start <= key.start and key.stop <= stop) or key in self._chunks or self.on_disk(key)
+            keys += [key] if is_whole else block_keys(key, start, stop)
+        return keys
 
     def bulk_headroom(self, file_size: int) -> int:
         """Bytes that a fill may add to what is between the store and the disk. More would only queue up."""

@@ -149,7 +149,7 @@ class Reads:
     ) -> bool:
         """Fill an inode's page cache with a range that one worker has at hand. False if none has."""
         cache, places, worker = self._cache, [], _ANY_WORKER
-        keys = chunk_keys(ref, version, start, stop, cache.chunk_size)
+        keys = cache.keys_held(ref, version, start, stop)
         stored = cache.stored(keys, version)
         for key in keys:
             if (chunk := cache.find(key)) is not None:
@@ -181,8 +181,8 @@ class Reads:
     def note_pushed_read(self, ref: ObjectRef, version: Version, start: int, stop: int) -> None:
         """A reader is about to find the range in the page cache."""
         cache = self._cache
-        for key in chunk_keys(ref, version, start, stop, cache.chunk_size):
-            self._metrics.memory_hits += 1
+        self._metrics.memory_hits += 1
+        for key in cache.keys_held(ref, version, start, stop):
             cache.note_read(key, cache.find(key), min(stop, key.stop) - max(start, key.start))
 
     def delivered(self, job: int, result: int) -> None:

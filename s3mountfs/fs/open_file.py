@@ -1,6 +1,6 @@
 """An inode that is being read. All its handles share this."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -46,6 +46,7 @@ class OpenFile:
         """The reads that wait while the bucket's history is searched."""
         self._is_unread, self._is_closed = True, False
         self._ahead: ReadAhead | None = None
+        self._in_blocks: Container[int] = ()
         self._decode: ReadRange | None = None
         if isinstance(file.derived, ZipMember):
             self._decode = file.derived.open(self._read_object_from_thread, checked)
@@ -75,6 +76,10 @@ class OpenFile:
             self._is_unread = False
             self._lookahead.first_read(self.path, self.file, stop - start)
             self._ahead = self._lookahead.start_read_ahead(self.path, self.file)
+            if self._ahead is not None:
+                self._in_blocks = self._ahead.in_blocks
+            elif self.file.derived is not None:
+                self._in_blocks = self._lookahead.chunks_in_blocks(self.path, self.file)
         if (ahead := self._ahead) is not None:
             ahead.observe(start, stop)
         self._attempt(start, stop, request, done, _ATTEMPTS_AFTER_A_CHANGE)
@@ -82,16 +87,7 @@ class OpenFile:
     def _attempt(self, start: int, stop: int, request: int, done: Done[Any], attempts_left: int) -> None:
         ref, version, _ = self.file
         finish = partial(self._finish, start, stop, request, done, attempts_left)
-        self._cache.reads.read(
-            ref,
-            version,
-            start,
-            stop,
-            request,
-            finish,
-            self._ahead.in_blocks if self._ahead else (),
-            self._waits,
-        )
+        self._cache.reads.read(ref, version, start, stop, request, finish, self._in_blocks, self._waits)
 
     def _finish(
         self, start: int, stop: int, request: int, done: Done[Any], attempts_left: int, outcome: Any

@@ -34,7 +34,7 @@ class Announced:
         """A resumed one fetches nothing until an open shows how far its readers have come."""
         self.order, self.window, self.stopped = order, HintWindow(now), ""
         self.queue = PrefetchQueue(supply, Priority.AHEAD, wake, cold=True)
-        self.queue.depth = HEAD_OF_LARGE_FILE
+        self.queue.depth, self.queue.members_in_blocks = HEAD_OF_LARGE_FILE, True
         self._namespace, self._cache, self._is_resumed = supply.namespace, supply.cache, is_resumed
 
     def feed(self, room: int, blocks: int = _BLOCKS_AT_ONCE) -> bool:
@@ -119,6 +119,11 @@ class Announcements:
     def note_open(self, path: str, now: float) -> None:
         for each in self.lists.values():
             each.window.note_open(path, now)
+
+    def note_head(self, path: str, length: int) -> None:
+        """A reader has taken this much from the start of a large file. One of clips takes little."""
+        for queue in (each.queue for each in self.lists.values() if path in each.window):
+            queue.depth = min(max(1, length, (queue.depth or 0) // 2), HEAD_OF_LARGE_FILE)
 
     def advance(self, now: float, busy_seconds: float) -> bool:
         """Returns whether there is more to do, or a list was in use within `busy_seconds`."""

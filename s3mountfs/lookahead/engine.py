@@ -12,7 +12,7 @@ from functools import partial
 
 from cachetools import LRUCache
 
-from s3mountfs.cache.chunk import REQUEST_SIZE
+from s3mountfs.cache.chunk import REQUEST_SIZE, chunk_keys
 from s3mountfs.errors import S3MountError
 from s3mountfs.lookahead.advice import advise
 from s3mountfs.lookahead.announced import HEAD_OF_LARGE_FILE, Announcements
@@ -22,7 +22,7 @@ from s3mountfs.lookahead.fill import Fill
 from s3mountfs.lookahead.open_log import OpenLog
 from s3mountfs.lookahead.order import Runs, in_listings, numbered
 from s3mountfs.lookahead.orders import Owner
-from s3mountfs.lookahead.prefetch_queue import PrefetchQueue, Supply
+from s3mountfs.lookahead.prefetch_queue import PrefetchQueue, Supply, is_small_member
 from s3mountfs.lookahead.read_ahead import ReadAhead
 from s3mountfs.lookahead.shuffle import LARGEST_FILLED_FILE, Dataset, Shuffle, Subtree
 from s3mountfs.lookahead.waits import Summary, Waits
@@ -193,6 +193,18 @@ class Lookahead:
             self._scheduler.reconsider()
         # A reader that takes only headers gets only the next files' headers.
         self._run_queue.depth = max(1, min(read_ahead.streams.bytes_read, HEAD_OF_LARGE_FILE))
+        head = read_ahead.head
+        self._announced.note_head(read_ahead.path, HEAD_OF_LARGE_FILE if head is None else head)
+
+    def chunks_in_blocks(self, path: str, file: File) -> list[int]:
+        """For a file without read-ahead: the starts of the chunks that it is read from block by block."""
+        if not is_small_member(file, self._cache.chunk_size):
+            return []
+        keys, missing = (
+            chunk_keys(file.ref, file.version, *file.span, self._cache.chunk_size),
+            self._cache.missing_blocks,
+        )
+        return [key.start for key in keys if path in self._announced or not missing(key, *file.span)]
 
     def announce(self, uid: int, name: str, start: int, paths: list[str], lead: int) -> str | None:
         """These belong at position `start` of a list. Gives the reason, if that list is not followed."""

@@ -51,6 +51,12 @@ class Supply(NamedTuple):
     pages: PageCache
 
 
+def is_small_member(file: File, chunk_size: int) -> bool:
+    """Whether it is a small part of the chunks that hold it."""
+    start, stop = file.span
+    return file.derived is not None and stop - start <= chunk_size < file.version.size
+
+
 class PrefetchQueue:
     """Only the loop calls it. Threads add to its deques."""
 
@@ -61,6 +67,7 @@ class PrefetchQueue:
         self.paths: deque[str] = deque()
         self.depth: int | None = None
         """How much of each file to fetch, or None for all."""
+        self.members_in_blocks = False
         self.largest: float = float("inf")
         """Larger files are left out."""
         self.failures = Failures(supply.store, wake)
@@ -80,6 +87,8 @@ class PrefetchQueue:
         self.measured = 0
         """How many files `mean_size` rests on."""
         self._met_cold = False
+        self._latest: tuple[ObjectRef | None, int] = None, 0
+        """Where the latest range ended."""
         self._batched = self._awaited = 0
         self._is_closed = False
         self.on_read: Callable[[int], None] | None = None
@@ -234,7 +243,7 @@ class PrefetchQueue:
         path, file, start = self._files[0]
         last = self._end_of(file)
         stop = min(last, start + _STEP)
-        missing = self._cache.missing(file.ref, file.version, start, stop)
+        missing = self._missing(file, start, stop)
         sizes = [key.stop - key.start for key in missing]
         if missing and self.spent + sum(sizes) > allowance:
             return False
@@ -249,6 +258,15 @@ class PrefetchQueue:
         elif last == file.span[1]:
             self._pages.offer(path, file, self.context.priority is Priority.BULK)
         return reached == stop
+
+    def _missing(self, file: File, start: int, stop: int) -> list[ChunkKey]:
+        """A small member of an archive takes only its blocks, unless its neighbours are wanted next."""
+        cache, (ref, end), self._latest = self._cache, self._latest, (file.ref, stop)
+        missing = cache.missing(file.ref, file.version, start, stop)
+        is_next = ref == file.ref and 0 <= start - end < cache.chunk_size
+        if self.members_in_blocks and is_small_member(file, cache.chunk_size) and not is_next:
+            return [block for key in missing for block in cache.missing_blocks(key, start, stop)]
+        return missing
 
     def _start_resolving(self, allowance: float) -> bool:
         """Resolving may fetch the first chunk before anything is known, the storage class included."""

@@ -37,6 +37,7 @@ class ReadAhead:
         self.streams = Streams(file.size, cache.chunk_size)
         self.completion = Completion(file, coverage, self.streams, cache, loop)
         self.has_guessed = False
+        self._head_end = self._first
         peers.add(self)
 
     @property
@@ -44,9 +45,16 @@ class ReadAhead:
         """The starts of the chunks that are read by blocks."""
         return self.streams.in_blocks
 
+    @property
+    def head(self) -> int | None:
+        """How much has been read from the start without a gap. None if that is all of it."""
+        return self._head_end - self._first if self._head_end < self._stop else None
+
     def observe(self, start: int, stop: int) -> None:
         streams, now = self.streams, time.monotonic()
         stream = streams.observe(start, stop)
+        if stream.start <= self._head_end:
+            self._head_end = max(self._head_end, stream.end)
         if self._wants_blocks(stream, now):
             streams.note_blocks(start, stop)
             if self._pattern != "random" and streams.is_popular(start):

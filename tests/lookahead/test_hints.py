@@ -1,6 +1,7 @@
 """`s3mountfs.prefetch` and the sampler wrapper."""
 
 import itertools
+import os
 import pickle
 import random
 
@@ -8,7 +9,8 @@ import pytest
 
 import s3mountfs
 from s3mountfs.prefetch_hook.s3mountfs_prefetch import sampler as sampler_module
-from tests.support import KiB, random_bytes, run_python, wait_until
+from tests.archives.samples import make_tar
+from tests.support import KiB, MiB, random_bytes, run_python, wait_until
 from tests.support.announcements import Announcements
 
 SIZE = 16 * KiB
@@ -148,3 +150,33 @@ def test_an_epoch_continues_the_last_unless_that_was_cut_short(root, announced):
 
 def test_an_empty_sampler_announces_nothing(root, announced):
     assert (list(s3mountfs.PrefetchSampler([], [])), announced) == ([], [])
+
+
+@pytest.mark.parametrize("is_shuffled", [True, False])
+def test_announced_members_of_an_archive_cost_about_their_own_bytes(s3, mount, is_shuffled):
+    members = {f"{number:03}.jpg": random_bytes(100 * KiB, number) for number in range(400)}
+    s3.put("all.tar", make_tar(members))
+    mounted = mount("--archives", cache_size=0, memory_limit="32MiB")
+    names = sorted(os.listdir(mounted / "all"))
+    names = random.Random(0).sample(names[:100], 10) if is_shuffled else names[:60]
+    mounted.settle()
+    s3.clear_log()
+    s3mountfs.prefetch(mounted / "all" / name for name in names)
+    mounted.settle()
+    gets, before = s3.count("GET"), mounted.stats()
+    assert all((mounted / "all" / name).read_bytes() == members[name] for name in names)
+    assert mounted.stats()["misses"] == before["misses"]
+    assert 0 < gets <= 10
+    assert s3.bytes_sent() < 2 * len(names) * 100 * KiB
+
+
+def test_readers_of_clips_are_given_only_the_heads_of_announced_files(s3, mount):
+    keys = [f"videos/{number * 37 % 100}.mp4" for number in range(100)]
+    s3.put_many(dict.fromkeys(keys, content := random_bytes(8 * MiB)))
+    mounted = mount(cache_size=0, memory_limit="64MiB")
+    s3mountfs.prefetch(mounted / key for key in keys)
+    for key in keys:
+        with (mounted / key).open("rb", buffering=0) as video:
+            assert video.read(KiB) == content[:KiB]
+    mounted.settle()
+    assert s3.bytes_sent(set(keys[50:])) < 50 * 2 * MiB
