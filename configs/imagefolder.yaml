@@ -9,7 +9,7 @@ mounts:
     mountpoint: ~/data/imagenet
 
     # With room for the dataset on a fast local disk, only the first epoch uses the network.
-    # Without it, wrap the DataLoader in s3mountfs.prefetching().
+    # Without it, `run` still keeps the files that come next in memory.
     cache-dir: ${SCRATCH:-~/.cache}/s3mountfs
     cache-size: 200GiB
 

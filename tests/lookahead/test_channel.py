@@ -3,13 +3,18 @@
 import fcntl
 import os
 import random
+import subprocess
+import sys
+import textwrap
 import threading
 
 import pytest
 
+import s3mountfs
 from s3mountfs.prefetch_hook.s3mountfs_prefetch import channel
 from tests.support import engines, wait_until
 from tests.support.processes import replace_children
+from tests.support.writable import WritableS3
 
 engine = engines.engine
 KEYS = [f"train/{n % 10}/{n:05}" for n in range(3000)]
@@ -101,3 +106,53 @@ def test_a_new_server_goes_on_where_the_readers_are(s3, mount):
     wait_until(lambda: s3.count("GET") > 500)
     read(mounted, order[1510:])
     assert not s3.requests("GET", set(order[:1500]))
+
+
+def in_a_container(folder, code):
+    """With a network of its own and `folder` at /mnt. As another user too, if root runs the tests."""
+    preamble = f"""
+        import os, s3mountfs
+        from s3mountfs.prefetch_hook.s3mountfs_prefetch import channel
+        if {os.geteuid() == 0}:
+            os.setgid(65534)
+            os.setuid(65534)
+    """
+    unshare = ["unshare", "--net", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+    script = 'mount --bind "$0" /mnt && exec "$@"'
+    program = [sys.executable, "-c", textwrap.dedent(preamble) + textwrap.dedent(code)]
+    return subprocess.check_output([*unshare, "sh", "-c", script, folder, *program], text=True, timeout=60)
+
+
+def test_a_container_can_announce_refresh_and_find_checkpoints(sandbox, engine, tmp_path):
+    (tmp_path / "model.pt").write_text("weights")
+    with WritableS3() as s3:
+        s3.put_many({"job/a": "a", "job/b": "b", "job/config": "old", "other/c": "c"})
+        flags = ["--allow-other"] if os.geteuid() == 0 else []
+        mounted = sandbox.mount(s3, *flags, metadata_ttl="indefinite", **engine)
+        list(os.walk(mounted.path))
+        assert (mounted / "job/config").stat().st_size == 3
+        s3.put("job/config", "a new one")
+        s3mountfs.upload(tmp_path, s3.source("job/run/step-7"), endpoint_url=s3.url)
+        s3.clear_log()
+        code = """
+            s3mountfs.prefetch(["/mnt/b", "/mnt/../other/c"])
+            s3mountfs.refresh("/mnt/config")
+            print(os.stat("/mnt/config").st_size, s3mountfs.latest_checkpoint("/mnt/run"))
+        """
+        assert in_a_container(mounted / "job", code) == "9 /mnt/run/step-7\n"
+        mounted.settle()
+        assert {request.key for request in s3.requests("GET") if "/run/" not in request.key} == {"job/b"}
+
+
+@kernel_only
+def test_a_users_oldest_lists_give_way_to_their_new_ones(s3, mounted):
+    folder, order = str(mounted.path), shuffled(0)
+    channel.announce(folder, "first", 0, order)
+    for number in range(128):
+        channel.announce(folder, str(number), 0, ["absent"])
+    channel.opened(folder, None)  # No blind fill takes over.
+    mounted.settle()
+    s3.clear_log()
+    read(mounted, order[1000:1010])
+    mounted.settle()
+    assert s3.count("GET") == 10
