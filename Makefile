@@ -69,8 +69,8 @@ lint: $(VENV)/has-dev ## Check style, types and the order of imports between lay
 soak: fuse $(VENV)/has-dev ## Mix reads, faults and damage for MINUTES=15
 	$(VENV)/bin/python -m tests.soak --minutes $(MINUTES) $(ARGS)
 
-bench: fuse $(LARGE_VENV)/has-bench ## Measure beside rclone, s3fs-fuse and ratarmount (ARGS=--help)
-	@scripts/conda-programs $(PROGRAMS) rclone:rclone s3fs:s3fs-fuse minio:minio-server
+bench: fuse $(LARGE_VENV)/has-bench ## Measure beside rclone, s3fs-fuse, s5cmd and others (ARGS=--help)
+	@scripts/conda-programs $(PROGRAMS) rclone:rclone s3fs:s3fs-fuse s5cmd:s5cmd minio:minio-server
 	$(LARGE_VENV)/bin/python -m benchmarks $(ARGS)
 
 clean: ## Remove what the other targets installed in this folder

@@ -15,13 +15,14 @@ import psutil
 
 from benchmarks import installs, report
 from benchmarks.contenders import (
-    COPY,
+    COPIES,
     LOCAL,
     OURS,
     PEERS,
     PREFETCH_OFF,
     RATARMOUNT,
     RELEASE,
+    RUNAI,
     VERSIONS,
     Launcher,
     family,
@@ -32,7 +33,7 @@ from benchmarks.store import Store, running_store
 from benchmarks.trial import Trial
 from benchmarks.workloads import GROUPS, WORKLOADS
 
-CONTENDERS = (*VERSIONS, PREFETCH_OFF, *PEERS, RATARMOUNT, LOCAL, COPY)
+CONTENDERS = (*VERSIONS, PREFETCH_OFF, *PEERS, RATARMOUNT, LOCAL, *COPIES, RUNAI)
 
 
 def parse_arguments() -> argparse.Namespace:

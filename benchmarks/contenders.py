@@ -21,7 +21,8 @@ RELEASE = "release"
 VERSIONS = (OURS, RELEASE)
 PREFETCH_OFF = "prefetch-off"
 LOCAL = "local"
-COPY = "rclone-copy"
+COPIES = ("rclone-copy", "s5cmd")
+RUNAI = "runai"
 S3FS = "s3fs"
 RATARMOUNT = "ratarmount"
 RCLONE_CACHED = "rclone/full"
@@ -93,8 +94,8 @@ class Launcher:
     ) -> Iterator[Mount]:
         """`flags` are for either version of s3mountfs."""
         path, cache = self.scratch / "mount", self.scratch / "cache"
-        if contender == COPY:
-            yield self._copy(bucket)
+        if contender in COPIES:
+            yield self._copy(contender, bucket)
             return
         if contender == PREFETCH_OFF:
             contender, flags = OURS, [*flags, "--prefetch", "off"]
@@ -120,12 +121,25 @@ class Launcher:
             else:
                 yield mount
 
-    def _copy(self, bucket: str) -> Mount:
+    def _copy(self, contender: str, bucket: str) -> Mount:
         path = self.scratch / "copy"
+        if contender == "s5cmd":
+            command = [
+                "s5cmd",
+                "--log",
+                "error",
+                "--endpoint-url",
+                self.url,
+                "cp",
+                f"s3://{bucket}/*",
+                f"{path}/",
+            ]
+        else:
+            command = ["rclone", "copy", f"store:{bucket}", path, *_RCLONE_COPY_FLAGS.split()]
         began = time.monotonic()
-        with self._spawn(["rclone", "copy", f"store:{bucket}", path, *_RCLONE_COPY_FLAGS.split()]) as process:
+        with self._spawn(command) as process:
             if process.wait(self.time_limit):
-                raise RuntimeError(f"rclone copy failed: {self._last_words()}")
+                raise RuntimeError(f"{contender} failed: {self._last_words()}")
         return Mount(path, time.monotonic() - began)
 
     @contextlib.contextmanager
@@ -150,7 +164,7 @@ class Launcher:
                 while not _is_mounted(path):
                     if process.poll() is not None or time.monotonic() > began + self.time_limit:
                         raise RuntimeError(f"did not mount: {self._last_words()}")
-                    time.sleep(0.01)
+                    time.sleep(0.005)
                 path.stat()
                 yield Mount(path, time.monotonic() - began, (process.pid,))
             finally:
@@ -169,7 +183,7 @@ class Launcher:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=self._environment(),
+                env=self.environment(),
                 start_new_session=True,
             )
         try:
@@ -181,7 +195,7 @@ class Launcher:
                         member.kill()
             process.wait()
 
-    def _environment(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         """None of the user's credentials, settings or proxies."""
         kept = {name: os.environ[name] for name in ("PATH", "LANG") if name in os.environ}
         if self.authority:

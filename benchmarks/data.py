@@ -17,6 +17,8 @@ MIB = 1 << 20
 PERIOD = 8_388_593  # A prime, so that a misplaced chunk or another file's bytes never match.
 PATTERN = (random.Random(0).randbytes(PERIOD) * 2)[: PERIOD + MIB]
 DISTINCT_IMAGES = 199
+_LAYER = (4096, 8 * MIB, 8 * MIB, 8 * MIB, 8 * MIB, 4096, 22 * MIB, 22 * MIB, 22 * MIB)
+_TENSORS_IN_A_SHARD = 21
 
 
 class WrongBytes(Exception):
@@ -103,6 +105,14 @@ class PairedBucket(Bucket):
         return number if number < self.count and self.key(number) == key else None
 
 
+class ModelBucket(Bucket):
+    def key(self, number: int) -> str:
+        return f"train/model-{number + 1:05}-of-{self.count:05}.{self.extension}"
+
+    def find(self, key: str) -> int | None:
+        return next((number for number in range(self.count) if self.key(number) == key), None)
+
+
 class Catalog:
     """The buckets at one scale, and the files that stand behind them."""
 
@@ -127,6 +137,9 @@ class Catalog:
             self._tars("shards", 16, self.shard_members),
             self._tars("class-tars", 50, self.tar_members),
             self._images("images", 20, self.scaled(500)),
+            self._samples("imagenet", self.scaled(1000), 1281),
+            self._model("safetensors", 8, "safetensors", _safetensors),
+            self._model("torch", 4, "bin", _torch_file),
         ]
         self.buckets = {bucket.name: bucket for bucket in buckets}
 
@@ -170,6 +183,12 @@ class Catalog:
     def _images(self, name: str, folders: int, per_folder: int) -> Bucket:
         return Bucket(name, folders * per_folder, self._stored(name), per_folder, "jpg", _jpeg)
 
+    def _model(self, name: str, shards: int, extension: str, save: Callable[[dict], bytes]) -> Bucket:
+        def generate(shard: int) -> bytes:
+            return save({name: tensor(*place) for name, place in tensors_of(shard, self.scale).items()})
+
+        return ModelBucket(name, shards, self._stored(name), 0, extension, generate)
+
     def _stored(self, name: str) -> Callable[[int], Body]:
         @functools.cache
         def body(number: int) -> Body:
@@ -180,6 +199,35 @@ class Catalog:
 
     def _file(self, name: str, number: int) -> Path:
         return self.directory / name / str(number % DISTINCT_IMAGES)
+
+
+def tensors_of(shard: int, scale: float) -> dict[str, tuple[int, int]]:
+    """The number and the size of each: 21 in turn from a transformer's layers, about 240 MB together."""
+    numbers = range(shard * _TENSORS_IN_A_SHARD, (shard + 1) * _TENSORS_IN_A_SHARD)
+    return {f"{n:04}": (n, max(1, round(_LAYER[n % len(_LAYER)] * scale))) for n in numbers}
+
+
+def tensor(number: int, size: int) -> bytes:
+    return (PATTERN[:PERIOD] * (size // PERIOD + 2))[origin(number) : origin(number) + size]
+
+
+def _as_tensors(contents: dict[str, bytes]) -> dict:
+    import torch
+
+    return {name: torch.frombuffer(bytearray(data), dtype=torch.uint8) for name, data in contents.items()}
+
+
+def _safetensors(contents: dict[str, bytes]) -> bytes:
+    from safetensors.torch import save
+
+    return save(_as_tensors(contents))
+
+
+def _torch_file(contents: dict[str, bytes]) -> bytes:
+    import torch
+
+    torch.save(_as_tensors(contents), buffer := io.BytesIO())
+    return buffer.getvalue()
 
 
 def _write(file: Path, content: bytes) -> None:

@@ -6,7 +6,18 @@ from statistics import fmean
 from typing import NamedTuple
 
 from benchmarks import misses, no_harm, shared_cache, store, unchanged
-from benchmarks.contenders import COPY, LOCAL, OURS, PREFETCH_OFF, RATARMOUNT, RELEASE, S3FS, VERSIONS, family
+from benchmarks.contenders import (
+    COPIES,
+    LOCAL,
+    OURS,
+    PREFETCH_OFF,
+    RATARMOUNT,
+    RELEASE,
+    RUNAI,
+    S3FS,
+    VERSIONS,
+    family,
+)
 from benchmarks.installs import RELEASE_COMMIT
 from benchmarks.results import Results, Summary
 from benchmarks.workloads import SPREAD_WORKERS
@@ -33,7 +44,8 @@ COMPARISONS = [
     Comparison("First epoch, 4 processes", "epoch", "files/s", BEST_PEER),
     Comparison("First epoch, 16 processes", "epoch-16", "files/s", BEST_PEER),
     Comparison("First epoch over HTTPS", "epoch-https", "files/s", BEST_PEER),
-    Comparison("Mount, scan and first epoch, against copying first", "epoch.total", "s", (COPY,)),
+    Comparison("Mount, scan and first epoch, against copying first", "epoch.total", "s", COPIES),
+    Comparison("From the command to a mount that answers", "start.seconds", "s", BEST_PEER),
     Comparison("Later epoch", "later", "files/s", BEST_PEER),
     Comparison("Later epoch, against a local copy", "later", "files/s", (LOCAL,)),
     Comparison("From the disk cache after a remount", "remount", "files/s", BEST_PEER),
@@ -45,6 +57,12 @@ COMPARISONS = [
     Comparison("Unchanged script, against a local copy", unchanged.SPEED, "samples/s", (LOCAL,)),
     Comparison("Manifest without sizes, LIST denied", "sizeless", "files/s", BEST_PEER, "epoch"),
     Comparison("First epoch of 100,000 files, against 10,000", "epoch-100k", "files/s", (OURS,), "epoch"),
+    Comparison("The same, with an announced order", "announced-100k", "files/s", (OURS,), "announced"),
+    Comparison("100,000 announced files among 1.28 million", "imagenet", "files/s", (OURS,), "announced"),
+    Comparison("Safetensors shards, in file order", "model-ordered", "MB/s", (RUNAI,)),
+    Comparison("Safetensors shards, in another order", "model-shuffled", "MB/s", (RUNAI,)),
+    Comparison("torch.load", "model-torch", "MB/s", (OURS,), "stream"),
+    Comparison("torch.load, mapped and in another order", "model-torch-mapped", "MB/s", (OURS,), "stream"),
     Comparison("Scan", "scan", "names/s", BEST_PEER),
     Comparison("Stream", "stream", "MB/s", BEST_PEER),
     Comparison("Stream over HTTPS", "stream-https", "MB/s", BEST_PEER),
@@ -68,6 +86,9 @@ COSTS = [
     Cost("Disk cache of 1 million chunks: opening it", "cache-start.open_seconds", "s"),
     Cost("Disk cache of 1 million chunks: the first read", "cache-start.first_read_seconds", "s"),
     Cost("300 open streams with a limit of 256 MiB: peak memory", "open-streams.peak", "MB"),
+    Cost("1.28 million files: mount and scan", "imagenet.scan", "s"),
+    Cost("1.28 million files: the server's memory after reading", "imagenet.server_memory", "MB"),
+    Cost("1.28 million files: peak memory", "imagenet.peak", "MB"),
     Cost("Walk and stat 1 million live keys: peak memory", "live-keys.first", "MB"),
     Cost("The same again: peak memory", "live-keys.second", "MB"),
 ]
@@ -134,7 +155,9 @@ def _compared(results: Results) -> list[list[str]]:
     for row in COMPARISONS:
         if ours := results.summary(row.figure, OURS):
             release = results.summary(row.figure, RELEASE)
-            theirs = results.best(row.their_figure or row.figure, *row.against)
+            theirs = results.best(
+                row.their_figure or row.figure, *row.against, less_is_better=row.unit == "s"
+            )
             ratio = partial(_ratio, ours, less_is_better=row.unit == "s")
             against = f"{_median(theirs)} ({theirs.contender})" if theirs else "not run"
             cells = [_median(release) or "not run", ratio(release), against, ratio(theirs)]

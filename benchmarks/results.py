@@ -63,11 +63,11 @@ class Results:
         cut_off = any(figure in record.cut_off for record in records)
         return Summary(contender, statistics.median(values), min(values), max(values), len(values), cut_off)
 
-    def best(self, figure: str, *families: str) -> Summary | None:
-        """The highest median among the modes of these contenders."""
+    def best(self, figure: str, *families: str, less_is_better: bool = False) -> Summary | None:
+        """The best median among the modes of these contenders."""
         contenders = {record.contender for record in self.records if family(record.contender) in families}
         summaries = filter(None, (self.summary(figure, contender) for contender in contenders))
-        return max(summaries, key=lambda summary: summary.median, default=None)
+        return (min if less_is_better else max)(summaries, key=lambda summary: summary.median, default=None)
 
     def is_outclassed(self, workload: str, contender: str) -> bool:
         """Whether the contender has run, and another of its modes has the best of each of its rates."""

@@ -125,6 +125,8 @@ class _Server:
 
     def _answer(self, client: socket.socket, request: str) -> None:
         method, target, rest = request.split(" ", 2)
+        if not target.startswith("/"):  # Run:ai's streamer sends whole URLs.
+            target = "/" + target.split("/", 3)[3]
         path, _, query = target.partition("?")
         name, _, key = unquote(path[1:]).partition("/")
         bucket = self._buckets.get(name.removesuffix(NO_LIST))

@@ -15,7 +15,7 @@ from multiprocessing.synchronize import Barrier
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from benchmarks.contenders import COPY, LOCAL, OURS, VERSIONS, Launcher, Mount
+from benchmarks.contenders import COPIES, LOCAL, OURS, VERSIONS, Launcher, Mount
 from benchmarks.data import Bucket, Catalog
 from benchmarks.store import NO_LIST, Store
 from benchmarks.usage import MemoryWatch, cpu_by_process, profiled
@@ -76,7 +76,7 @@ class Trial:
     @property
     def cutoff(self) -> float:
         """Only peers are ever cut off, and only where their rate is steady from the start."""
-        return math.inf if self.contender in (*VERSIONS, LOCAL, COPY) else self.peer_cutoff
+        return math.inf if self.contender in (*VERSIONS, LOCAL, *COPIES) else self.peer_cutoff
 
     @contextlib.contextmanager
     def mount(
@@ -153,7 +153,7 @@ class Trial:
 
     def _record(self, figure: str, done: Pass, total: int, rate: float, cpu_scale: float) -> None:
         self.figures[figure] = rate
-        if self.contender not in (LOCAL, COPY):
+        if self.contender not in (LOCAL, *COPIES):
             self.figures[f"{figure}.cpu"] = done.cpu.total * cpu_scale
         for role, seconds in done.cpu.by_role.items():
             self.figures[f"{figure}.cpu.{role}"] = sum(seconds) * cpu_scale

@@ -9,9 +9,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import installs, misses, no_harm, readers, shared_cache, unchanged
+import psutil
+
+from benchmarks import installs, misses, models, no_harm, readers, shared_cache, unchanged
 from benchmarks.contenders import (
-    COPY,
+    COPIES,
     LOCAL,
     OURS,
     PEERS,
@@ -19,6 +21,7 @@ from benchmarks.contenders import (
     RATARMOUNT,
     RCLONE_CACHED,
     RELEASE,
+    RUNAI,
     S3FS,
     VERSIONS,
     Mount,
@@ -51,9 +54,9 @@ def epoch(trial: Trial, bucket: Bucket) -> None:
     with trial.mount(bucket) as mount:
         paths, preparation = _samples(trial, mount, bucket.count)
         first = _read(trial, mount, paths, 4, trial.cutoff)
-        if trial.contender in (*VERSIONS, COPY):
+        if trial.contender in (*VERSIONS, *COPIES):
             trial.figures["epoch.total"] = preparation + first.seconds
-        if trial.contender not in (LOCAL, COPY):
+        if trial.contender not in (LOCAL, *COPIES):
             trial.record_files("epoch", first, bucket.count)
         if has_cache or trial.contender == LOCAL:
             if first.amount < bucket.count:
@@ -89,6 +92,35 @@ def first_epoch(figure: str, workers: int, trial: Trial, bucket: Bucket) -> None
     with trial.mount(bucket) as mount:
         paths, _ = _samples(trial, mount, bucket.count)
         trial.record_files(figure, _read(trial, mount, paths, workers, trial.cutoff), bucket.count)
+
+
+def start(trial: Trial, bucket: Bucket) -> None:
+    with trial.mount(bucket) as mount:
+        trial.figures["start.seconds"] = mount.start_seconds
+
+
+def announced_epoch(figure: str, trial: Trial, bucket: Bucket) -> None:
+    with trial.mount(bucket) as mount:
+        _read_announced(figure, trial, mount, _samples(trial, mount, bucket.count)[0])
+
+
+def imagenet(trial: Trial, bucket: Bucket) -> None:
+    memory = MemoryWatch()
+    with trial.mount(bucket, memory=memory) as mount:
+        paths, trial.figures["imagenet.scan"] = _samples(trial, mount, bucket.count)
+        _read_announced("imagenet", trial, mount, paths[: trial.catalog.scaled(100_000)])
+        trial.figures["imagenet.peak"] = memory.peak_megabytes()
+        (server,) = (pid for pid, role in mount.roles.items() if role == "server")
+        trial.figures["imagenet.server_memory"] = psutil.Process(server).memory_full_info().pss / 1e6
+
+
+def _read_announced(figure: str, trial: Trial, mount: Mount, paths: list[str]) -> None:
+    from s3mountfs import PrefetchSampler
+
+    order = PrefetchSampler(range(len(paths)), paths)
+    done = trial.measure(mount, [partial(readers.read_sampled, order, paths, 4)])
+    check_count("files", done.amount, len(paths))
+    trial.record_files(figure, done, len(paths))
 
 
 def sizeless(trial: Trial, bucket: Bucket) -> None:
@@ -237,7 +269,7 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "epoch": Workload(epoch, "files", (*PEERS, LOCAL, COPY)),
+    "epoch": Workload(epoch, "files", (*PEERS, LOCAL, *COPIES)),
     "epoch-16": Workload(partial(first_epoch, "epoch-16", 16), "files", PEERS),
     "images": Workload(decoding, "images", (*PEERS, LOCAL)),
     "scan": Workload(scan, "scan", PEERS),
@@ -252,6 +284,16 @@ WORKLOADS = {
     "members-1": Workload(partial(members, 1), "class-tars", (RATARMOUNT,)),
     "members-8": Workload(partial(members, 8), "class-tars", (RATARMOUNT,)),
     "epoch-100k": Workload(partial(first_epoch, "epoch-100k", 4), "many-files", once=True),
+    "announced": Workload(partial(announced_epoch, "announced"), "files", versions=(OURS,)),
+    "announced-100k": Workload(
+        partial(announced_epoch, "announced-100k"), "many-files", once=True, versions=(OURS,)
+    ),
+    "imagenet": Workload(imagenet, "imagenet", once=True, versions=(OURS,)),
+    "start": Workload(start, "files", (RCLONE_CACHED, S3FS)),
+    **{
+        name: Workload(partial(models.measure, name), bucket, (RUNAI,) if bucket == "safetensors" else ())
+        for name, bucket in models.ROWS.items()
+    },
     "open-streams": Workload(open_streams, "streams", once=True),
     "cache-start": Workload(full_cache, "million", once=True),
     "manifest-1m": Workload(partial(manifest, "manifest-1m"), "million", once=True, key_list=True),
@@ -280,6 +322,7 @@ WORKLOADS = {
     ),
 }
 GROUPS = {
+    "models": list(models.ROWS),
     "no-harm": list(no_harm.ROWS),
     "misses": list(misses.ROWS),
     "unchanged": list(unchanged.ROWS),
