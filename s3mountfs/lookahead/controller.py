@@ -12,6 +12,7 @@ There is no I/O here and no clock: callers pass the time.
 from enum import Enum
 from statistics import median
 
+from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.model import MIB
 
 _FIRST_PLACES = 4
@@ -22,8 +23,9 @@ _SAMPLES = 8
 _BASELINE_SAMPLES = 32
 _SHORTEST_HOLD, _LONGEST_HOLD = 0.25, 32.0
 _WINDOW_SECONDS = 1.0
-_SMALLEST_WINDOW, _LARGEST_WINDOW = 4 * MIB, 128 * MIB
-"""For all streams together. The largest keeps the workers busy, and more would only cost fresh pages."""
+_SMALLEST_WINDOW, _AMPLE_WINDOW = 4 * MIB, 128 * MIB
+"""For all streams together. More than the second only costs fresh pages, unless the link needs it."""
+_REQUESTS_AHEAD = 2
 _FIRST_SUSPENSION, _LONGEST_SUSPENSION = 30.0, 960.0
 
 
@@ -78,7 +80,8 @@ class Controller:
         self._replies = self._throttled = 0
         self._decided_at = self._grows_at = float("-inf")
         self._hold, self._growth = _SHORTEST_HOLD, 4
-        self._throughput = 0.0
+        self._throughput, self._quickest = 0.0, 0.0
+        """Bytes a second, and the seconds of a full-sized request that nothing has delayed."""
 
     def note_reader(self, size: int, began: float, now: float, is_disturbed: bool, floor: float = 0) -> None:
         """A request that a reader waited for has ended, after all its attempts. `floor` is no slowdown."""
@@ -96,13 +99,16 @@ class Controller:
         if size >= MIB // 2 and seconds > 0:
             rate = size / seconds * in_flight
             self._throughput = rate if rate > self._throughput else 0.75 * self._throughput + 0.25 * rate
+            if size >= REQUEST_SIZE:
+                self._quickest = min(seconds, self._quickest * 1.001 or seconds)
 
     def note_throttling(self) -> None:
         self._throttled += 1
 
     def read_ahead_window(self) -> int:
-        """For all streams together: what the link brings in a second."""
-        return min(max(int(self._throughput * _WINDOW_SECONDS), _SMALLEST_WINDOW), _LARGEST_WINDOW)
+        """For all streams together: what the link brings in a second, or a fast one during two requests."""
+        needed = self._throughput * _REQUESTS_AHEAD * self._quickest
+        return int(max(_SMALLEST_WINDOW, min(self._throughput * _WINDOW_SECONDS, _AMPLE_WINDOW), needed))
 
     def is_due(self, now: float) -> bool:
         return now - self._decided_at >= _SHORTEST_STEP

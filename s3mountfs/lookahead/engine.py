@@ -19,6 +19,7 @@ from s3mountfs.lookahead.announced import HEAD_OF_LARGE_FILE, Announcements
 from s3mountfs.lookahead.completion import Coverage
 from s3mountfs.lookahead.controller import Controller, Guess
 from s3mountfs.lookahead.fill import Fill
+from s3mountfs.lookahead.models import ModelLoads
 from s3mountfs.lookahead.open_log import OpenLog
 from s3mountfs.lookahead.order import Runs, in_listings, numbered
 from s3mountfs.lookahead.orders import Owner
@@ -65,6 +66,7 @@ class Lookahead:
         """The fills' reads and the readers' requests, when the controller last decided."""
 
         self._large_files: set[ReadAhead] = set()
+        self._models = ModelLoads(supply)
         self._coverage: LRUCache[object, Coverage] = LRUCache(
             _CHUNKS_REMEMBERED, getsizeof=lambda each: min(len(each) + 256, _CHUNKS_REMEMBERED)
         )
@@ -185,10 +187,12 @@ class Lookahead:
             self._large_files,
             self._pattern,
             self._enabled,
+            self._models.of(path),
         )
 
     def stop_read_ahead(self, read_ahead: ReadAhead) -> None:
         read_ahead.close()
+        self._models.of(read_ahead.path)
         if read_ahead.has_guessed:
             self._scheduler.reconsider()
         # A reader that takes only headers gets only the next files' headers.
@@ -278,9 +282,9 @@ class Lookahead:
         fill = next((fill for fill in fills if fill.dataset.holds(path)), None)
         if fill is not None:
             fill.note_read(size)
-            if fill.is_done and now - self.waits.missed_at > _RUN_ENDS_AFTER:
+            if fill.is_done and self.waits.missed_at < max(fill.finished_at, now - _RUN_ENDS_AFTER):
                 return  # All that is being read is cached, so there is no order worth looking for.
-        is_covered = fill is not None and not (fill.is_done and now - fill.fetched_at > _REFILL_AFTER)
+        is_covered = fill is not None and not (fill.is_done and now - fill.finished_at > _REFILL_AFTER)
         if self._follow_order(path, file, now) or is_covered or file.size > LARGEST_FILLED_FILE:
             return
         if not self._expects_order(now) and (dataset := self._shuffled_dataset(path, size, now)):

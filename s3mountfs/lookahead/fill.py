@@ -41,7 +41,7 @@ class Fill:
     ) -> None:
         """Without the number of `nodes` that share the dataset, it was asked for: it has no limits."""
         self.dataset = dataset
-        self.read_at = self.fetched_at = now
+        self.read_at = self.finished_at = now
         self.reads = 0
         self.restraint = ""
         """Why it is not fetching."""
@@ -125,7 +125,7 @@ class Fill:
             if limit < spent + queue.mean_size:
                 self.restraint = f"it may fetch {limit / max(self._bytes_read, 1):.3g} times what was read"
         queue.advance(allowance)
-        self.fetched_at = now if queue.spent != spent else self.fetched_at
+        self.finished_at = now if self._is_unfinished else self.finished_at
         if draining or queue.spent != spent or queue.idle or queue.is_waiting:
             self._stuck_since = None
             self._is_unfinished = not self.is_done

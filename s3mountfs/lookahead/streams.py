@@ -8,7 +8,6 @@ _MOST_STREAMS = 32
 _HEADER = 3 * MIB
 """A reader that has taken less may only want the header, which the kernel's own read-ahead inflates."""
 _FIRST_WINDOW = 16 * MIB
-_LARGEST_WINDOW = 128 * MIB
 _DENSE_BYTES = 32 * MIB
 _DENSE_SHARE = 1 / 12
 _SHORT_STREAM = MIB
@@ -34,11 +33,11 @@ class Stream:
     def unread(self) -> int:
         return min(self.guessed, max(0, self.fetched_to - self.end))
 
-    def widen(self) -> None:
+    def widen(self, largest_window: int) -> None:
         """The reader has caught up with the fetches. Growing only then keeps a slow reader's memory small."""
         if self.taken - self.widened_at >= self.window // 2:  # The last step has had time to show.
             self.widened_at = self.taken
-            self.window = min(self.window * 3 // 2, _LARGEST_WINDOW)
+            self.window = max(self.window, min(self.window * 3 // 2, largest_window))
 
     def wanted_to(self, largest_window: int, is_announced: bool, is_excerpt: bool) -> int:
         """Where to fetch to. A stream that `is_announced` need not prove itself first.
@@ -55,6 +54,10 @@ class Stream:
         if self.taken <= _HEADER - MIB // 4:
             return min(self.start + _HEADER, self.end + largest_window)
         return self.end + window
+
+    def wanted_for_a_tensor(self, largest_window: int) -> int:
+        """Tensors are tiny or many megabytes long, so one that outlasts two reads is likely to go on."""
+        return self.end + min(self.window, largest_window, 4 * self.taken) * (self.taken > 2 * _SHORT_STREAM)
 
 
 def window_of_one(streams: int, memory: int, link_window: int) -> int:
@@ -103,6 +106,10 @@ class Streams:
         """Whether a read of this stream is likely to be all that is wanted of its chunk."""
         are_mostly_long = self._long >= 4 and 2 * self._long > self._started - _MOST_STREAMS // 4
         return stream.taken <= _SHORT_STREAM and not (are_mostly_long or self.dense)
+
+    @property
+    def is_past_header(self) -> bool:
+        return self.bytes_read > _HEADER
 
     @property
     def are_inflated(self) -> bool:

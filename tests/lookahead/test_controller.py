@@ -88,6 +88,14 @@ def test_the_read_ahead_window_follows_the_throughput(rate, window):
     assert controller.read_ahead_window() == pytest.approx(window, rel=0.01)
 
 
+def test_the_window_is_wide_enough_for_a_link_of_100_gbit():
+    controller = Controller(connections=512)
+    controller.note_replies(1, 4 * MIB, seconds=0.067, in_flight=200)
+    assert controller.read_ahead_window() == pytest.approx(2 * 200 * 4 * MIB)
+    controller.note_replies(1, 4 * MIB, seconds=0.67, in_flight=2000)  # Queueing earns no wider one.
+    assert controller.read_ahead_window() == pytest.approx(2 * 200 * 4 * MIB, rel=0.01)
+
+
 def test_guesses_that_are_not_read_are_suspended_for_ever_longer():
     payoff = Payoff(Guess.NEXT_FILES)
     payoff.note(0, expected=1000, observed=900)
