@@ -64,10 +64,3 @@ async def outcome_of(start: Callable[[Done[T]], object]) -> T:
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
-
-
-def attempt(function: Callable[[], T]) -> T | Exception:
-    try:
-        return function()
-    except Exception as error:
-        return error

@@ -11,10 +11,9 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from s3mountfs.disk_threads import DiskThreads, Stalled
 from s3mountfs.errors import ConfigError, printable
 from s3mountfs.model import MIB
-from s3mountfs.threads import start_thread
+from s3mountfs.threads import DiskThreads, Stalled, start_thread
 
 MAX_LOG_BYTES = 5 * MIB
 OLD_LOGS_KEPT = 2

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import xxhash
 
-from s3mountfs.disk_threads import DiskThreads, Stalled
 from s3mountfs.files import PRIVATE, mark_used, replacing
 from s3mountfs.model import MIB, File
+from s3mountfs.threads import DiskThreads, Stalled
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class IndexStore:
         except OSError:
             return None
         if not self._writer.is_stalled:
-            self._writer.start(partial(mark_used, path))
+            self._writer.try_start(partial(mark_used, path))
         preamble, pieces[0] = pieces[0][:PREAMBLE_SIZE], pieces[0][PREAMBLE_SIZE:]
         packed = b"".join(pieces)
         return packed if preamble == self._preamble(archive, packed) else None

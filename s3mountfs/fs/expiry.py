@@ -10,7 +10,7 @@ from s3mountfs.eventloop import WouldBlock
 from s3mountfs.fs.folder_times import FolderTimes
 from s3mountfs.fs.inodes import Inodes
 from s3mountfs.namespace.base import Namespace
-from s3mountfs.store.concurrency.threads import ThreadPool
+from s3mountfs.threads import ThreadPool
 
 
 class Expiry:

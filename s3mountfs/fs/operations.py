@@ -13,7 +13,7 @@ from s3mountfs import eventloop
 from s3mountfs.archives.formats.zip_member import CheckedMembers
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.errors import ManifestError, NotFound, StoreError, Unavailable
-from s3mountfs.eventloop import Done, WouldBlock, attempt
+from s3mountfs.eventloop import Done, WouldBlock
 from s3mountfs.fs import xattrs
 from s3mountfs.fs.expiry import Expiry
 from s3mountfs.fs.failures import LookAgain
@@ -27,6 +27,7 @@ from s3mountfs.metrics import Metrics
 from s3mountfs.model import Caller, Entry, File, Listing
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.store.store import Store
+from s3mountfs.threads import attempt
 
 T = TypeVar("T")
 AnswerIoctl = Callable[[Caller, str, bytes, Callable[[bytes], None]], None]

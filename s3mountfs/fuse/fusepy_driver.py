@@ -30,6 +30,7 @@ from s3mountfs.fs.operations import AnswerIoctl, Operations
 from s3mountfs.fuse.libfuse import load_libfuse
 from s3mountfs.model import Caller, Entry, File, Listing, join, split
 from s3mountfs.prefetch_hook.s3mountfs_prefetch import channel
+from s3mountfs.threads import attempt
 
 _THREADS = 1024
 _SLOW_SECONDS = 0.002
@@ -121,7 +122,7 @@ class FusepyDriver:
     def open(self, path: str, flags: int) -> int:
         path = path[1:]
         with self._as_errno("open", path):
-            current = eventloop.attempt(partial(self._operations.lookup_to_open, path))
+            current = attempt(partial(self._operations.lookup_to_open, path))
             with self._lock:
                 held = self._still_open(path, current) or self._start(path, current)
                 held.handles += 1

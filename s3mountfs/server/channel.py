@@ -17,7 +17,7 @@ from s3mountfs.eventloop import Loop
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.model import MIB, Caller, join
 from s3mountfs.prefetch_hook.s3mountfs_prefetch.channel import HEADER, ROOM, decode, encode
-from s3mountfs.store.concurrency.threads import ThreadPool
+from s3mountfs.threads import ThreadPool
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

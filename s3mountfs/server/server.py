@@ -35,7 +35,7 @@ from s3mountfs.server.assembly import Assembly, Parts, kernel_ttl, ownership
 from s3mountfs.server.channel import MountChannel
 from s3mountfs.server.checkpoints import find_checkpoints
 from s3mountfs.server.warming import Warming
-from s3mountfs.store.concurrency.threads import ThreadPool
+from s3mountfs.threads import ThreadPool
 
 log = logging.getLogger(__name__)
 _GAUGE_SECONDS = 0.25

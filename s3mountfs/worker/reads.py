@@ -8,11 +8,11 @@ from functools import partial
 
 from s3mountfs.cache.chunk import ChunkKey
 from s3mountfs.cache.disk import DiskCache
-from s3mountfs.disk_threads import DiskThreads
 from s3mountfs.eventloop import Loop
 from s3mountfs.fuse import wire
 from s3mountfs.ipc.jobs import ANSWER, CHUNK_LOST, COPY, DELIVERED, DISK_FAILED
 from s3mountfs.model import Bytes
+from s3mountfs.threads import DiskThreads
 from s3mountfs.worker.buffers import Buffer
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ class Reads:
         """One thread does all the jobs. Any thread may call `after`, whenever some of them are done."""
         self._awaiting_disk.update(dict.fromkeys(jobs, True))
         self._unfinished[id(jobs)] = after
-        if self._threads.is_stalled or not self._threads.start(partial(self._read_disk, jobs, after)):
+        if self._threads.is_stalled or not self._threads.try_start(partial(self._read_disk, jobs, after)):
             self._give_up_on_disk()
             del self._unfinished[id(jobs)]
         elif not self._is_watching:

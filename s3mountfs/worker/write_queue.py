@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from s3mountfs.cache.chunk import ChunkWrite
 from s3mountfs.cache.disk import DiskCache
-from s3mountfs.disk_threads import DiskThreads, Stalled
 from s3mountfs.eventloop import Loop
 from s3mountfs.model import MIB, Priority, new_tuple
+from s3mountfs.threads import DiskThreads, Stalled
 from s3mountfs.worker.buffers import Buffer
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class WriteQueue:
         return False
 
     def _start(self) -> None:
-        if self._thread.is_stalled or not self._thread.start(self._write_gathered):
+        if self._thread.is_stalled or not self._thread.try_start(self._write_gathered):
             self._is_scheduled = False
             self._give_up()
         elif not self._is_watching:
@@ -92,7 +92,7 @@ class WriteQueue:
     def _write_while_full(self) -> None:
         """Each batch is a job of its own, so that a long backlog is no stall."""
         if self._write_batch():
-            self._thread.start(self._write_while_full)
+            self._thread.try_start(self._write_while_full)
 
     def _write_batch(self) -> bool:
         """Whether it was a full one."""

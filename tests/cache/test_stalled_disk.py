@@ -10,8 +10,8 @@ from contextlib import closing
 import pytest
 
 from s3mountfs.cache.disk.directory import count_chunks
-from s3mountfs.disk_threads import DiskThreads, Stalled
 from s3mountfs.manifests.catalog import blocks
+from s3mountfs.threads import DiskThreads, Stalled
 from tests.archives.samples import make_tar
 from tests.support import KiB, MiB, faults, random_bytes, read_tree, wait_until
 from tests.support.faulty_disk import loop_disk, network_disk
@@ -124,10 +124,10 @@ def test_work_queues_for_the_threads_that_could_be_started(monkeypatch):
         patch.setattr(threading.Thread, "start", refuse)
         with pytest.raises(Stalled):
             threads.call(list)
-    assert threads.start(release.wait)
+    assert threads.try_start(release.wait)
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", refuse)
-        assert all(threads.start(lambda: done.append(1)) for _ in range(10))
+        assert all(threads.try_start(lambda: done.append(1)) for _ in range(10))
     release.set()
     wait_until(lambda: len(done) == 10)
 

@@ -24,10 +24,10 @@ from s3mountfs.cache.disk.reader import RecordReader
 from s3mountfs.cache.disk.records import identify, place_of
 from s3mountfs.cache.disk.space import CacheSpace
 from s3mountfs.cache.disk.writer import CacheWriter
-from s3mountfs.disk_threads import DiskThreads, Stalled
 from s3mountfs.errors import ConfigError, printable
 from s3mountfs.eventloop import WouldBlock
 from s3mountfs.model import Bytes, ObjectRef
+from s3mountfs.threads import DiskThreads, Stalled
 
 log = logging.getLogger(__name__)
 A = TypeVar("A")
@@ -264,7 +264,7 @@ class DiskCache:
 
     def _start_upkeep(self) -> None:
         """Tried again and again, where there was no thread to be had."""
-        self._has_upkeep = self._has_upkeep or self._upkeep.start(self._tidy_periodically)
+        self._has_upkeep = self._has_upkeep or self._upkeep.try_start(self._tidy_periodically)
 
     def _tidy_periodically(self) -> None:
         if writer := self._writer:

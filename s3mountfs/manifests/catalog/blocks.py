@@ -15,10 +15,10 @@ from typing import Any
 
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
-from s3mountfs.disk_threads import DiskThreads, Stalled
 from s3mountfs.eventloop import WouldBlock, is_on_loop
 from s3mountfs.files import PRIVATE, replacing
 from s3mountfs.model import MIB
+from s3mountfs.threads import DiskThreads, Stalled
 
 VERSION = 2
 """Of the file and all that is in it. Raising it has every manifest parsed again."""

@@ -10,9 +10,9 @@ from functools import partial
 
 from s3mountfs.eventloop import Done, Loop
 from s3mountfs.store.access.router import Router
-from s3mountfs.store.concurrency.threads import ThreadPool
 from s3mountfs.store.failures import Transient
 from s3mountfs.store.http.route import Route
+from s3mountfs.threads import ThreadPool
 
 _PATIENCE_SECONDS = 10.0
 _RENEW_AFTER = 10.0

@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar
 from s3mountfs.errors import Unavailable
 from s3mountfs.model import DEMAND, Priority, RequestContext
 from s3mountfs.store.concurrency.tasks import Task
-from s3mountfs.store.concurrency.threads import ThreadPool
+from s3mountfs.threads import ThreadPool
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

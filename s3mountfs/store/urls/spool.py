@@ -11,11 +11,11 @@ from typing import IO
 import xxhash
 from cachetools import LRUCache
 
-from s3mountfs.disk_threads import DiskThreads, Stalled
 from s3mountfs.errors import StoreError
 from s3mountfs.model import GIB, MIB, Bytes, ObjectRef, Version
 from s3mountfs.store.failures import Transient
 from s3mountfs.store.http.download import Sink
+from s3mountfs.threads import DiskThreads, Stalled
 
 MAX_DOWNLOAD = 32 * GIB
 MAX_KEPT = 1 * GIB
@@ -130,7 +130,7 @@ class Spool:
 def _close(thread: DiskThreads, files: list[IO[bytes]]) -> None:
     """Even that may wait for the disk."""
     for file in files:
-        thread.start(file.close)
+        thread.try_start(file.close)
 
 
 def _weight(copy: Copy) -> int:
