@@ -52,7 +52,7 @@ class _Probe(Request):
         self._store.bucket_for(self).get(self.ref, self._version, 0, 1, sink, self.terms, ended)
 
     def abort(self) -> None:
-        """One byte is not worth a connection."""
+        """Aborting would close the connection, which costs more than the byte."""
 
     def finish(self, outcome: Version | Exception) -> None:
         self._on_end(outcome)
@@ -66,6 +66,18 @@ class AccessChecks:
         self._store, self._disk, self._metrics = store, disk, metrics
         self._probes: dict[Hashable, _Probe] = {}
         """By folder or by object."""
+
+    def find(self, keys: list[ChunkKey], version: Version) -> dict[ChunkKey, Cached]:
+        """Those that are on the disk. `allows` says whether they may be served."""
+        if self._disk is None or not keys:
+            return {}
+        slots, own = zip(keys, self._disk.find(keys), strict=True), self._disk.mount_id
+        return {key: Cached(key, version, slot.needs_no_key, slot.is_by(own)) for key, slot in slots if slot}
+
+    def not_on_disk(self, keys: list[ChunkKey]) -> list[ChunkKey]:
+        if self._disk is None or not keys:
+            return keys
+        return [key for key, slot in zip(keys, self._disk.find(keys), strict=True) if slot is None]
 
     def allows(self, cached: Cached) -> bool:
         key, version, needs_no_key, is_own = cached
@@ -113,10 +125,10 @@ class AccessChecks:
             self.permissions.note_object_read(probe.ref, version)
         is_outage = isinstance(outcome, Unavailable | BadCredentials)
         for cached, context, done in probe.questions:
-            is_guess = context.priority is not Priority.DEMAND
+            is_prefetch = context.priority is not Priority.DEMAND
             if not isinstance(outcome, Exception):
                 self.check(cached, context, done)
-            elif is_guess or (is_outage and probe.priority is Priority.DEMAND):
+            elif is_prefetch or (is_outage and probe.priority is Priority.DEMAND):
                 done(outcome)
             elif cached.key.ref == probe.ref and not (is_outage or isinstance(outcome, Cancelled)):
                 done(False)

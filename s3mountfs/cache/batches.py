@@ -7,183 +7,162 @@ and becomes an ordinary chunk, with all that chunks get: retries, promotion, hed
 """
 
 import itertools
-import pickle
 from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import NamedTuple, Protocol
 
-from s3mountfs.cache.access import Cached
+from s3mountfs.cache.access import AccessChecks, Cached
 from s3mountfs.cache.chunk import ChunkKey
-from s3mountfs.cache.memory import OVERHEAD
-from s3mountfs.ipc.jobs import CACHED, FAILED, HELD, REFUSED, RUNNING, STORED, UNMARKED
-from s3mountfs.metrics import Metrics
+from s3mountfs.cache.fetch import Fetcher
+from s3mountfs.cache.messages import AttemptResult, BatchReports, Jobs, Outcome
+from s3mountfs.cache.table import OVERHEAD, Chunk, ChunkTable
+from s3mountfs.cache.workers import WorkerRequest, Workers
 from s3mountfs.model import File, Priority, RequestContext, id_of
-from s3mountfs.store.scheduler import Request, Scheduler
-
-if TYPE_CHECKING:
-    from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.store.scheduler import Scheduler
 
 _WIDTH = 8
 _ROUNDS = {Priority.AHEAD: 2, Priority.BULK: 4}
 """Files for each connection. Those that are needed soon should come in their order."""
-Member = tuple[ChunkKey, File, str, int]
-"""A file's only chunk, the file, its path, and the node to push it to.
 
-That is 0 for no push, and negative for one only if the file has to be fetched.
-"""
+
+class Member(NamedTuple):
+    key: ChunkKey
+    """The file's only chunk."""
+    file: File
+    path: str
+    node: int
+    """Whose page cache to push it to, or 0."""
+    had_pages: bool
+    """Then it is pushed only if it has to be fetched."""
 
 
 class Owner(Protocol):
     context: RequestContext
 
-    def member_left(self, member: Member, outcome: int, is_pushed: bool) -> None: ...
+    def member_left(self, member: Member, outcome: Outcome, is_pushed: bool) -> None: ...
 
 
-class Batch(Request):
-    is_metered = False
+class Batch(WorkerRequest):
+    is_metered = is_sent = False
 
-    def __init__(
-        self, batches: "Batches", members: list[Member], owner: Owner, first: int, worker: int
-    ) -> None:
-        super().__init__(members[0][0].ref, owner.context)
-        self.width = min(_WIDTH, len(members))
-        self.members = dict(enumerate(members, first))
+    def __init__(self, batches: "Batches", worker: int, members: list[Member], owner: Owner) -> None:
+        number = batches.workers.take_numbers(1 + len(members))
+        super().__init__(batches.workers, worker, members[0].key.ref, owner.context, number)
+        self._batches, self.owner = batches, owner
+        self.members = dict(enumerate(members, number + 1))
         """By the numbers that their chunks would have."""
-        self.number, self.worker, self.owner = first, worker, owner
-        self.is_bulk = self.priority is Priority.BULK
-        self.is_pinned = bool(id_of(members[0][1].version))
-        """Going by its first file. One that is asked for without its id fails on the ETag, and leaves."""
-        self.is_sent = False
-        self._batches = batches
+        self.width, self.is_bulk = min(_WIDTH, len(members)), self.priority is Priority.BULK
 
-    def attempt(self) -> None:
-        self._batches.send(self)
+    def send(self, jobs: Jobs) -> None:
+        self.is_sent, may_read = True, self._batches.permissions.allows_folder_of
+        files = [
+            (number, ref[1], etag, size, id_of(file[1]), node, not had_pages and may_read(ref))
+            for number, ((ref, etag, _, size), file, _, node, had_pages) in self.members.items()
+        ]
+        jobs.batch(self.number, self.ref.bucket, files, tuple(self.terms), self.places, int(self.priority))
 
     def abort(self) -> None:
-        """It ends soon enough."""
+        """A batch cannot be aborted."""
 
-    def finish(self, outcome: Any) -> None:
-        if isinstance(outcome, Exception):  # It was never sent.
+    def end_attempt(self, scheduler: Scheduler, result: AttemptResult) -> None:
+        scheduler.batch_ended(self, list(result.seconds), result.failure)
+
+    def finish(self, outcome: Exception | None) -> None:
+        if outcome is not None:  # It was never sent.
             self._batches.finished(self.number, [], retry=False)
 
 
-class Batches:
-    def __init__(self, cache: "ChunkCache", scheduler: Scheduler, metrics: Metrics) -> None:
-        self.places: dict[ChunkKey, tuple[Batch, int]] = {}
-        self._cache, self._scheduler, self._metrics = cache, scheduler, metrics
+class Batches(BatchReports):
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        workers: Workers,
+        table: ChunkTable,
+        fetcher: Fetcher,
+        access: AccessChecks,
+    ) -> None:
+        self.workers, self.permissions = workers, access.permissions
+        self._scheduler, self._table, self._fetcher, self._access = scheduler, table, fetcher, access
         self._batches: dict[int, Batch] = {}
         self._waiting: dict[ChunkKey, list[Callable[[], None]]] = {}
-        self._workers = itertools.cycle(range(len(cache.links)))
+        self._turns = itertools.cycle(range(len(workers.jobs)))
 
     @property
     def is_idle(self) -> bool:
         return not self._batches
 
     def size_for(self, context: RequestContext) -> int:
-        places = self._scheduler.limiter.share(context.priority, context.is_blind)
-        return min(_WIDTH, max(1, places)) * _ROUNDS[context.priority]
+        slots = self._scheduler.limiter.share(context.priority, context.is_blind)
+        return min(_WIDTH, max(1, slots)) * _ROUNDS[context.priority]
 
     def start(self, members: list[Member], size: int, owner: Owner) -> None:
         """The files are of one bucket, come to `size` bytes, and have memory. None is in the table."""
-        batch = Batch(self, members, owner, self._cache.take_numbers(len(members)), next(self._workers))
-        batch.is_shared = self._cache.shared is not None
-        self._batches[batch.number] = batch
-        self.places.update({member[0]: (batch, number) for number, member in batch.members.items()})
-        self._cache.expect(size + len(members) * OVERHEAD, batch.is_bulk)
+        batch = Batch(self, next(self._turns), members, owner)
+        batch.is_shared, self._batches[batch.number] = self._fetcher.shared is not None, batch
+        self._table.batched.update({member[0]: batch.number for member in members})
+        self._table.reserve(size + len(members) * OVERHEAD, batch.is_bulk)
         self._scheduler.submit(batch)
 
     def take_out(self, key: ChunkKey, resume: Callable[[], None]) -> None:
         """A reader has come. `resume` is called once the file has left its batch, which needs no store."""
-        batch, number = self.places[key]
-        waiting = self._waiting.setdefault(key, [])
-        waiting.append(resume)
+        batch = self._batches[self._table.batched[key]]
+        number = next(number for number, member in batch.members.items() if member[0] == key)
+        (waiting := self._waiting.setdefault(key, [])).append(resume)
         if not batch.is_sent:
-            self._leave(batch, [(number, FAILED, False)], retry=False)
+            self.left(batch.number, number, "failed", False)
         elif len(waiting) == 1:
-            self._cache.links[batch.worker].send(("take_out", batch.number, number))
+            self.workers.jobs[batch.worker].take_out(batch.number, number)
 
-    def send(self, batch: Batch) -> None:
-        assert batch.route is not None
-        batch.is_sent = True
-        may_push_from_disk = self._cache.access.permissions.allows_folder_of
-        files = [
-            (number, key[0][1], key[1], key[3], node if may_push_from_disk(key[0]) else -abs(node))
-            for number, (key, _, _, node) in batch.members.items()
-        ]
-        link = self._cache.fetcher.link_with_route(batch.worker, batch.route)
-        terms = tuple(batch.terms)
-        ids = {}
-        if batch.is_pinned:
-            ids = {number: id_of(member[1].version) for number, member in batch.members.items()}
-        link.send(
-            ("batch", batch.number, batch.ref.bucket, files, ids, terms, batch.places, int(batch.priority))
-        )
-
-    def held_by(self, worker: int) -> list[int]:
+    def sent_to(self, worker: int) -> list[int]:
         return [number for number, batch in self._batches.items() if batch.worker == worker and batch.is_sent]
 
-    def lose(self, numbers: list[int]) -> None:
-        for batch in [self._batches[number] for number in numbers]:
-            if self._scheduler.is_running(batch):
-                self._scheduler.batch_ended(batch, [], None)
-            self.finished(batch.number, [])
+    def left(self, batch: int, file: int, outcome: Outcome, is_pushed: bool) -> None:
+        self._leave(self._batches[batch], [(file, outcome, is_pushed)], retry=False)
 
-    # What workers report
+    def finished(self, batch: int, files: list[tuple[int, Outcome, bool]], retry: bool = True) -> None:
+        """Without outcomes, all have failed."""
+        ended = self._batches.pop(batch)
+        self._leave(ended, files or [(number, "failed", False) for number in ended.members], retry)
 
-    def left(self, batch: int, number: int, outcome: int, is_pushed: bool) -> None:
-        self._leave(self._batches[batch], [(number, outcome, is_pushed)], retry=False)
-
-    def downloaded(
-        self, batch: int, requests: int, received: int, seconds: list[float], failure: bytes | None
-    ) -> None:
-        """The connections are free again. `seconds` is what each successful request took."""
-        if not self._batches[batch].is_shared:
-            self._metrics.note_request("get", requests)
-            self._metrics.bytes_fetched += received
-            if seconds:
-                self._metrics.note_latency("get", seconds[-1])
-        self._scheduler.batch_ended(self._batches[batch], seconds, pickle.loads(failure) if failure else None)
-
-    def finished(self, number: int, outcomes: list[tuple[int, int, bool]], retry: bool = True) -> None:
-        """A file without an outcome has failed."""
-        batch = self._batches.pop(number)
-        self._leave(batch, outcomes, retry)
-        self._leave(batch, [(number, FAILED, False) for number in batch.members], retry)
-
-    def _check_access(self, cached: Cached, batch: Batch) -> None:
-        """The file counts as on its way meanwhile, so that look-ahead waits for the store's answers."""
-        cost = cached.key.stop + OVERHEAD
-        self._cache.expect(cost, batch.is_bulk)
-        done = partial(self._access_checked, cost, batch.is_bulk)
-        self._cache.access.check(cached, RequestContext(batch.priority), done)
-
-    def _access_checked(self, cost: int, is_bulk: bool, _outcome: object) -> None:
-        self._cache.expect(-cost, is_bulk)
-        self._cache.start_demanded()
-
-    def _leave(self, batch: Batch, outcomes: list[tuple[int, int, bool]], retry: bool) -> None:
-        cache, places, members, owner = self._cache, self.places, batch.members, batch.owner
-        leaving = [members.pop(number) for number, _, _ in outcomes]
-        cache.expect(-sum([member[0][3] + OVERHEAD for member in leaving]), batch.is_bulk)
-        stored, permissions = [], cache.access.permissions
+    def _leave(self, batch: Batch, outcomes: list[tuple[int, Outcome, bool]], retry: bool) -> None:
+        table, fetcher, permissions = self._table, self._fetcher, self.permissions
+        leaving, stored = [batch.members.pop(number) for number, _, _ in outcomes], []
+        table.release(sum([member[0][3] + OVERHEAD for member in leaving]), batch.is_bulk)
         for member, (number, outcome, is_pushed) in zip(leaving, outcomes, strict=True):
-            key = member[0]
-            del places[key]
-            if outcome == STORED:
-                stored.append(key)
+            key, version = member[0], member[1][1]
+            del table.batched[key]
+            if outcome in ("stored", "held", "refused"):
                 if not batch.is_shared:
-                    permissions.note_read(key[0], member[1].version)
-            elif outcome == UNMARKED or (outcome == CACHED and not permissions.allows_folder_of(key[0])):
-                for cached in cache.stored([key], member[1].version).values():
+                    permissions.note_read(key[0], version)
+                if outcome == "stored":
+                    stored.append(key)
+                else:
+                    table.add(chunk := Chunk(key, number, batch.worker, batch.context.priority))
+                    table.arrive(chunk)
+                    if outcome == "refused":
+                        table.note_written(chunk, is_admitted=False, as_prefetch=True)
+            elif outcome == "unmarked" or (outcome == "cached" and not permissions.allows_folder_of(key[0])):
+                outcome = "cached"
+                for cached in self._access.find(table.absent([key]), version).values():
                     self._check_access(cached, batch)
-            elif outcome in (RUNNING, HELD, REFUSED):
-                cache.adopt(key, member[1].version, number, batch, outcome)
-            elif outcome == FAILED and retry:
-                cache.fetch_ahead([key], member[1].version, batch.context)
-            owner.member_left(member, CACHED if outcome == UNMARKED else outcome, is_pushed)
-        cache.note_guesses(stored)
+            elif outcome == "running":
+                fetcher.adopt(key, version, number, batch)
+            elif outcome == "failed" and retry:
+                fetcher.fetch_ahead([key], version, batch.context)
+            batch.owner.member_left(member, outcome, is_pushed)
+        table.note_prefetched(stored)
         if self._waiting:
             for member in leaving:
                 for resume in self._waiting.pop(member[0], ()):
                     resume()
-        cache.start_demanded()
+        fetcher.watch_writes()
+        fetcher.start_demanded()
+
+    def _check_access(self, cached: Cached, batch: Batch) -> None:
+        """The file counts as on its way meanwhile, so that look-ahead waits for the store's answers."""
+
+        def release(_outcome: object) -> None:
+            self._table.release(cached.key.stop + OVERHEAD, batch.is_bulk)
+            self._fetcher.start_demanded()
+
+        self._table.reserve(cached.key.stop + OVERHEAD, batch.is_bulk)
+        self._access.check(cached, RequestContext(batch.priority), release)

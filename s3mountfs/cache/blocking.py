@@ -9,6 +9,8 @@ from s3mountfs import eventloop
 from s3mountfs.cache.access import Cached
 from s3mountfs.cache.chunk import REQUEST_SIZE, ChunkKey, chunk_keys
 from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.cache.reads import Read
+from s3mountfs.cache.table import DROPPED, FAILED
 from s3mountfs.errors import ObjectChanged
 from s3mountfs.eventloop import Done
 from s3mountfs.model import DEMAND, Bytes, ObjectRef, RequestContext, Version
@@ -34,11 +36,11 @@ class BlockingCache:
         self._cache, self._store, self._loop = cache, store, store.loop
 
     def read(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[Bytes]:
-        stop, read = min(stop, version.size), self._cache.reads.read
-        return [
-            eventloop.wait_for(self._loop, partial(read, ref, version, at, min(at + REQUEST_SIZE, stop), 0))
-            for at in range(start, stop, REQUEST_SIZE)
-        ]
+        def serve(at: int, done: Done[Bytes]) -> None:
+            self._cache.reads.serve(Read(ref, version, at, min(at + REQUEST_SIZE, stop), 0, done))
+
+        stop = min(stop, version.size)
+        return [eventloop.wait_for(self._loop, partial(serve, at)) for at in range(start, stop, REQUEST_SIZE)]
 
     def prefetch(
         self,
@@ -49,7 +51,11 @@ class BlockingCache:
         context: RequestContext,
         force_admit: bool = False,
     ) -> int:
-        prefetch = partial(self._cache.prefetch, ref, version, start, stop, context, force_admit=force_admit)
+        def prefetch() -> int:
+            missing = self._cache.missing(ref, version, start, stop)
+            started = self._cache.fetch_ahead(missing, version, context, force_admit=force_admit)
+            return stop if started == len(missing) else max(start, missing[started].start)
+
         return eventloop.call(self._loop, prefetch)
 
     def head(self, ref: ObjectRef, context: RequestContext = DEMAND) -> Version:
@@ -66,7 +72,7 @@ class BlockingCache:
             return self.head(ref, context)
 
     def on_disk(self, ref: ObjectRef, version: Version, start: int, stop: int) -> bool:
-        return all(map(self._cache.on_disk, chunk_keys(ref, version, start, stop, self.chunk_size)))
+        return not self._cache.access.not_on_disk(chunk_keys(ref, version, start, stop, self.chunk_size))
 
     def may_read(self, ref: ObjectRef, version: Version, context: RequestContext) -> bool:
         """Whether what an earlier mount has derived from the object may be used. The store may be asked."""
@@ -98,29 +104,29 @@ class BlockingCache:
         return eventloop.wait_for(self._loop, start)
 
     async def _ensure(self, keys: list[ChunkKey], version: Version) -> None:
-        cache = self._cache
+        cache, table = self._cache, self._cache.table
         for key in keys:
-            while not cache.on_disk(key):
-                if key in cache.batches.places:
+            while cache.access.not_on_disk([key]):
+                if key in table.batched:
                     cache.batches.take_out(key, (is_out := asyncio.Event()).set)
                     await is_out.wait()
                     continue
-                chunk = cache.find(key) or cache.demand(key, version, key.stop, force_admit=True)
+                chunk = table.find(key) or cache.fetcher.demand(key, version, key.stop, force_admit=True)
                 if chunk.fetch is not None:
                     chunk.waiting.append((arrived := asyncio.Event()).set)
-                    cache.start_demanded()
+                    cache.fetcher.start_demanded()
                     await arrived.wait()
                 if chunk.error:
                     raise chunk.error
-                if chunk.pool is not None:
-                    if not (chunk.force_admit and chunk in cache.memory.unwritten.chunks):
-                        cache.write_again(chunk, force_admit=True)
+                if chunk.state not in (DROPPED, FAILED):
+                    if not (chunk.force_admit and chunk in table.unwritten):
+                        table.write_again(chunk, force_admit=True)
                     break
-                if chunk.force_admit and chunk.arrived_at:  # It has come, and the disk has had its say.
+                if chunk.state is DROPPED and chunk.force_admit:  # Fetched, and the write was attempted.
                     break
 
     async def _flush(self) -> None:
-        unwritten = self._cache.memory.unwritten.chunks
+        unwritten = self._cache.table.unwritten
         queued = list(unwritten)
         for _ in range(int(_FLUSH_SECONDS / _POLL_SECONDS)):
             if not any(chunk in unwritten for chunk in queued):

@@ -47,6 +47,6 @@ class ChunkWrite(NamedTuple):
     key: ChunkKey
     data: Bytes
     priority: Priority
-    """DEMAND where it was read or asked for by name; anything else is a guess."""
+    """DEMAND where it was read or asked for by name; anything else is a prefetch."""
     force_admit: bool = False
     """The user asked for it to be kept, so it displaces the least recently read data at once."""

@@ -3,37 +3,32 @@
 Usually one worker has all of them, or they are on the disk, and that worker answers the kernel itself. The
 job is sent at once, and waits in the worker for any bytes that are still on their way.
 
-Otherwise each worker copies its part to a slot of the handoff file, which is shared memory. One of them then
-answers from there, or the server takes the bytes out, for a parser or for the fusepy driver.
+Otherwise each worker copies its part to the handoff file. One of them then answers from there, or the server
+takes the bytes out, for a parser or for the fusepy driver.
 """
 
-import ctypes
 import itertools
-import os
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-from s3mountfs.cache.chunk import REQUEST_SIZE, ChunkKey, block_keys, chunk_keys
-from s3mountfs.cache.memory import Chunk
-from s3mountfs.errors import StoreError
-from s3mountfs.eventloop import Done, Loop
-from s3mountfs.ipc.jobs import ANSWER, CHUNK_LOST, COPY, DELIVERED, DISK_FAILED, MOST_DEATHS, PUSH
-from s3mountfs.ipc.link import Link
+from s3mountfs.cache.access import AccessChecks
+from s3mountfs.cache.batches import Batches
+from s3mountfs.cache.chunk import ChunkKey, block_keys, chunk_keys
+from s3mountfs.cache.fetch import Fetcher
+from s3mountfs.cache.handoff import Handoff
+from s3mountfs.cache.messages import Delivery, Destination, Part, ReadReports
+from s3mountfs.cache.table import Chunk, ChunkTable
+from s3mountfs.cache.workers import Workers
+from s3mountfs.eventloop import Done
+from s3mountfs.ipc.state import MOST_DEATHS
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import DEMAND, MIB, ObjectRef, Version
+from s3mountfs.model import DEMAND, ObjectRef, Version
+from s3mountfs.store.scheduler import Scheduler
 
-if TYPE_CHECKING:
-    from s3mountfs.cache.chunks import ChunkCache
-
-Place = tuple[Any, int, int]
-"""As `Worker.read` takes it."""
-_ANY_WORKER = -1
-_SPARE_SLOTS = 8
 _PUSHES_AT_ONCE = 16
-_PUNCH_HOLE = 3
-_fallocate = ctypes.CDLL(None).fallocate
-_fallocate.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_long, ctypes.c_long]
+_OnDelivery = Callable[[Any, Delivery], None]
 
 
 class Waiter(Protocol):
@@ -44,280 +39,243 @@ class Waiter(Protocol):
     def end(self) -> None: ...
 
 
+@dataclass(slots=True, eq=False)
 class Read:
-    """With a kernel's `request`, its outcome is None: a worker has answered. Without, it is the bytes."""
+    """A range that is not empty, lies within the object, and is no longer than REQUEST_SIZE."""
 
-    __slots__ = (
-        "chunks",
-        "deaths",
-        "done",
-        "in_blocks",
-        "jobs",
-        "ref",
-        "request",
-        "result",
-        "slot",
-        "start",
-        "stop",
-        "version",
-        "waiter",
-    )
-
-    def __init__(
-        self,
-        ref: ObjectRef,
-        version: Version,
-        start: int,
-        stop: int,
-        request: int,
-        done: Done[Any],
-        in_blocks: Container[int],
-        waiter: Waiter | None,
-    ) -> None:
-        self.waiter = waiter
-        self.ref, self.version, self.start, self.stop = ref, version, start, stop
-        self.request, self.done, self.in_blocks = request, done, in_blocks
-        self.chunks: list[Chunk] = []
-        self.jobs = self.deaths = 0
-        self.result = DELIVERED
-        """The worst of its jobs'."""
-        self.slot: int | None = None
+    ref: ObjectRef
+    version: Version
+    start: int
+    stop: int
+    request: int
+    """The kernel's, which a worker answers. The outcome is then None. With 0, it is the bytes."""
+    done: Done[Any]
+    in_blocks: Container[int] = ()
+    """Of the chunks that start at these offsets, only the blocks that it touches are fetched."""
+    waiter: Waiter | None = None
+    chunks: list[Chunk] = field(default_factory=list)
+    result: Delivery = "delivered"
+    """The worst of its jobs'."""
+    slot: int | None = None
+    copies: int = 0
+    deaths: int = 0
+    has_waited: bool = False
 
     def note_wait(self) -> None:
-        if (waiter := self.waiter) is None:
-            return
-        self.waiter, done = None, self.done
+        if self.waiter and not self.has_waited:
+            self.has_waited = True
+            self.waiter.begin()
 
-        def end(outcome: Any) -> None:
-            waiter.end()
-            done(outcome)
-
-        waiter.begin()
-        self.done = end
+    def finish(self, outcome: bytes | Exception | None) -> None:
+        if self.waiter and self.has_waited:
+            self.waiter.end()
+        self.done(outcome)
 
 
-class Reads:
+class Reads(ReadReports):
     def __init__(
         self,
-        cache: "ChunkCache",
-        loop: Loop,
-        links: Sequence[Link],
-        handoff: int,
+        scheduler: Scheduler,
+        workers: Workers,
+        table: ChunkTable,
+        fetcher: Fetcher,
+        batches: Batches,
+        access: AccessChecks,
+        handoff: Handoff,
         metrics: Metrics,
-        scheme: str,
     ) -> None:
-        self._cache, self._links, self._handoff, self._metrics = cache, links, handoff, metrics
-        self._loop, self._scheme = loop, scheme
-        self._turns = itertools.cycle(range(len(links)))
-        self._disk_pushes: list[tuple[int, list[Place], Callable[[int, int], None]]] = []
-        self._numbers = itertools.count(1)
-        self._jobs: dict[int, tuple[int, Callable[[Any, int], None], Any]] = {}
-        """The worker, what to call with the result, and for whom."""
-        self._spare_slots: list[int] = []
-        self._empty_slots: list[int] = []
-        self._new_slots = itertools.count(0, REQUEST_SIZE)
+        self._scheduler, self._workers, self._table, self._fetcher = scheduler, workers, table, fetcher
+        self._batches, self._access, self._handoff, self._metrics = batches, access, handoff, metrics
+        self._chunk_size = fetcher.chunk_size
+        self._turns, self._numbers = itertools.cycle(range(len(workers.jobs))), itertools.count(1)
+        self._disk_pushes: list[tuple[int, list[Part], _OnDelivery]] = []
+        self._jobs: dict[int, tuple[int, _OnDelivery, Read | int]] = {}
+        """The worker, what to call with the result, and the read or the node that it is for."""
 
     @property
     def is_idle(self) -> bool:
         return not self._jobs
 
-    def read(
-        self,
-        ref: ObjectRef,
-        version: Version,
-        start: int,
-        stop: int,
-        request: int,
-        done: Done[Any],
-        in_blocks: Container[int] = (),
-        waiter: Waiter | None = None,
-    ) -> None:
-        """The range is not empty, lies within the object, and is no longer than REQUEST_SIZE.
-
-        Of the chunks that start at an offset `in_blocks`, only the blocks that it touches are fetched.
-        """
-        self._serve(Read(ref, version, start, stop, request, done, in_blocks, waiter), is_first_try=True)
+    def serve(self, read: Read, is_first_try: bool = True) -> None:
+        table, fetcher, metrics, start, stop = (
+            self._table,
+            self._fetcher,
+            self._metrics,
+            read.start,
+            read.stop,
+        )
+        trusts_disk, read.result, read.chunks = read.result != "disk failed", "delivered", []
+        keys = chunk_keys(read.ref, read.version, start, stop, self._chunk_size)
+        if keys[0] in table.batched:
+            self._batches.take_out(keys[0], partial(self.serve, read, is_first_try))
+            return
+        if read.in_blocks:
+            keys = [part for key in keys for part in self._chunk_or_blocks(key, read, trusts_disk)]
+        stored = self._access.find(table.absent(keys), read.version) if trusts_disk else {}
+        for cached in stored.values():
+            if not self._access.allows(cached):
+                fetcher.start_demanded()
+                read.note_wait()
+                self._access.check(cached, DEMAND, partial(self._access_checked, read, is_first_try))
+                return
+        found: list[tuple[Chunk | None, Part]] = []
+        for key in keys:
+            chunk = table.find(key) or (None if key in stored else fetcher.demand(key, read.version, stop))
+            found.append((chunk, _part(key, chunk, start, stop)))
+            if chunk is None:
+                metrics.disk_hits += is_first_try
+                continue
+            read.chunks.append(chunk)
+            if chunk.fetch is None:
+                metrics.memory_hits += is_first_try
+            else:
+                metrics.misses += is_first_try
+                read.note_wait()
+        self._dispatch(read, found)
+        # Only now, because either may evict a chunk that the jobs name.
+        for key, (chunk, (_, low, high)) in zip(keys, found, strict=True):
+            self._note_read(key, chunk, high - low)
+        fetcher.start_demanded()
 
     def push(
-        self,
-        ref: ObjectRef,
-        version: Version,
-        start: int,
-        stop: int,
-        node: int,
-        done: Callable[[int, int], None],
+        self, ref: ObjectRef, version: Version, start: int, stop: int, node: int, done: _OnDelivery
     ) -> bool:
         """Fill an inode's page cache with a range that one worker has at hand. False if none has."""
-        cache, places, worker = self._cache, [], _ANY_WORKER
-        keys = cache.keys_held(ref, version, start, stop)
-        stored = cache.stored(keys, version)
+        keys = self.keys_held(ref, version, start, stop)
+        stored, parts, worker = self._access.find(self._table.absent(keys), version), [], None
         for key in keys:
-            if (chunk := cache.find(key)) is not None:
-                if chunk.fetch is not None or worker not in (chunk.worker, _ANY_WORKER):
+            if (chunk := self._table.find(key)) is not None:
+                if chunk.fetch is not None or worker not in (chunk.worker, None):
                     return False
                 worker = chunk.worker
-            elif key not in stored or not cache.access.allows(stored[key]):
+            elif key not in stored or not self._access.allows(stored[key]):
                 return False
-            place = chunk.number if chunk else (*ref, *key[1:])
-            places.append((place, max(start - key.start, 0), min(stop, key.stop) - key.start))
-        if worker != _ANY_WORKER:
-            self._send(worker, PUSH, node, places, done, node)
+            parts.append(_part(key, chunk, start, stop))
+        if worker is not None:
+            self._send(worker, "page cache", node, parts, done, node)
             return True
         if not self._disk_pushes:
-            self._loop.call_soon(self._send_disk_pushes)
-        self._disk_pushes.append((node, places, done))
+            self._workers.loop.call_soon(self._send_disk_pushes)
+        self._disk_pushes.append((node, parts, done))
         return True
+
+    def note_pushed_read(self, ref: ObjectRef, version: Version, start: int, stop: int) -> None:
+        """A reader is about to find the range in the page cache."""
+        self._metrics.memory_hits += 1
+        for key in self.keys_held(ref, version, start, stop):
+            self._note_read(key, self._table.find(key), min(stop, key.stop) - max(start, key.start))
+
+    def keys_held(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[ChunkKey]:
+        """The chunks of the range, or blocks where it takes only part of a chunk that is not cached."""
+        keys = []
+        for key in chunk_keys(ref, version, start, stop, self._chunk_size):
+            is_whole = (start <= key.start and key.stop <= stop) or self._is_cached(key, trusts_disk=True)
+            keys += [key] if is_whole else block_keys(key, start, stop)
+        return keys
+
+    def delivered(self, job: int, result: Delivery) -> None:
+        _, done, subject = self._jobs.pop(job)
+        done(subject, result)
+
+    def sent_to(self, worker: int) -> list[int]:
+        return [job for job, (owner, _, _) in self._jobs.items() if owner == worker]
+
+    def lose(self, jobs: list[int]) -> None:
+        for subject in {self._jobs[job][2] for job in jobs}:
+            if isinstance(subject, Read):
+                subject.deaths += 1
+        for job in jobs:
+            self.delivered(job, "chunk lost")
+
+    def _note_read(self, key: ChunkKey, chunk: Chunk | None, count: int) -> None:
+        self._table.note_read(key, chunk, count)
+        if chunk is not None and chunk.fetch is not None:
+            self._scheduler.promote(chunk.fetch)
+
+    def _access_checked(self, read: Read, is_first_try: bool, outcome: bool | Exception) -> None:
+        if isinstance(outcome, Exception):
+            read.finish(outcome)
+        else:
+            read.result = "delivered" if outcome else "disk failed"
+            self.serve(read, is_first_try)
+
+    def _is_cached(self, key: ChunkKey, trusts_disk: bool) -> bool:
+        return self._table.find(key) is not None or (trusts_disk and not self._access.not_on_disk([key]))
+
+    def _chunk_or_blocks(self, key: ChunkKey, read: Read, trusts_disk: bool) -> list[ChunkKey]:
+        if key.start not in read.in_blocks or self._is_cached(key, trusts_disk):
+            return [key]
+        self._fetcher.demand_blocks(blocks := block_keys(key, read.start, read.stop), read.version)
+        return blocks
+
+    def _dispatch(self, read: Read, found: list[tuple[Chunk | None, Part]]) -> None:
+        holders = {chunk.worker for chunk in read.chunks}
+        if read.request and len(holders) <= 1:
+            parts = [part for _, part in found]
+            self._send(holders.pop() if holders else None, "reply", read.request, parts, self._answered, read)
+            return
+        offset = read.slot = self._handoff.take()
+        for worker, group in itertools.groupby(found, lambda each: each[0].worker if each[0] else None):
+            parts = [part for _, part in group]
+            read.copies += 1
+            self._send(worker, "handoff", offset, parts, self._copied, read)
+            offset += sum(high - low for _, low, high in parts)
+
+    def _send(
+        self,
+        worker: int | None,
+        to: Destination,
+        target: int,
+        parts: list[Part],
+        done: _OnDelivery,
+        subject: Read | int,
+    ) -> None:
+        worker = next(self._turns) if worker is None else worker
+        self._jobs[job := next(self._numbers)] = worker, done, subject
+        self._workers.jobs[worker].read(job, to, target, parts)
 
     def _send_disk_pushes(self) -> None:
         """Together, since waking a disk thread costs as much as a small read."""
         pushes, self._disk_pushes = self._disk_pushes, []
         for first in range(0, len(pushes), _PUSHES_AT_ONCE):
             worker, jobs = next(self._turns), []
-            for node, places, done in pushes[first : first + _PUSHES_AT_ONCE]:
+            for node, parts, done in pushes[first : first + _PUSHES_AT_ONCE]:
                 self._jobs[job := next(self._numbers)] = worker, done, node
-                jobs.append((job, node, places))
-            self._links[worker].send(("push_all", jobs))
+                jobs.append((job, node, parts))
+            self._workers.jobs[worker].push_from_disk(jobs)
 
-    def note_pushed_read(self, ref: ObjectRef, version: Version, start: int, stop: int) -> None:
-        """A reader is about to find the range in the page cache."""
-        cache = self._cache
-        self._metrics.memory_hits += 1
-        for key in cache.keys_held(ref, version, start, stop):
-            cache.note_read(key, cache.find(key), min(stop, key.stop) - max(start, key.start))
-
-    def delivered(self, job: int, result: int) -> None:
-        _, done, subject = self._jobs.pop(job)
-        done(subject, result)
-
-    def held_by(self, worker: int) -> list[int]:
-        return [job for job, (owner, _, _) in self._jobs.items() if owner == worker]
-
-    def lose(self, jobs: list[int]) -> None:
-        subjects = (self._jobs[job][2] for job in jobs)
-        for read in {subject for subject in subjects if isinstance(subject, Read)}:
-            read.deaths += 1
-        for job in jobs:
-            self.delivered(job, CHUNK_LOST)
-
-    def _serve(self, read: Read, is_first_try: bool) -> None:
-        cache, metrics, start, stop = self._cache, self._metrics, read.start, read.stop
-        trusts_disk, read.result, read.chunks = read.result != DISK_FAILED, DELIVERED, []
-        parts: list[tuple[int, Place]] = []
-        keys = chunk_keys(read.ref, read.version, start, stop, cache.chunk_size)
-        if keys[0] in cache.batches.places:
-            cache.batches.take_out(keys[0], partial(self._serve, read, is_first_try))
-            return
-        if read.in_blocks:
-            keys = [part for key in keys for part in self._parts_of(key, read, trusts_disk)]
-        stored = cache.stored(keys, read.version) if trusts_disk else {}
-        for cached in stored.values():
-            if not cache.access.allows(cached):
-                cache.start_demanded()
-                read.note_wait()
-                cache.access.check(cached, DEMAND, partial(self._access_checked, read, is_first_try))
-                return
-        found: list[Chunk | None] = []
-        for key in keys:
-            chunk = cache.find(key)
-            if chunk is None and key not in stored:
-                chunk = cache.demand(key, read.version, stop)
-            low, high = max(start - key.start, 0), min(stop, key.stop) - key.start
-            found.append(chunk)
-            if chunk is None:
-                metrics.disk_hits += is_first_try
-                parts.append((_ANY_WORKER, ((*key.ref, *key[1:]), low, high)))
-                continue
-            if chunk.fetch is None:
-                metrics.memory_hits += is_first_try
-            else:
-                metrics.misses += is_first_try
-                read.note_wait()
-            read.chunks.append(chunk)
-            parts.append((chunk.worker, (chunk.number, low, high)))
-        self._dispatch(read, parts)
-        # Only now, because either may evict a chunk that the jobs name.
-        for key, chunk, (_, (_, low, high)) in zip(keys, found, parts, strict=True):
-            cache.note_read(key, chunk, high - low)
-        cache.start_demanded()
-
-    def _access_checked(self, read: Read, is_first_try: bool, outcome: bool | Exception) -> None:
-        if isinstance(outcome, Exception):
-            read.done(outcome)
-        else:
-            read.result = DELIVERED if outcome else DISK_FAILED
-            self._serve(read, is_first_try)
-
-    def _parts_of(self, key: ChunkKey, read: Read, trusts_disk: bool) -> list[ChunkKey]:
-        cache = self._cache
-        if key.start not in read.in_blocks or cache.find(key) or (trusts_disk and cache.on_disk(key)):
-            return [key]
-        cache.demand_blocks(blocks := block_keys(key, read.start, read.stop), read.version)
-        return blocks
-
-    def _dispatch(self, read: Read, parts: list[tuple[int, Place]]) -> None:
-        workers = {worker for worker, _ in parts} - {_ANY_WORKER}
-        if read.request and len(workers) <= 1:
-            read.jobs = 1
-            worker = workers.pop() if workers else _ANY_WORKER
-            self._send(worker, ANSWER, read.request, [place for _, place in parts], self._answered, read)
-            return
-        slots = self._spare_slots or self._empty_slots
-        offset = read.slot = slots.pop() if slots else next(self._new_slots)
-        for worker, group in itertools.groupby(parts, lambda part: part[0]):
-            places = [place for _, place in group]
-            read.jobs += 1
-            self._send(worker, COPY, offset, places, self._copied, read)
-            offset += sum(high - low for _, low, high in places)
-
-    def _send(
-        self,
-        worker: int,
-        destination: int,
-        target: int,
-        places: list[Place],
-        done: Callable[[Any, int], None],
-        subject: object,
-    ) -> None:
-        job = next(self._numbers)
-        worker = next(self._turns) if worker == _ANY_WORKER else worker
-        self._jobs[job] = worker, done, subject
-        self._links[worker].send(("read", job, destination, target, places))
-
-    def _copied(self, read: Read, result: int) -> None:
-        read.jobs -= 1
-        read.result = max(read.result, result)
-        if read.jobs:
+    def _copied(self, read: Read, result: Delivery) -> None:
+        read.copies -= 1
+        if read.result == "delivered" or result == "disk failed":
+            read.result = result
+        if read.copies:
             return
         assert read.slot is not None
         size = read.stop - read.start
-        if read.result != DELIVERED:
+        if read.result != "delivered":
             self._answered(read, read.result)
         elif read.request:
-            place = None, read.slot, read.slot + size
-            self._send(_ANY_WORKER, ANSWER, read.request, [place], self._answered, read)
+            self._send(
+                None, "reply", read.request, [(None, read.slot, read.slot + size)], self._answered, read
+            )
         else:
-            data = os.pread(self._handoff, size, read.slot)
-            self._free_slot(read)
-            read.done(data)
+            self._answered(read, "delivered", self._handoff.read(read.slot, size))
 
-    def _answered(self, read: Read, result: int) -> None:
-        read.jobs, read.result = 0, result
+    def _answered(self, read: Read, result: Delivery, data: bytes | None = None) -> None:
         if read.slot is not None:
-            self._free_slot(read)
-        if result == DELIVERED:
-            read.done(None)
+            self._handoff.give_back(read.slot, read.stop - read.start)
+        read.slot, read.result = None, result
+        if result == "delivered":
+            read.finish(data)
         elif error := next((chunk.error for chunk in read.chunks if chunk.error), None):
-            read.done(error)
+            read.finish(error)
         elif read.deaths >= MOST_DEATHS:
-            read.done(StoreError(f"{read.deaths} workers have died over {read.ref.uri(self._scheme)}"))
+            read.finish(self._workers.died_over(read.ref, read.deaths))
         else:
-            self._serve(read, is_first_try=False)
+            self.serve(read, is_first_try=False)
 
-    def _free_slot(self, read: Read) -> None:
-        assert read.slot is not None
-        if len(self._spare_slots) < _SPARE_SLOTS and read.stop - read.start <= MIB:
-            self._spare_slots.append(read.slot)
-        else:
-            _fallocate(self._handoff, _PUNCH_HOLE, read.slot, REQUEST_SIZE)
-            self._empty_slots.append(read.slot)
-        read.slot = None
+
+def _part(key: ChunkKey, chunk: Chunk | None, start: int, stop: int) -> Part:
+    (bucket, name), etag, first, last = key
+    source = chunk.number if chunk else (bucket, name, etag, first, last)
+    return source, max(start - first, 0), min(stop, last) - first

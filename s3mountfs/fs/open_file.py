@@ -9,6 +9,7 @@ from s3mountfs.archives.formats.tar_member import TarMember
 from s3mountfs.archives.formats.zip_member import CheckedMembers, ZipMember
 from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.cache.reads import Read
 from s3mountfs.errors import ObjectChanged, StoreError
 from s3mountfs.eventloop import Done
 from s3mountfs.lookahead.engine import Lookahead
@@ -87,7 +88,9 @@ class OpenFile:
     def _attempt(self, start: int, stop: int, request: int, done: Done[Any], attempts_left: int) -> None:
         ref, version, _ = self.file
         finish = partial(self._finish, start, stop, request, done, attempts_left)
-        self._cache.reads.read(ref, version, start, stop, request, finish, self._in_blocks, self._waits)
+        self._cache.reads.serve(
+            Read(ref, version, start, stop, request, finish, self._in_blocks, self._waits)
+        )
 
     def _finish(
         self, start: int, stop: int, request: int, done: Done[Any], attempts_left: int, outcome: Any

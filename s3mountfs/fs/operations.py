@@ -243,7 +243,7 @@ class Operations:
         self._metrics.bytes_read += size
         if tell_fill is not None:
             self._metrics.memory_hits += 1
-            self._cache.note_guess_read(mark, size)
+            self._cache.table.note_prefetch_used(mark, size)
             tell_fill(size)
             return
         path, file = self.inodes.load(node)

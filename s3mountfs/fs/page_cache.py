@@ -12,9 +12,9 @@ from functools import partial
 
 from s3mountfs.cache.chunk import ChunkKey
 from s3mountfs.cache.chunks import ChunkCache
+from s3mountfs.cache.messages import Delivery
 from s3mountfs.fs.inodes import Inodes
 from s3mountfs.fs.open_file import is_verbatim
-from s3mountfs.ipc.jobs import DELIVERED
 from s3mountfs.model import KIB, MIB, File
 
 _LARGEST_FILE = MIB
@@ -40,16 +40,16 @@ class PageCache:
     def is_busy(self) -> bool:
         return self._single_pushes >= _MOST_UNDER_WAY
 
-    def claim(self, path: str, file: File, key: ChunkKey, is_bulk: bool) -> int:
-        """The node to give a member of a batch. `settle` must follow, unless it is 0."""
+    def claim(self, path: str, file: File, key: ChunkKey, is_bulk: bool) -> tuple[int, bool]:
+        """A member's node, and whether it has had pages. `settle` must follow, unless the node is 0."""
         if self._unread_size >= self._budget and (is_bulk or not self._budget):
-            return 0
+            return 0, False
         node, has_pages = self._inodes.closed_node_of(path, file)
         if not node or node in self.under_way:
-            return 0
+            return 0, False
         self.under_way[node] = key
         # What has been in the page cache is likely to be there still, unless it has even left the disk.
-        return -node if has_pages else node
+        return node, has_pages
 
     def settle(self, node: int, receipt: Receipt | None) -> None:
         """No worker will push to the node any more. With a receipt, one has."""
@@ -89,9 +89,9 @@ class PageCache:
             self.under_way[node] = None
             self._single_pushes += 1
 
-    def _pushed(self, node: int, result: int) -> None:
+    def _pushed(self, node: int, result: Delivery) -> None:
         self._single_pushes -= 1
-        is_pushed = result == DELIVERED and node in self._inodes
+        is_pushed = result == "delivered" and node in self._inodes
         self.settle(node, (self._inodes.stat(node)[1], 0, None) if is_pushed else None)
         for resume in self._waiting.pop(node, ()):
             resume()

@@ -16,8 +16,7 @@ from s3mountfs.eventloop import Loop
 from s3mountfs.fs.inodes import Inodes
 from s3mountfs.fuse import signals, wire
 from s3mountfs.ipc.heap import SPARE_A, RecordHeap, words_of
-from s3mountfs.ipc.jobs import MOST_DEATHS
-from s3mountfs.ipc.state import SharedState, map_file
+from s3mountfs.ipc.state import MOST_DEATHS, SharedState, map_file
 from s3mountfs.threads import start_thread
 
 Handler = Callable[[int, int, int], None]

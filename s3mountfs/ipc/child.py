@@ -28,14 +28,13 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 class Child(NamedTuple):
     loop: Loop
-    mailbox: Mailbox
+    mailbox: Mailbox[Any, Any]
     state: SharedState
 
 
 def start_child() -> Child:
-    mailbox = Mailbox(int(sys.argv[1]))
-    message = mailbox.receive() or sys.exit(1)
-    settings: ChildSettings = message.content
+    mailbox = Mailbox[None, ChildSettings](int(sys.argv[1]))
+    settings = mailbox.receive() or sys.exit(1)
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != settings.supervisor:
         sys.exit(1)
@@ -49,7 +48,7 @@ def start_child() -> Child:
         sys.exit(1)
     _tune(settings.memory_limit)
 
-    loop, state = uvloop.new_event_loop(), SharedState(*message.descriptors)
+    loop, state = uvloop.new_event_loop(), SharedState(*settings.shared_state)
     loop.set_exception_handler(_crash)
     logs.drop_repeats(state.warnings)
     heartbeats = state.open_heartbeats()

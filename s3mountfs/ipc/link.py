@@ -1,105 +1,118 @@
 """The socket between the server and one worker.
 
-A message is a tuple of plain values: the name of a method at the other end, and its arguments. All that one
-turn of the loop sends goes in one write. `worker/worker.py` has the methods for jobs, and
-`cache/chunks.py` gathers those for their results.
+A message is a call of a method at the other end. Protocols declare those methods (cache/messages.py). The
+sender calls them on a stand-in, and the receivers inherit from the protocols, so mypy checks both ends.
+All that one turn of the loop sends is pickled together, and arrives in order.
 """
 
-import marshal
+import asyncio
+import pickle
 import socket
 import struct
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from s3mountfs.eventloop import Loop
 
-Message = tuple[Any, ...]
-Handlers = Mapping[str, Callable[..., None]]
+T = TypeVar("T")
+_Call = tuple[str, tuple[Any, ...], dict[str, Any]]
 _LENGTH = struct.Struct("=I")
 
 
-class Link:
-    """Messages wait while there is no socket."""
+class Link(Generic[T]):
+    """Sends the messages of protocol T. They wait while there is no peer, and are lost with one."""
 
-    def __init__(self, loop: Loop, handlers: Handlers, on_loss: Callable[[], None]) -> None:
-        self._loop, self._handlers, self._on_loss = loop, handlers, on_loss
-        self._socket: socket.socket | None = None
-        self._outbox: list[Message] = []
-        self._unsent = bytearray()
-        self._incoming = bytearray()
-        self._buffer = memoryview(bytearray(1 << 16))
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._outbox: list[_Call] = []
+        self._peer: _Peer | None = None
         self._will_flush = False
-        self.send_later = self._outbox.append
-        """Any thread may call this. The message goes with the next flush."""
+        self.send = cast(T, _StandIn(self._post))
+        self.send_later = cast(T, _StandIn(self._outbox.append))
+        """For any thread. The message goes with the next flush."""
 
-    @property
-    def is_connected(self) -> bool:
-        return self._socket is not None
+    def connect(self, to: socket.socket, receivers: Iterable[object], on_loss: Callable[[], None]) -> None:
+        def lose() -> None:
+            if self._peer is peer:
+                self._peer = None
+                self._outbox.clear()
+                on_loss()
 
-    def connect(self, connection: socket.socket) -> None:
-        self.disconnect()
-        connection.setblocking(False)
-        self._socket = connection
-        self._loop.add_reader(connection.fileno(), self._receive)
-        self.flush()
+        if self._peer is not None:
+            self._peer.connection_lost(None)
+        peer = self._peer = _Peer(self._loop, receivers, self.flush, lose)
+        self._opening = self._loop.create_task(self._loop.connect_accepted_socket(lambda: peer, to))
 
-    def disconnect(self) -> None:
-        if self._socket is not None:
-            self._loop.remove_reader(self._socket.fileno())
-            self._loop.remove_writer(self._socket.fileno())
-            self._socket.close()
-            self._socket = None
-            for queue in (self._outbox, self._unsent, self._incoming):
-                queue.clear()
-            self._on_loss()
+    def flush(self) -> None:
+        self._will_flush = False
+        if self._peer and self._peer.transport and (calls := self._outbox.copy()):
+            del self._outbox[: len(calls)]
+            data = pickle.dumps(calls)
+            if not self._peer.transport.is_closing():
+                self._peer.transport.write(_LENGTH.pack(len(data)) + data)
 
-    def send(self, message: Message) -> None:
-        self._outbox.append(message)
+    def flush_soon(self) -> None:
         if not self._will_flush:
             self._will_flush = True
             self._loop.call_soon(self.flush)
 
-    def flush(self) -> None:
-        self._will_flush = False
-        if self._socket is not None and (batch := self._outbox.copy()):
-            del self._outbox[: len(batch)]
-            data, is_stuck = marshal.dumps(batch), bool(self._unsent)
-            self._unsent += _LENGTH.pack(len(data)) + data
-            if not is_stuck and not self._write():
-                self._loop.add_writer(self._socket.fileno(), self._write_rest)
+    def _post(self, call: _Call) -> None:
+        self._outbox.append(call)
+        self.flush_soon()
 
-    def _write(self) -> bool:
-        """Whether nothing is left."""
-        assert self._socket is not None
+
+class _StandIn:
+    def __init__(self, post: Callable[[_Call], None]) -> None:
+        self._post = post
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        post = self._post
+        method = vars(self)[name] = lambda *args, **kwargs: post((name, args, kwargs))
+        return method
+
+
+class _Peer(asyncio.Protocol):
+    transport: asyncio.Transport | None = None
+
+    def __init__(
+        self,
+        loop: Loop,
+        receivers: Iterable[object],
+        on_open: Callable[[], None],
+        on_loss: Callable[[], None],
+    ) -> None:
+        self._loop, self._on_open, self._on_loss = loop, on_open, on_loss
+        self._incoming = bytearray()
+        self._is_lost = False
+        self._methods = {
+            name: getattr(receiver, name)
+            for receiver in receivers
+            for protocol in type(receiver).__mro__
+            if cast(type, Protocol) in protocol.__bases__
+            for name in vars(protocol)
+            if not name.startswith("_")
+        }
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._on_open()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        """A peer is only replaced after it was killed, so its transport closes by itself."""
+        self._is_lost = True
+        self._on_loss()
+
+    def data_received(self, data: bytes) -> None:
+        incoming, methods = self._incoming, self._methods
+        incoming += data
         try:
-            del self._unsent[: self._socket.send(self._unsent, socket.MSG_NOSIGNAL)]
-        except BlockingIOError:
-            pass
-        except ConnectionError:  # Reading will tell of the loss.
-            self._unsent.clear()
-        return not self._unsent
-
-    def _write_rest(self) -> None:
-        if self._socket is not None and self._write():
-            self._loop.remove_writer(self._socket.fileno())
-
-    def _receive(self) -> None:
-        assert self._socket is not None
-        try:
-            count = self._socket.recv_into(self._buffer)
-        except BlockingIOError:
-            return
-        except ConnectionError:
-            count = 0
-        if not count:
-            self.disconnect()
-        incoming, handlers = self._incoming, self._handlers
-        incoming += self._buffer[:count]
-        while len(incoming) >= _LENGTH.size:
-            end = _LENGTH.size + _LENGTH.unpack_from(incoming)[0]
-            if len(incoming) < end:
-                return
-            batch = marshal.loads(incoming[_LENGTH.size : end])
-            del incoming[:end]
-            for message in batch:
-                handlers[message[0]](*message[1:])
+            while len(incoming) >= _LENGTH.size and not self._is_lost:
+                end = _LENGTH.size + _LENGTH.unpack_from(incoming)[0]
+                if len(incoming) < end:
+                    return
+                calls = pickle.loads(incoming[_LENGTH.size : end])
+                del incoming[:end]
+                for name, args, kwargs in calls:
+                    methods[name](*args, **kwargs)
+        except OSError as error:  # The transport would take it for a failure of its socket, and keep quiet.
+            self._loop.call_exception_handler({"message": "a message has failed", "exception": error})

@@ -1,20 +1,26 @@
 """The socket between the supervisor and one child: rare messages, which may carry descriptors."""
 
+import io
 import os
 import pickle
 import socket
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
+Sent = TypeVar("Sent")
+Received = TypeVar("Received")
 _LARGEST = 1 << 17
 _MOST_DESCRIPTORS = 16
 
 
+class Descriptor(int):
+    """Anywhere in a message, it arrives as a new descriptor of the same file."""
+
+
 class ChildSettings(NamedTuple):
-    """The first thing that a child is told."""
+    """The first thing that a child is told. child_messages.py has the rest."""
 
     version: str
     supervisor: int
@@ -23,15 +29,27 @@ class ChildSettings(NamedTuple):
     log_file: Path | None
     debug: bool
     memory_limit: int
+    shared_state: list[Descriptor]
 
 
-class MailboxMessage(NamedTuple):
-    subject: str
-    content: Any
-    descriptors: list[int]
+class WorkerSettings(NamedTuple):
+    workers: int
+    connections: int
+    chunk_size: int
+    memory_limit: int
+    endpoint: str
+    """Part of each chunk's identity on the disk."""
+    cache_dir: Path | None
+    cache_limit: int | None
+    """0 without a disk cache, and None for the default."""
+    mount_id: int
+    """Tells this mount's chunks on the disk from those of others."""
+    ca_bundle: str | None
+    shared_write_limit: int
+    """Memory for entries on their way to the shared cache. 0 without one."""
 
 
-class Mailbox:
+class Mailbox(Generic[Sent, Received]):
     """Any thread may send."""
 
     def __init__(self, descriptor: int) -> None:
@@ -40,28 +58,38 @@ class Mailbox:
         self._lock = threading.Lock()
         """Keeps a message from going to whatever has the descriptor's number after `close`."""
 
-    @staticmethod
-    def pair() -> tuple["Mailbox", socket.socket]:
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        return Mailbox(ours.detach()), theirs
-
-    def send(self, subject: str, content: object = None, descriptors: Sequence[int] = ()) -> None:
+    def send(self, message: Sent) -> None:
         """If the other end has died, that shows in other ways."""
+        descriptors: list[int] = []
+
+        class Pickler(pickle.Pickler):
+            def persistent_id(self, obj: object) -> int | None:
+                if not isinstance(obj, Descriptor):
+                    return None
+                descriptors.append(obj)
+                return len(descriptors) - 1
+
+        Pickler(data := io.BytesIO()).dump(message)
         with self._lock, suppress(OSError):
-            socket.send_fds(self.socket, [pickle.dumps((subject, content))], descriptors)
+            socket.send_fds(self.socket, [data.getvalue()], descriptors)
+
+    def receive(self) -> Received | None:
+        """None once the other end has left."""
+        try:
+            data, descriptors, _, _ = socket.recv_fds(self.socket, _LARGEST, _MOST_DESCRIPTORS)
+        except ConnectionError:
+            return None
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, pid: int) -> Descriptor:
+                os.set_inheritable(descriptors[pid], False)
+                return Descriptor(descriptors[pid])
+
+        message: Received | None = Unpickler(io.BytesIO(data)).load() if data else None
+        return message
 
     def close(self) -> None:
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)  # Frees a sender that waits.
         with self._lock:
             self.socket.close()
-
-    def receive(self) -> MailboxMessage | None:
-        """None once the other end has left."""
-        try:
-            data, descriptors, _, _ = socket.recv_fds(self.socket, _LARGEST, _MOST_DESCRIPTORS)
-        except ConnectionError:
-            return None
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
-        return MailboxMessage(*pickle.loads(data), descriptors) if data else None  # type: ignore[call-arg]

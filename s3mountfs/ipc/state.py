@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 
 from s3mountfs.metrics import Metrics
 
+MOST_DEATHS = 10
+"""Work that has seen this many processes die may be what kills them, so it fails."""
 MOST_WORKERS = 64
 Heartbeats = ctypes.c_int64 * (1 + MOST_WORKERS)
 """A counter for the server and for each worker, which rises while its loop runs."""

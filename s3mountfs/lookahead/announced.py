@@ -134,7 +134,7 @@ class Announcements:
                 log.warning("no longer fetching an announced list: %s", NOT_READ_IN_ORDER)
                 each.stop(NOT_READ_IN_ORDER, now)
         active = sum(now - each.window.used_at < _ACTIVE_SECONDS for each in self.lists.values())
-        memory, busy = self._supply.cache.memory.guess_limit * 7 // 8 // max(active, 1), False
+        memory, busy = self._supply.cache.table.prefetch_limit * 7 // 8 // max(active, 1), False
         for owner, each in self.lists.items():
             busy |= each.order.has_more and each.feed(self._room(owner.uid))
             busy |= each.advance(memory, now) or now - each.window.used_at < busy_seconds

@@ -25,7 +25,7 @@ class Download:
             self._arrived_to = step
         stop = min(self._arrived_to + window, first + length)
         context = self._ahead
-        if cache.memory.room_for(Priority.BULK) < 2 * window:
+        if cache.table.room_for(Priority.BULK) < 2 * window:
             context, room = self._bulk, min(cache.bulk_headroom(REQUEST_SIZE), cache.room_for_bulk())
             stop = min(stop, self._started_to + room)
         stop = end if stop >= end else stop - stop % REQUEST_SIZE

@@ -104,7 +104,7 @@ class Fill:
     def advance(self, now: float) -> bool:
         """Returns whether there is more to do without another read."""
         queue, cache = self._queue, self._cache
-        draining = cache.bulk_in_flight + cache.memory.unwritten.size > 0
+        draining = cache.table.bulk_in_flight + cache.table.unwritten_size > 0
         room = cache.room_for_bulk()
         self.restraint = "the cache is full" if room < min(queue.mean_size, cache.chunk_size) else ""
         if queue.is_paused:

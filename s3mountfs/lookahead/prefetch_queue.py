@@ -15,9 +15,9 @@ from s3mountfs.cache.batches import Member
 from s3mountfs.cache.chunk import REQUEST_SIZE, ChunkKey
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.cache.fetch import Fetch
-from s3mountfs.cache.memory import OVERHEAD
+from s3mountfs.cache.messages import Outcome
+from s3mountfs.cache.table import OVERHEAD
 from s3mountfs.errors import S3MountError, Unavailable
-from s3mountfs.ipc.jobs import CACHED, FAILED, RUNNING, STORED
 from s3mountfs.lookahead.failures import Failures
 from s3mountfs.model import KIB, File, ObjectRef, Priority, RequestContext, Version, new_tuple
 from s3mountfs.namespace.base import Namespace
@@ -35,7 +35,7 @@ class PageCache(Protocol):
     @property
     def is_busy(self) -> bool: ...
 
-    def claim(self, path: str, file: File, key: ChunkKey, is_bulk: bool) -> int: ...
+    def claim(self, path: str, file: File, key: ChunkKey, is_bulk: bool) -> tuple[int, bool]: ...
 
     def settle(self, node: int, receipt: tuple[int, int, Callable[[int], None] | None] | None) -> None: ...
 
@@ -134,10 +134,10 @@ class PrefetchQueue:
             elif not self.paths or not self._take_paths(allowance):
                 return
 
-    def member_left(self, member: Member, outcome: int, is_pushed: bool) -> None:
-        key, file, path, node = member
+    def member_left(self, member: Member, outcome: Outcome, is_pushed: bool) -> None:
+        key, file, path, node, _ = member
         self._batched -= 1
-        if outcome not in (FAILED, RUNNING):
+        if outcome not in ("failed", "running"):
             self.fetched += 1
         elif not self._await(
             path, file, 0, key[3]
@@ -146,11 +146,11 @@ class PrefetchQueue:
                 self._retry(path, Unavailable(), key[3])
             else:
                 self.fetched += 1
-        if outcome == CACHED:
+        if outcome == "cached":
             self.spent -= key[3]
         if node:
-            tell = self.on_read if outcome in (CACHED, STORED) else None
-            self._pages.settle(abs(node), (key[3], hash(key), tell) if is_pushed else None)
+            tell = self.on_read if outcome in ("cached", "stored") else None
+            self._pages.settle(node, (key[3], hash(key), tell) if is_pushed else None)
 
     def _await(self, path: str, file: File, start: int, stop: int) -> bool:
         """Learn how the fetch of this range ends. False if there is none."""
@@ -188,13 +188,13 @@ class PrefetchQueue:
         is_bulk, most = priority is Priority.BULK, cache.batches.size_for(self.context)
         largest, in_batches, in_table = (
             min(cache.chunk_size, LARGEST_SMALL_BODY),
-            cache.batches.places,
-            cache.find,
+            cache.table.batched,
+            cache.table.find,
         )
-        cache.memory.make_room(
-            min(most * (self.mean_size + OVERHEAD), cache.memory.guess_limit // 4), priority
+        cache.table.make_room(
+            min(most * (self.mean_size + OVERHEAD), cache.table.prefetch_limit // 4), priority
         )
-        room = cache.memory.room_for(priority)
+        room = cache.table.room_for(priority)
         classes = self._store.storage_classes
         samples = None if self._cold or classes.are_listed else classes
         members: dict[ChunkKey, Member] = {}
@@ -214,7 +214,7 @@ class PrefetchQueue:
                 room -= size + OVERHEAD
                 if is_stopped := room < 0 or self.spent + total + size > allowance:
                     break
-                members[key] = key, file, paths[0], claim(paths[0], file, key, is_bulk)
+                members[key] = new_tuple(Member, (key, file, paths[0], *claim(paths[0], file, key, is_bulk)))
                 total, bucket = total + size, ref[0]
             paths.popleft()
         if members:
@@ -276,7 +276,7 @@ class PrefetchQueue:
         estimate = min(self.mean_size, self._cache.chunk_size)
         if self.spent + estimate > allowance or self._resolving > min(4 + 8 * self.measured, _MOST_RESOLVING):
             return False
-        if not self._cache.memory.make_room(self._cache.chunk_size, self.context.priority):
+        if not self._cache.table.make_room(self._cache.chunk_size, self.context.priority):
             return False
         self.spent += estimate
         self._resolving += 1

@@ -112,7 +112,7 @@ class ReadAhead:
     def _follow(self, stream: Stream, start: int, now: float) -> None:
         cache, (ref, version, _) = self._cache, self._file
         streams = max(1, len(self._peers) * self.streams.sequential)
-        window = window_of_one(streams, cache.memory.guess_limit, self._controller.read_ahead_window())
+        window = window_of_one(streams, cache.table.prefetch_limit, self._controller.read_ahead_window())
         if cache.arriving(ref, version, stream.end - 1, stream.end):
             stream.widen(window)
         is_announced = self._pattern == "sequential"

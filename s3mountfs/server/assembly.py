@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from s3mountfs import eventloop, files
 from s3mountfs.archives import is_archive_name
@@ -20,6 +19,8 @@ from s3mountfs.cache.disk import DiskCache, directory, limit
 from s3mountfs.cache.disk.index import new_mount_id
 from s3mountfs.cache.permissions import Permissions
 from s3mountfs.cache.shared.tier import SharedTier
+from s3mountfs.cache.workers import Workers
+from s3mountfs.child_messages import RestartState, Root
 from s3mountfs.config import Settings, machine
 from s3mountfs.config.values import format_size
 from s3mountfs.errors import AccessDenied, ConfigError, NotFound
@@ -32,14 +33,14 @@ from s3mountfs.fs.open_checks import OpenChecks
 from s3mountfs.fs.operations import Operations
 from s3mountfs.fs.page_cache import PageCache
 from s3mountfs.ipc.child import without_collection
-from s3mountfs.ipc.jobs import Findings, WorkerSettings
+from s3mountfs.ipc.mailbox import WorkerSettings
 from s3mountfs.ipc.state import SharedState
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.lookahead.prefetch_queue import Supply
 from s3mountfs.lookahead.waits import Waits
 from s3mountfs.manifests.as_of import catalog_as_of, existed
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import MIB, ObjectRef, Source
+from s3mountfs.model import MIB, ObjectRef
 from s3mountfs.namespace.archive.view import ArchiveNamespace
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.namespace.live.view import LiveNamespace
@@ -60,13 +61,6 @@ _PUSHED_SHARE_OF_MEMORY = 4
 _SHARED_WRITES_SHARE_OF_MEMORY = 8
 
 
-class _Root(NamedTuple):
-    folder: Source
-    archive: str | None
-    """The name in that folder of the archive that is the source, if it is one."""
-    can_list: bool
-
-
 @dataclass
 class Parts:
     store: Store
@@ -75,7 +69,7 @@ class Parts:
     namespace: Namespace
     lookahead: Lookahead
     operations: Operations
-    findings: Findings
+    restart_state: RestartState
     catalog_file: int | None
     """A descriptor of the parsed manifest."""
 
@@ -83,12 +77,8 @@ class Parts:
         """Whether all work has come to rest, until a reader does something."""
 
         def look() -> bool:
-            is_busy = self.cache.memory.unwritten.size or not (
-                self.cache.reads.is_idle and self.cache.batches.is_idle
-            )
             return (
-                not is_busy
-                and (self.cache.shared is None or self.cache.shared.is_idle)
+                self.cache.is_idle
                 and self.store.scheduler.is_idle
                 and self.store.tasks.busy <= self.store.scheduler.held
                 and self.lookahead.is_idle
@@ -124,12 +114,12 @@ class Assembly:
 
     def build(
         self,
-        earlier: Findings | None,
+        earlier: RestartState | None,
         catalog_file: int | None,
         handoff: int,
         on_cache: Callable[[ChunkCache, WorkerSettings], None],
     ) -> Parts:
-        """On a thread. With the findings of an `earlier` server, this needs no store or login."""
+        """On a thread. With the state of an `earlier` server, this needs no store or login."""
         settings, metrics = self._settings, self._metrics
         connection = earlier.connection if earlier else settings.connection()
         state_dir = earlier.state_dir if earlier else _state_directory(settings, self._notify)
@@ -152,10 +142,13 @@ class Assembly:
                     "Warning: the cache is on a network filesystem, so it keeps only "
                     f"{format_size(disk.limit)}. Point --cache-dir at a local disk, or give a --cache-size."
                 )
-        shared = self._shared_tier(store, is_first=not earlier)
+        workers = Workers(self._loop, store.scheduler, metrics, settings.workers)
+        shared = self._shared_tier(workers, is_first=not earlier)
         shared_write_limit = settings.memory_limit // _SHARED_WRITES_SHARE_OF_MEMORY if shared else 0
+        checks: OpenChecks | None = None  # They read through the cache, so they are built later.
         cache = ChunkCache(
             store,
+            workers,
             metrics,
             chunk_size=settings.chunk_size,
             memory_limit=settings.memory_limit
@@ -164,8 +157,8 @@ class Assembly:
             disk=disk,
             shared=shared,
             permissions=Permissions(self._state.permissions),
-            workers=settings.workers,
             handoff=handoff,
+            on_change=lambda ref, version: checks.note_outdated(ref, version) if checks else None,
         )
         on_cache(
             cache,
@@ -184,7 +177,7 @@ class Assembly:
         )
         if earlier:
             store.scheduler.answered_at = earlier.answered_at
-        root = _Root(*earlier.root) if earlier else _examine_source(settings, store, self._notify)
+        root = earlier.root if earlier else _examine_source(settings, store, self._notify)
         if shared and (problem := shared.first_problem()):
             self._notify(f"Warning: mounting without the shared cache {shared.location} for now: {problem}")
         reader = BlockingCache(cache, store)
@@ -235,8 +228,8 @@ class Assembly:
             namespace.list("")  # A broken archive is refused before mounting.
 
         root = root._replace(can_list=live.can_list)
-        findings = earlier or Findings(
-            tuple(root),
+        restart_state = earlier or RestartState(
+            root,
             state_dir,
             mount_id,
             int(time.time()),
@@ -244,7 +237,7 @@ class Assembly:
             store.endpoint,
             connection,
         )
-        inodes = Inodes(self._state.inodes, source, findings.mounted_at)
+        inodes = Inodes(self._state.inodes, source, restart_state.mounted_at)
         budget = machine.available_memory() // _PUSHED_SHARE_OF_MEMORY if settings.driver == "kernel" else 0
         pages = PageCache(inodes, cache, budget)
         lookahead = Lookahead(
@@ -257,39 +250,41 @@ class Assembly:
         )
         # A new server does not know what readers have listed, so every folder's time has to move.
         times = FolderTimes(
-            namespace, store, _our_ttl(settings), int(time.time()) + 1 if earlier else findings.mounted_at
+            namespace,
+            store,
+            _our_ttl(settings),
+            int(time.time()) + 1 if earlier else restart_state.mounted_at,
         )
         expiry = Expiry(namespace, inodes, times, store.tasks.notices)
         are_routine = math.isfinite(settings.metadata_ttl)
         checks = OpenChecks(
             namespace, inodes, expiry, store, reader.head, kernel_ttl(settings), are_routine=are_routine
         )
-        cache.on_change = checks.note_outdated
         operations = Operations(
             namespace, inodes, store, cache, pages, lookahead, metrics, times, expiry, checks
         )
         gc.freeze()  # Spares the collector these parts, and any catalog that they hold.
-        return Parts(store, cache, reader, namespace, lookahead, operations, findings, catalog_file)
+        return Parts(store, cache, reader, namespace, lookahead, operations, restart_state, catalog_file)
 
-    def _shared_tier(self, origin: Store, is_first: bool) -> SharedTier | None:
+    def _shared_tier(self, workers: Workers, is_first: bool) -> SharedTier | None:
         location = self._settings.shared_location()
         if location and self._settings.sse_c_key_file:
             reason = "it would hold SSE-C objects unencrypted"
             self._notify(f"Warning: mounting without the shared cache {location}: {reason}.")
             self._metrics.shared.set_state(f"left out: {reason}")
             return None
-        return location and SharedTier(location, origin, self._metrics, is_first)
+        return location and SharedTier(location, workers, self._metrics, is_first)
 
 
-def _examine_source(settings: Settings, store: Store, notify: Notify) -> _Root:
+def _examine_source(settings: Settings, store: Store, notify: Notify) -> Root:
     source, has_manifest = settings.source, settings.manifest_options().explicit
     ref = ObjectRef(source.bucket, source.prefix.removesuffix("/"))
     folder, slash, name = ref.key.rpartition("/")
     if settings.as_of:
         store.check(source.prefix)
         if is_archive_name(name) and existed(store, source, ref.key, settings.as_of):
-            return _Root(source._replace(prefix=folder + slash), name, False)
-        return _Root(source, None, False)
+            return Root(source._replace(prefix=folder + slash), name, False)
+        return Root(source, None, False)
 
     if has_manifest:
         store.check_without_list(source.prefix)
@@ -303,10 +298,10 @@ def _examine_source(settings: Settings, store: Store, notify: Notify) -> _Root:
             )
         if has_manifest:
             raise ConfigError(f"{source} is an archive, which lists itself. Leave out --manifest.")
-        return _Root(source._replace(prefix=folder + slash), name, can_list)
+        return Root(source._replace(prefix=folder + slash), name, can_list)
     if name and looks_empty:
         notify(f"Warning: there is nothing below {source} yet. Check the prefix.")
-    return _Root(source, None, can_list)
+    return Root(source, None, can_list)
 
 
 def _exists(ref: ObjectRef, store: Store) -> bool:

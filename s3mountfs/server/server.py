@@ -1,14 +1,4 @@
-"""The server's life, as messages to and from the supervisor.
-
-settings  ->              It checks the bucket.
-          <-  workers     Their settings, once it has a chunk cache for them to serve.
-worker    ->              A link, for each of them and for each replacement. It loads the manifests.
-          <-  prepared    What it has found out, which its successors are told.
-device    ->              The mounted connection to the kernel, whichever driver serves it.
-          <-  serving
-command   ->              A connection with a request from the control channel.
-          <-  unmounted
-"""
+"""The server's life, as messages to and from the supervisor."""
 
 import logging
 import os
@@ -17,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
+from s3mountfs import child_messages as messages
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.cache.shared.filling import SharedCacheFiller
 from s3mountfs.checkpoints.mounts import store_of
@@ -29,8 +20,7 @@ from s3mountfs.fuse.device import Device
 from s3mountfs.fuse.kernel_driver import KernelDriver
 from s3mountfs.ipc.child import Child
 from s3mountfs.ipc.control_server import Conversation
-from s3mountfs.ipc.jobs import WorkerSettings
-from s3mountfs.ipc.mailbox import MailboxMessage
+from s3mountfs.ipc.mailbox import Descriptor, Mailbox, WorkerSettings
 from s3mountfs.server.assembly import Assembly, Parts, kernel_ttl, ownership
 from s3mountfs.server.channel import MountChannel
 from s3mountfs.server.checkpoints import find_checkpoints
@@ -46,6 +36,7 @@ class Server:
     _settings: Settings
     _cache: ChunkCache
     _parts: Parts
+    _mailbox: Mailbox[messages.FromServer, messages.ToServer]
 
     def __init__(self, child: Child) -> None:
         self._loop, self._mailbox, self._state = child
@@ -61,16 +52,16 @@ class Server:
         message = self._mailbox.receive()
         if message is None:
             self._loop.stop()
-        elif message.subject == "settings":
-            self._settings = message.content[0]
+        elif isinstance(message, messages.Prepare):
+            self._settings = message.settings
             self._on_thread(partial(self._assemble, message))
-        elif message.subject == "worker":
-            self._cache.links[message.content].connect(socket.socket(fileno=message.descriptors[0]))
-        elif message.subject == "device":
+        elif isinstance(message, messages.UseWorker):
+            self._cache.connect(message.worker, socket.socket(fileno=message.link))
+        elif isinstance(message, messages.Mounted):
             self._serve(message)
         else:
             handlers = {**self._reader_commands(), "warm": self._warm, "idle": self._idle}
-            channel = Channel(socket.socket(fileno=message.descriptors[0]))
+            channel = Channel(socket.socket(fileno=message.connection))
             self._on_thread(partial(Conversation(handlers, {}).hold, channel))
 
     def _on_thread(self, work: Callable[[], None]) -> None:
@@ -78,54 +69,58 @@ class Server:
             try:
                 work()
             except S3MountError as error:
-                self._mailbox.send("failed", error)
+                self._mailbox.send(messages.Failed(error))
             except Exception as error:
                 log.exception("The server failed")
-                self._mailbox.send("failed", MountError(f"The server failed with {type(error).__name__}."))
+                failure = MountError(f"The server failed with {type(error).__name__}.")
+                self._mailbox.send(messages.Failed(failure))
 
         self._threads.start(run)
 
-    def _assemble(self, message: MailboxMessage) -> None:
+    def _assemble(self, message: messages.Prepare) -> None:
         def on_cache(cache: ChunkCache, workers: WorkerSettings) -> None:
             self._cache = cache
-            self._mailbox.send("workers", workers)
+            self._mailbox.send(messages.WantWorkers(workers))
 
-        settings, findings = message.content
-        handoff, *catalog = message.descriptors
-        notify = partial(self._mailbox.send, "notice")
-        assembly = Assembly(settings, self._loop, self._state, self._metrics, notify)
-        self._parts = assembly.build(findings, next(iter(catalog), None), handoff, on_cache)
+        def notify(text: str) -> None:
+            self._mailbox.send(messages.Notice(text))
+
+        earlier, catalog = message.earlier or (None, None)
+        assembly = Assembly(message.settings, self._loop, self._state, self._metrics, notify)
+        self._parts = assembly.build(earlier, catalog, message.handoff, on_cache)
         with suppress(OSError):
             os.chdir("/")  # Don't keep the caller's filesystem busy.
         self._loop.call_soon_threadsafe(self._update_gauges)
         kept = self._parts.catalog_file
-        self._mailbox.send("prepared", self._parts.findings, [] if kept is None else [kept])
+        self._mailbox.send(
+            messages.Prepared(self._parts.restart_state, None if kept is None else Descriptor(kept))
+        )
 
-    def _serve(self, message: MailboxMessage) -> None:
+    def _serve(self, message: messages.Mounted) -> None:
         settings, operations, reporter = (
             self._settings,
             self._parts.operations,
             FailureReporter(self._metrics),
         )
         answer_ioctl = MountChannel(self._loop, self._parts.lookahead, self._reader_commands()).answer
-        announce = partial(self._mailbox.send, "serving")
+        announce = partial(self._mailbox.send, messages.Serving())
         if settings.driver == "fusepy":
             driver = fusepy_driver.FusepyDriver(
                 operations, reporter, ownership(settings), settings.kernel_read_ahead, answer_ioctl, announce
             )
 
             def serve() -> None:
-                fusepy_driver.serve(driver, message.descriptors[0])
-                self._mailbox.send("unmounted")
+                fusepy_driver.serve(driver, message.device)
+                self._mailbox.send(messages.Unmounted())
 
             self._on_thread(serve)
             return
 
         def on_init(failure: MountError | None) -> None:
-            self._mailbox.send(*(("failed", failure) if failure else ("serving",)))
+            self._mailbox.send(messages.Failed(failure) if failure else messages.Serving())
 
-        on_unmount = partial(self._mailbox.send, "unmounted")
-        device = Device(self._loop, message.descriptors[0], self._state, operations.inodes, on_unmount)
+        on_unmount = partial(self._mailbox.send, messages.Unmounted())
+        device = Device(self._loop, message.device, self._state, operations.inodes, on_unmount)
         listings, lifetime = self._state.listings, kernel_ttl(settings)
         KernelDriver(
             device,
@@ -138,7 +133,7 @@ class Server:
             answer_ioctl,
             on_init,
         ).serve()
-        if message.content:  # The kernel has greeted an earlier server.
+        if message.is_initialised:
             announce()
 
     def _update_gauges(self) -> None:
@@ -146,7 +141,7 @@ class Server:
         waits = (lookahead := self._parts.lookahead).waits.summarise()
         metrics.wait_share = waits.share
         metrics.set_lookahead(lookahead.describe(), lookahead.advice(waits))
-        metrics.memory_used = self._cache.memory.used
+        metrics.memory_used = self._cache.table.used
         metrics.disk_used, metrics.disk_limit = (disk.used(), disk.limit) if disk else (0, 0)
         self._loop.call_later(_GAUGE_SECONDS, self._update_gauges)
 
@@ -170,7 +165,7 @@ class Server:
     def _warm(self, arguments: Message) -> Iterator[Message]:
         parts = self._parts
         shared = parts.cache.shared
-        filler = SharedCacheFiller(shared, parts.cache.fetcher, parts.store) if shared else None
+        filler = SharedCacheFiller(shared, parts.cache.workers) if shared else None
         warming = Warming(parts.namespace, parts.reader, parts.store, filler)
         return warming.run(arguments["paths"], *arguments.get("shard", (0, 1)))
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -9,8 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from s3mountfs._version import __version__
+from s3mountfs.child_messages import FromServer, ToServer, ToWorker
 from s3mountfs.config import Settings
-from s3mountfs.ipc.mailbox import ChildSettings, Mailbox
+from s3mountfs.ipc.mailbox import ChildSettings, Descriptor, Mailbox
 from s3mountfs.ipc.state import SharedState
 from s3mountfs.supervisor.identity import python_environment
 
@@ -30,7 +32,8 @@ class ChildProcess:
         self.number = number
         self.role = "worker" if number else "server"
         self.serving_since: float | None = None
-        self.mailbox, theirs = Mailbox.pair()
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.mailbox = Mailbox[ChildSettings | ToServer | ToWorker, FromServer](ours.detach())
         self._heartbeats = state.open_heartbeats()
         self._first_beat = self._latest_beat = self._heartbeats[number]
         self._exit_by = 0.0
@@ -58,10 +61,10 @@ class ChildProcess:
             raise
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked_before)
-        child_settings = ChildSettings(
-            __version__, os.getpid(), number, settings.log_file, settings.debug, settings.memory_limit
+        log_file, debug, shared = settings.log_file, settings.debug, list(map(Descriptor, state))
+        self.mailbox.send(
+            ChildSettings(__version__, os.getpid(), number, log_file, debug, settings.memory_limit, shared)
         )
-        self.mailbox.send("setup", child_settings, state)
 
     def __str__(self) -> str:
         return f"{self.role} {self.process.pid}"

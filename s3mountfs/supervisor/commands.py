@@ -8,7 +8,7 @@ from itertools import islice
 from s3mountfs import control
 from s3mountfs.control import Channel, Handler, Message
 from s3mountfs.errors import MountError
-from s3mountfs.ipc.jobs import MOST_DEATHS
+from s3mountfs.ipc.state import MOST_DEATHS
 
 Connections = Callable[[], Iterator[Channel]]
 _COMMANDS = ("refresh", "checkpoints", "warm", "idle")

@@ -3,7 +3,7 @@
 The supervisor holds the connection to the kernel, so while a child is being replaced, readers wait instead of
 failing. A worker is replaced alone. A server takes its workers with it, since only it knew what they hold.
 If a child keeps dying, the connection is closed: readers then get errors, and never an empty folder.
-server/server.py lists the messages that pass between them.
+child_messages.py lists the messages that pass between them.
 """
 
 import logging
@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
+from s3mountfs import child_messages as messages
 from s3mountfs import control
 from s3mountfs.config import Settings
 from s3mountfs.control import Channel, MountInfo
@@ -24,9 +25,8 @@ from s3mountfs.errors import MountError
 from s3mountfs.host import mounting
 from s3mountfs.host.jobs import jobs_on
 from s3mountfs.host.mountpoint import clear_dead_mounts, reveal_folder, unmount
-from s3mountfs.ipc.jobs import MOST_DEATHS
-from s3mountfs.ipc.mailbox import MailboxMessage
-from s3mountfs.ipc.state import SharedState, memory_file
+from s3mountfs.ipc.mailbox import Descriptor, WorkerSettings
+from s3mountfs.ipc.state import MOST_DEATHS, SharedState, memory_file
 from s3mountfs.supervisor.children import CHECK_SECONDS, ChildProcess
 from s3mountfs.supervisor.lifetime import Lifetime
 from s3mountfs.threads import when_there_is_room
@@ -63,10 +63,9 @@ class Supervisor:
         self._notify, self._on_serving, self._on_ending = notify, on_serving, on_ending
         self._mount: MountInfo | None = None
         self._device: list[int] = []
-        self._findings: object = None
-        self._catalog: list[int] = []
-        self._handoff = -1
-        self._worker_settings: object = None
+        self._prepared: messages.Prepared | None = None
+        self._handoff = Descriptor(-1)
+        self._worker_settings: WorkerSettings | None = None
         self._retired: list[ChildProcess] = []
         self._short_lives: defaultdict[int, list[float]] = defaultdict(list)
         """When each of a child's latest ones ended."""
@@ -112,7 +111,7 @@ class Supervisor:
                 continue
             asked, (ours, theirs) = server, socket.socketpair()
             with theirs:
-                server.mailbox.send("command", None, [theirs.fileno()])
+                server.mailbox.send(messages.Command(Descriptor(theirs.fileno())))
             yield Channel(ours)
         raise MountError(f"{self._settings.mountpoint} is being unmounted.")
 
@@ -145,36 +144,37 @@ class Supervisor:
                         self._replace(child, trouble)
                         break
 
-    def _read(self, message: MailboxMessage) -> None:
+    def _read(self, message: messages.FromServer) -> None:
         server, *workers = self.children
-        if message.subject == "notice" and not self._has_mounted:
-            self._notify(message.content)
-        elif message.subject == "workers":
-            self._worker_settings = message.content
+        if isinstance(message, messages.Notice):
+            if not self._has_mounted:
+                self._notify(message.text)
+        elif isinstance(message, messages.WantWorkers):
+            self._worker_settings = message.settings
             for worker in workers:
                 self._connect(worker)
-        elif message.subject == "prepared":
-            if self._has_mounted:
-                _close(message.descriptors)
-            else:
-                self._findings, self._catalog = message.content, message.descriptors
+        elif isinstance(message, messages.Prepared):
+            if not self._has_mounted:
+                self._prepared = message
                 self._open_device()
-            server.mailbox.send("device", self._mount is not None, self._device)
-        elif message.subject == "serving":
+            elif message.catalog is not None:
+                os.close(message.catalog)
+            server.mailbox.send(messages.Mounted(Descriptor(self._device[0]), self._mount is not None))
+        elif isinstance(message, messages.Serving):
             server.serving_since, is_first = time.monotonic(), self._mount is None
             if self._mount is None:
                 self._mount = control.mount_table()[str(self._settings.mountpoint)]
                 if self._settings.driver == "kernel":
                     mounting.raise_read_ahead(self._mount, self._settings.kernel_read_ahead)
             self._on_serving(self._mount, is_first)
-        elif message.subject == "unmounted":
+        elif isinstance(message, messages.Unmounted):
             self._is_ending, self._has_mounted = True, False
             if self._covers_dead_mount and not jobs_on(self._settings.mountpoint):
                 clear_dead_mounts(self._settings.mountpoint)
-        elif message.subject == "failed" and self._mount is None:
-            raise message.content
-        elif message.subject == "failed":
-            self._replace(server, f"has failed ({message.content})")
+        elif self._mount is None:
+            raise message.error
+        else:
+            self._replace(server, f"has failed ({message.error})")
 
     def _open_device(self) -> None:
         settings = self._settings
@@ -185,16 +185,15 @@ class Supervisor:
         )
         self._device, self._has_mounted = [device], True
         for worker in self.children[1:]:
-            worker.mailbox.send("device", None, self._device)
+            worker.mailbox.send(messages.Mounted(Descriptor(device)))
 
     def _start_all(self) -> None:
         # The old server's workers may still be writing to its handoff file.
-        old, self._handoff = self._handoff, memory_file("handoff")
+        old, self._handoff = self._handoff, Descriptor(memory_file("handoff"))
         _close([old] if old >= 0 else [])
         self._worker_settings = None
         self.children = [self._start(number) for number in range(1 + self._settings.workers)]
-        content = self._settings, self._findings
-        self.children[0].mailbox.send("settings", content, [self._handoff, *self._catalog])
+        self.children[0].mailbox.send(messages.Prepare(self._settings, self._handoff, self._prepared))
 
     def _start(self, number: int) -> ChildProcess:
         return when_there_is_room(partial(ChildProcess, number, self._settings, self._state), self._make_room)
@@ -209,11 +208,12 @@ class Supervisor:
         self._retired = [child for child in self._retired if not child.has_left()]
 
     def _connect(self, worker: ChildProcess) -> None:
+        assert self._worker_settings is not None
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            descriptors = [theirs.fileno(), self._handoff, *self._device]
-            worker.mailbox.send("start", self._worker_settings, descriptors)
-            self.children[0].mailbox.send("worker", worker.number - 1, [ours.fileno()])
+            link, device = Descriptor(theirs.fileno()), Descriptor(self._device[0]) if self._device else None
+            worker.mailbox.send(messages.ServeLink(self._worker_settings, link, self._handoff, device))
+            self.children[0].mailbox.send(messages.UseWorker(worker.number - 1, Descriptor(ours.fileno())))
         worker.serving_since = time.monotonic()
 
     def _replace(self, child: ChildProcess, trouble: str) -> None:

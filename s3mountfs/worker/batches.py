@@ -1,53 +1,85 @@
 """A worker's side of a batch of small files. cache/batches.py has the idea."""
 
-import pickle
 import time
 from collections import deque
 from functools import partial
-from typing import TYPE_CHECKING
 
 from s3mountfs.cache.chunk import ChunkKey
-from s3mountfs.ipc.jobs import CACHED, DELIVERED, FAILED, HELD, PUSH, REFUSED, RUNNING, STORED, UNMARKED
+from s3mountfs.cache.disk import DiskCache
+from s3mountfs.cache.messages import (
+    AttemptResult,
+    BatchFile,
+    BatchJobs,
+    Delivery,
+    Fields,
+    Outcome,
+    Reports,
+    Written,
+)
+from s3mountfs.eventloop import Loop
 from s3mountfs.model import ObjectRef, Priority, new_tuple
 from s3mountfs.store.failures import Interrupted
-from s3mountfs.store.http.s3 import Bucket, Terms
+from s3mountfs.store.http.s3 import Terms
 from s3mountfs.store.http.transport import Exchange
 from s3mountfs.worker.buffers import Buffer
-from s3mountfs.worker.reads import Job
-from s3mountfs.worker.write_queue import Written
+from s3mountfs.worker.chunks import Chunks
+from s3mountfs.worker.fetches import Fetches
+from s3mountfs.worker.reads import Job, Reads
 
-if TYPE_CHECKING:
-    from s3mountfs.worker.worker import Worker
-
-_PUSHING, _QUEUED = -1, -2
 _PUSHES_AT_ONCE = 16
 
 
 class _Member:
-    __slots__ = ("buffer", "exchange", "is_pushed", "is_wanted", "key", "node", "number", "push", "state")
+    __slots__ = (
+        "buffer", "exchange", "is_pushed", "is_wanted", "key", "node", "number", "outcome", "push",
+        "version_id",
+    )  # fmt: skip
 
     buffer: Buffer
     exchange: Exchange
-    push: Job
 
-    def __init__(self, number: int, key: ChunkKey, node: int) -> None:
-        self.number, self.key, self.node = number, key, node
-        self.state = _QUEUED
+    def __init__(self, number: int, key: ChunkKey, version_id: str, node: int) -> None:
+        self.number, self.key, self.version_id, self.node = number, key, version_id, node
+        self.outcome: Outcome = "failed"
+        """What it would be if the file left now."""
+        self.push: Job | None = None
+        """From the disk, while that is under way."""
         self.is_pushed = self.is_wanted = False
 
 
-class Batch:
+class Batches(BatchJobs):
     def __init__(
         self,
-        worker: "Worker",
-        number: int,
-        bucket: Bucket,
-        terms: Terms,
-        connections: int,
-        priority: Priority,
+        loop: Loop,
+        chunks: Chunks,
+        fetches: Fetches,
+        reads: Reads,
+        disk: DiskCache | None,
+        server: Reports,
     ) -> None:
-        self._worker, self._number, self._bucket, self._terms = worker, number, bucket, terms
-        self._free, self._priority = connections, priority
+        self.loop, self.chunks, self.fetches, self.reads = loop, chunks, fetches, reads
+        self.disk, self.server = disk, server
+        self.running: dict[int, _Batch] = {}
+
+    def batch(
+        self, request: int, bucket: str, files: list[BatchFile], options: Fields, slots: int, priority: int
+    ) -> None:
+        self.running[request] = batch = _Batch(
+            self, request, bucket, Terms(*options), slots, Priority(priority)
+        )
+        batch.start(bucket, files)
+
+    def take_out(self, batch: int, file: int) -> None:
+        if batch in self.running:
+            self.running[batch].take_out(file)
+
+
+class _Batch:
+    def __init__(
+        self, batches: Batches, number: int, bucket: str, terms: Terms, slots: int, priority: Priority
+    ) -> None:
+        self._batches, self._number, self._origin = batches, number, batches.fetches.origins[bucket]
+        self._terms, self._free, self._priority = terms, slots, priority
         self._members: dict[int, _Member] = {}
         self._queue: deque[_Member] = deque()
         self._running = self._requests = self._received = 0
@@ -59,65 +91,56 @@ class Batch:
         self._pushed: deque[_Member] = deque()
         """Those whose push from the disk has just ended. Threads add to it."""
 
-    def start(self, files: list[tuple[int, str, str, int, int]], version_ids: dict[int, str]) -> None:
-        self._version_ids = version_ids
-        worker, disk, bucket = self._worker, self._worker.disk, self._bucket.route.bucket
-        for number, key, etag, size, node in files:
-            chunk = new_tuple(ChunkKey, (new_tuple(ObjectRef, (bucket, key)), etag, 0, size))
-            self._members[number] = _Member(number, chunk, node)
-        members, pushes = list(self._members.values()), []
-        slots = disk.find([member.key for member in members]) if disk else [None] * len(members)
-        for member, slot in zip(members, slots, strict=True):
+    def start(self, bucket: str, files: list[BatchFile]) -> None:
+        batches, pushes = self._batches, []
+        keys = [new_tuple(ChunkKey, (new_tuple(ObjectRef, (bucket, f[1])), f[2], 0, f[3])) for f in files]
+        slots = batches.disk.find(keys) if batches.disk else [None] * len(keys)
+        for (number, _, _, size, version_id, node, from_disk), key, slot in zip(
+            files, keys, slots, strict=True
+        ):
+            member = self._members[number] = _Member(number, key, version_id, node)
             if slot is None:
                 self._queue.append(member)
-            elif not slot.needs_no_key:
-                member.state = UNMARKED
-            elif member.node <= 0:
-                member.state = CACHED
-            else:
-                whole = member.key, 0, member.key.stop
-                member.state, member.push = (
-                    _PUSHING,
-                    Job(PUSH, member.node, [whole], partial(self._note_push, member)),
-                )
+                continue
+            member.outcome = "cached" if slot.needs_no_key else "unmarked"
+            if slot.needs_no_key and node and from_disk:
+                member.push = Job("page cache", node, [(key, 0, size)], partial(self._note_push, member))
                 pushes.append(member.push)
         self._unfinished += len(pushes)
-        after = partial(worker.loop.call_soon_threadsafe, self._collect_pushes)
+        after = partial(batches.loop.call_soon_threadsafe, self._collect_pushes)
         for first in range(0, len(pushes), _PUSHES_AT_ONCE):
-            worker.reads.start_on_disk(pushes[first : first + _PUSHES_AT_ONCE], after)
+            batches.reads.start_on_disk(pushes[first : first + _PUSHES_AT_ONCE], after)
         self._advance()
 
     def take_out(self, number: int) -> None:
-        member, worker = self._members.get(number), self._worker
+        member, batches = self._members.get(number), self._batches
         if member is None:
             return
-        if member.state == _PUSHING:
-            if not worker.reads.withdraw(member.push):
+        if member.push is not None:
+            if not batches.reads.withdraw(member.push):
                 member.is_wanted = True
                 return
             self._end_push(member)
         del self._members[number]
-        if member.state == _QUEUED:
+        if member in self._queue:
             self._queue.remove(member)
-            member.state = FAILED
-        elif member.state == RUNNING:  # Its connection goes with it.
+        elif member.outcome == "running":  # Its connection goes with it.
             self._running -= 1
-            member.buffer = worker.buffer(number)
-            worker.adopt_attempt(-number, member.exchange)
-        elif member.state in (HELD, REFUSED):
-            worker.keep(member.buffer, is_written=self._is_writing)
-        worker.link.send(("left", self._number, number, member.state, member.is_pushed))
+            member.buffer = batches.chunks.buffer(number)
+            batches.fetches.adopt(number, member.exchange)
+        elif member.outcome in ("held", "refused"):
+            batches.chunks.keep(member.buffer, is_written=self._is_writing)
+        batches.server.left(self._number, number, member.outcome, member.is_pushed)
         self._advance()
 
     def _advance(self) -> None:
         while self._queue and self._free and not self._failure:
             member = self._queue.popleft()
-            member.state = RUNNING
+            member.outcome = "running"
             self._free, self._running, self._requests = self._free - 1, self._running + 1, self._requests + 1
             ref, etag, _, size = member.key
             done = partial(self._downloaded, member, time.monotonic())
-            version_id = self._version_ids[member.number] if self._version_ids else ""
-            member.exchange = self._bucket.get_whole(ref, etag, size, version_id, self._terms, done)
+            member.exchange = self._origin.get_whole(ref, etag, size, member.version_id, self._terms, done)
             member.exchange.on_stall = partial(self._stalled, member.number)
         if self._is_downloading and not self._running:
             self._end_downloads()
@@ -130,52 +153,53 @@ class Batch:
             self.take_out(number)
 
     def _downloaded(self, member: _Member, began: float, outcome: bytes | Exception) -> None:
-        worker = self._worker
+        batches = self._batches
         del member.exchange
-        if member.number not in self._members:
-            if isinstance(outcome, bytes):
-                worker.complete(member.buffer, member.key, outcome, self._priority)
-                return worker.report_end(-member.number, None, len(outcome))
-            return worker.report_end(-member.number, outcome)
+        if member.number not in self._members:  # It has been taken out, and a hedge may have been quicker.
+            if isinstance(outcome, bytes) and member.buffer.filled < len(outcome):
+                member.buffer.fill(member.key, outcome, self._priority)
+                member.buffer.wake()
+                batches.chunks.note_arrival(member.buffer)
+            return batches.fetches.end(
+                member.number, outcome, len(outcome) if isinstance(outcome, bytes) else 0
+            )
         self._free, self._running = self._free + 1, self._running - 1
         if isinstance(outcome, bytes):
             self._seconds.append(time.monotonic() - began)
             self._received += len(outcome)
-            buffer = member.buffer = worker.whole_buffer(member.number, member.key, outcome, self._priority)
-            member.state = HELD
-            member.is_pushed = bool(member.node) and worker.reads.push(abs(member.node), buffer.data)
+            member.buffer = batches.chunks.whole_buffer(member.number, member.key, outcome, self._priority)
+            member.outcome = "held"
+            member.is_pushed = bool(member.node) and batches.reads.push(member.node, outcome)
         else:
-            member.state = FAILED
+            member.outcome = "failed"
             if not isinstance(outcome, Interrupted):  # The scheduler knows how to treat a store in trouble.
                 self._failure = outcome
         return self._advance()
 
     def _end_downloads(self) -> None:
-        worker, self._is_downloading = self._worker, False
-        failure = self._failure and pickle.dumps(self._failure)
-        worker.link.send(("downloaded", self._number, self._requests, self._received, self._seconds, failure))
-        for member in self._queue:
-            member.state = FAILED
+        batches, self._is_downloading = self._batches, False
+        result = AttemptResult(self._received, self._failure, self._requests, self._seconds)
+        batches.server.ended(self._number, result)
         self._queue.clear()
         # A fill's files leave memory once they are on the disk, so they need never become chunks.
-        held = [member for member in self._members.values() if member.state == HELD]
-        if worker.writes and held and self._priority is Priority.BULK:
+        held = [member for member in self._members.values() if member.outcome == "held"]
+        if batches.chunks.writes and held and self._priority is Priority.BULK:
             self._is_writing = True
             self._unfinished += 1
-            worker.writes.put([member.buffer for member in held], partial(self._written, held))
+            batches.chunks.writes.put([member.buffer for member in held], partial(self._written, held))
 
     def _written(self, members: list[_Member], written: Written) -> None:
         self._unfinished -= 1
         for member, (_, is_admitted, _) in zip(members, written, strict=True):
             if member.number in self._members:
-                member.state = STORED if is_admitted else REFUSED
+                member.outcome = "stored" if is_admitted else "refused"
             else:
-                self._worker.report_written([(member.number, is_admitted, True)])
+                self._batches.server.written([(member.number, is_admitted, True)])
         self._advance()
 
-    def _note_push(self, member: _Member, result: int) -> None:
+    def _note_push(self, member: _Member, result: Delivery) -> None:
         """On any thread."""
-        member.is_pushed = result == DELIVERED
+        member.is_pushed = result == "delivered"
         self._pushed.append(member)
 
     def _collect_pushes(self) -> None:
@@ -187,15 +211,13 @@ class Batch:
                 self._advance()
 
     def _end_push(self, member: _Member) -> None:
-        del member.push  # Breaks the cycle.
-        member.state = CACHED
+        member.push = None
         self._unfinished -= 1
 
     def _finish(self) -> None:
-        worker, members = self._worker, self._members.values()
-        del worker.batches[self._number]
-        worker.link.send(("finished", self._number, [(m.number, m.state, m.is_pushed) for m in members]))
+        batches, members, self._members = self._batches, self._members.values(), {}
+        del batches.running[self._number]
+        batches.server.finished(self._number, [(m.number, m.outcome, m.is_pushed) for m in members])
         for member in members:
-            if member.state in (HELD, REFUSED):
-                worker.keep(member.buffer, is_written=member.state == REFUSED)
-        self._members = {}
+            if member.outcome in ("held", "refused"):
+                batches.chunks.keep(member.buffer, is_written=member.outcome == "refused")

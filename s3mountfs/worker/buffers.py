@@ -75,6 +75,10 @@ class Buffer:
     def allocate(self) -> None:
         self.data, self._place = self._pool.take(self.key.stop - self.key.start)
 
+    def fill(self, key: ChunkKey, data: bytes, priority: Priority) -> None:
+        self.key, self.data, self.filled = key, memoryview(data), len(data)
+        self.priority = min(self.priority, priority)
+
     def wake(self) -> None:
         waiting, self.waiting = self.waiting, []
         for resume in waiting:

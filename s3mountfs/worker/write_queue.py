@@ -8,14 +8,13 @@ from contextlib import suppress
 
 from s3mountfs.cache.chunk import ChunkWrite
 from s3mountfs.cache.disk import DiskCache
+from s3mountfs.cache.messages import Written
 from s3mountfs.eventloop import Loop
 from s3mountfs.model import MIB, Priority, new_tuple
 from s3mountfs.threads import DiskThreads, Stalled
 from s3mountfs.worker.buffers import Buffer
 
 log = logging.getLogger(__name__)
-Written = list[tuple[int, bool, bool]]
-"""For each chunk: its number, whether the cache has it now, and whether it was offered as a guess."""
 _Entry = tuple[list[Buffer], Callable[[Written], None]]
 _BATCH_CHUNKS = 256
 _BATCH_BYTES = 16 * MIB

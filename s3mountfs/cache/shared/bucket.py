@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from cachetools import TTLCache
 
+from s3mountfs.cache.messages import Purpose
 from s3mountfs.cache.shared.entries import Entry
 from s3mountfs.cache.shared.room import WriteRoom
 from s3mountfs.errors import StoreError
@@ -19,8 +20,8 @@ from s3mountfs.store.http.s3 import quote_key, refusal_in
 from s3mountfs.store.http.signing import Signer
 from s3mountfs.store.http.transport import STOP, Exchange, Transport
 
-Report = Callable[[str, int, float, str], None]
-"""Takes a request's purpose (get, claim or write), the bytes that it moved, its seconds, and any problem."""
+Report = Callable[[Purpose, int, float, str], None]
+"""Takes a request's purpose, the bytes that it moved, its seconds, and any problem."""
 _READER_SECONDS, _BACKGROUND_SECONDS = 3.0, 10.0
 _SLOWEST_RATE = 2 * MIB
 _LONGEST_ERROR = 4 * KIB
@@ -119,7 +120,7 @@ class CacheBucket:
         return next((reply for reply in replies if reply.status == 412), replies[0])
 
     async def _put(
-        self, purpose: str, entry: Entry, headers: list[str], body: bytes, expected: tuple[int, ...]
+        self, purpose: Purpose, entry: Entry, headers: list[str], body: bytes, expected: tuple[int, ...]
     ) -> "_Reply":
         quirks = self._quirks
         if quirks.limits_writes and (written_at := quirks.written_at.get(entry.name)):
@@ -132,7 +133,12 @@ class CacheBucket:
         return reply
 
     async def _send(
-        self, purpose: str, entry: Entry, headers: list[str], body: bytes | None, expected: tuple[int, ...]
+        self,
+        purpose: Purpose,
+        entry: Entry,
+        headers: list[str],
+        body: bytes | None,
+        expected: tuple[int, ...],
     ) -> "_Reply":
         route, path, began = self._route, self._folder + entry.name, time.monotonic()
         if body is None:

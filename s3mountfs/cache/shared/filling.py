@@ -2,16 +2,15 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from queue import SimpleQueue
 
 from s3mountfs.cache.chunk import ChunkKey
-from s3mountfs.cache.fetch import Fetch, Fetcher
+from s3mountfs.cache.messages import Jobs, fields_of
 from s3mountfs.cache.shared.read import NotShared
 from s3mountfs.cache.shared.tier import SharedTier
-from s3mountfs.ipc.link import Message
+from s3mountfs.cache.workers import WorkerRequest, Workers
 from s3mountfs.model import Priority, RequestContext, Version
-from s3mountfs.store.store import Store
 
 Wanted = tuple[str, ChunkKey, Version]
 """A path, and one chunk of its object."""
@@ -20,30 +19,33 @@ _IN_FLIGHT = 128
 _RECOVERY_SECONDS = 5.0
 
 
-class _Share(Fetch):
+class _Share(WorkerRequest):
+    is_shared = True
+
     def __init__(
         self,
-        fetcher: Fetcher,
+        workers: Workers,
+        worker: int,
         wanted: Wanted,
         context: RequestContext,
-        worker: int,
-        done: Callable[[_Outcome], None],
+        ends: SimpleQueue[_Outcome],
     ) -> None:
-        super().__init__(fetcher, wanted[1].ref, wanted[2], context, worker)
-        self._wanted, self._done = wanted, done
+        super().__init__(workers, worker, wanted[1].ref, context)
+        self._wanted, self._ends = wanted, ends
 
-    def job(self, *request: object) -> Message:
-        return "share", *request, self._wanted[1].start
+    def send(self, jobs: Jobs) -> None:
+        _, key, version = self._wanted
+        jobs.share(self.number, *key.ref, fields_of(version), tuple(self.terms), key.start)
 
     def finish(self, outcome: Exception | None) -> None:
-        self._done((self._wanted, outcome))
+        self._ends.put((self._wanted, outcome))
 
 
 class SharedCacheFiller:
     """For a thread."""
 
-    def __init__(self, tier: SharedTier, fetcher: Fetcher, store: Store) -> None:
-        self.tier, self._fetcher, self._store = tier, fetcher, store
+    def __init__(self, tier: SharedTier, workers: Workers) -> None:
+        self.tier, self._workers = tier, workers
 
     def fill(self, chunks: Iterable[Wanted], context: RequestContext) -> Iterator[_Outcome]:
         """Each chunk with the origin's failure, or NotShared, or None. What fails is tried once more."""
@@ -63,10 +65,13 @@ class SharedCacheFiller:
 
     def _pass(self, chunks: Iterable[Wanted], context: RequestContext) -> Iterator[_Outcome]:
         outcomes: SimpleQueue[_Outcome] = SimpleQueue()
-        workers, in_flight = itertools.cycle(range(len(self._fetcher.links))), 0
+        workers, turns, in_flight = self._workers, itertools.cycle(range(len(self._workers.jobs))), 0
+
+        def submit(wanted: Wanted) -> None:
+            workers.submit(_Share(workers, next(turns), wanted, context, outcomes))
+
         for wanted in chunks:
-            request = _Share(self._fetcher, wanted, context, next(workers), outcomes.put)
-            self._store.loop.call_soon_threadsafe(self._store.scheduler.submit, request)
+            workers.loop.call_soon_threadsafe(submit, wanted)
             if in_flight == _IN_FLIGHT:
                 yield outcomes.get()
             else:

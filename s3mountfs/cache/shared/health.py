@@ -1,8 +1,8 @@
-"""Policy: when to go round the shared cache, and when to try it again.
+"""Policy: when to bypass the shared cache, and when to try it again.
 
 Trouble is counted in the seconds that it has cost readers, where requests that overlap cost that time once.
 Failures run up a debt that replies pay off slowly. Late replies count only until one is prompt: a cache that
-is merely busy has some of those, and going round it would have every node pay for the same bytes.
+is merely busy has some of those, and bypassing it would have every node pay for the same bytes.
 There is no I/O here and no clock.
 """
 

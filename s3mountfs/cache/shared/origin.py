@@ -1,20 +1,23 @@
-"""The origin's bucket as a worker sees it, with the shared cache in front of its GETs."""
+"""Wraps a worker's GETs to the origin, and puts the shared cache in front of them."""
 
+import time
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+from s3mountfs.cache.messages import AttemptResult
 from s3mountfs.cache.shared.client import SharedCacheClient
+from s3mountfs.cache.shared.read import AskOrigin, NotShared, SharedRead
 from s3mountfs.eventloop import Done
 from s3mountfs.model import ObjectRef, Version
 from s3mountfs.store.http.download import BytesSink, Sink
-from s3mountfs.store.http.route import Route
 from s3mountfs.store.http.s3 import Bucket, Terms
 from s3mountfs.store.http.transport import Exchange
 
 
-class CachedOrigin(Bucket):
-    def __init__(self, client: SharedCacheClient, route: Route) -> None:
-        super().__init__(client.transport, route)
-        self._client = client
+class CachedOrigin:
+    def __init__(self, origin: Bucket, client: SharedCacheClient) -> None:
+        self._origin, self._client = origin, client
 
     def get(
         self,
@@ -29,32 +32,60 @@ class CachedOrigin(Bucket):
         if version is not None:
             origin = partial(self._get_bytes, ref, version, terms)
             deliver = partial(_deliver, version, start, sink, done)
-            if read := self._client.read(ref, version, start, stop, origin, deliver):
+            if read := self._read(ref, version, start, stop, origin, deliver):
                 return read
-        return self._client.metered(super().get(ref, version, start, stop, sink, terms, done))
+        return self._reported(partial(self._origin.get, ref, version, start, stop, sink, terms), done)
 
     def get_whole(
         self, ref: ObjectRef, etag: str, size: int, version_id: str, terms: Terms, done: Done[bytes]
     ) -> Exchange:
-        get_whole = partial(super().get_whole, ref, etag, size, version_id, terms)
-
         def origin(_start: int, _stop: int, done: Done[bytes]) -> Exchange:
-            return self._client.metered(get_whole(done))
+            return self._reported(partial(self._origin.get_whole, ref, etag, size, version_id, terms), done)
 
-        return self._client.read(ref, Version(size, etag, 0), 0, size, origin, done) or origin(0, size, done)
+        return self._read(ref, Version(size, etag, 0), 0, size, origin, done) or origin(0, size, done)
 
     def fill(self, ref: ObjectRef, version: Version, start: int, terms: Terms, done: Done[bytes]) -> None:
-        self._client.fill(ref, version, start, partial(self._get_bytes, ref, version, terms), done)
+        """See to it that the cache has a chunk. Its last block shows whether the entry is there and uncut."""
+        client, origin = self._client, partial(self._get_bytes, ref, version, terms)
+        if client.cache is None:
+            return done(NotShared())
+        entry = client.entry_at(ref, version, start)
+        read = SharedRead(client, client.cache, entry, (entry.stop - 1, entry.stop), origin, done)
+        return client.start(read.fill())
+
+    def _read(
+        self, ref: ObjectRef, version: Version, start: int, stop: int, origin: AskOrigin, done: Done[bytes]
+    ) -> SharedRead | None:
+        """None if the range has to come straight from the origin."""
+        client, asks = self._client, self._client.should_ask()
+        if client.cache is None or not (asks or client.writes):
+            return None
+        entry = client.entry_at(ref, version, start)
+        if stop > entry.stop or entry.name in client.direct:
+            return None
+        read = SharedRead(client, client.cache, entry, (start, stop), origin, done)
+        client.start(read.run(asks))
+        return read
 
     def _get_bytes(
         self, ref: ObjectRef, version: Version, terms: Terms, start: int, stop: int, done: Done[bytes]
     ) -> Exchange:
         sink = BytesSink(start, stop, version)
+        get = partial(self._origin.get, ref, version, start, stop, sink, terms)
+        return self._reported(get, lambda end: done(end if isinstance(end, Exception) else sink.data))
 
-        def ended(outcome: Version | Exception) -> None:
-            done(outcome if isinstance(outcome, Exception) else sink.data)
+    def _reported(self, get: Callable[[Done[Any]], Exchange], done: Done[Any]) -> Exchange:
+        """The server cannot tell which attempts reach the origin, so each of those is reported."""
 
-        return self._client.metered(super().get(ref, version, start, stop, sink, terms, ended))
+        def report(outcome: Any) -> None:
+            download = running.pop()  # Breaks the cycle, so that the body goes at once.
+            size = len(outcome) if isinstance(outcome, bytes) else download.received
+            seconds = [] if isinstance(outcome, Exception) else [time.monotonic() - began]
+            self._client.server.origin_asked(AttemptResult(size, None, 1, seconds))
+            done(outcome)
+
+        began, running = time.monotonic(), [get(report)]
+        return running[0]
 
 
 def _deliver(

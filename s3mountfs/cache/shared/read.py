@@ -10,17 +10,14 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from s3mountfs.cache.shared.bucket import CacheBucket, Found
+from s3mountfs.cache.shared.client import SharedCacheClient
 from s3mountfs.cache.shared.entries import Entry, is_claim, new_claim
 from s3mountfs.errors import StoreError
 from s3mountfs.eventloop import Done
 from s3mountfs.store.failures import Cancelled, Interrupted, TimedOut, Transient
 from s3mountfs.store.http.transport import Exchange
-
-if TYPE_CHECKING:
-    from s3mountfs.cache.shared.client import SharedCacheClient
 
 AskOrigin = Callable[[int, int, Done[bytes]], Exchange]
 """Starts a GET for a range of the object."""
@@ -41,7 +38,7 @@ class SharedRead(Exchange):
 
     def __init__(
         self,
-        client: "SharedCacheClient",
+        client: SharedCacheClient,
         cache: CacheBucket,
         entry: Entry,
         wanted: tuple[int, int],
@@ -169,7 +166,7 @@ class SharedRead(Exchange):
     async def _fetch_entry(self) -> bytes | Exception:
         outcome = await self._fetch(self._entry.start, self._entry.stop)
         if isinstance(outcome, Interrupted | TimedOut):
-            self._client.go_direct(self._entry)  # Only a plain GET can resume.
+            self._client.direct[self._entry.name] = True  # Only a plain GET can resume.
         return outcome
 
     async def _write(self, outcome: bytes | Exception) -> bool:
@@ -205,7 +202,7 @@ class SharedRead(Exchange):
 
     def _stalled(self, seconds: float) -> None:
         if self.on_stall and not self._is_answered:
-            self._client.go_direct(self._entry)  # Or a hedge would wait for our own claim.
+            self._client.direct[self._entry.name] = True  # Or a hedge would wait for our own claim.
             self.on_stall(seconds)
 
     def _answer(self, outcome: bytes | Exception) -> None:

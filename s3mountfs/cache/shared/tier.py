@@ -6,19 +6,18 @@ back. The probe goes through a store of its own, which follows a bucket to its r
 
 import asyncio
 import logging
-import pickle
 import threading
 import time
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from s3mountfs.cache.messages import Purpose, SharedCacheReports, SharedCounter
 from s3mountfs.cache.shared.entries import PROBE
 from s3mountfs.cache.shared.health import READ_PAUSES, WRITE_PAUSES, Health, allowed_seconds
 from s3mountfs.cache.shared.location import Location, reworded
+from s3mountfs.cache.workers import Workers
 from s3mountfs.errors import ConfigError, NotFound, ObjectChanged, StoreError, Unavailable
 from s3mountfs.eventloop import Loop
-from s3mountfs.ipc.link import Link, Message
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import DEMAND, KIB
 from s3mountfs.store.http.route import Route
@@ -33,15 +32,13 @@ _MOST_MISSES = 200
 _UNTRIED = "it has not answered yet"
 
 
-class SharedTier:
-    _links: Sequence[Link] = ()
-
-    def __init__(self, location: Location, origin: Store, metrics: Metrics, is_first: bool) -> None:
+class SharedTier(SharedCacheReports):
+    def __init__(self, location: Location, workers: Workers, metrics: Metrics, is_first: bool) -> None:
         """Call this on a thread. Only the first server of a mount fails on a wrong profile or endpoint."""
         self.location = location
         self.latest_failure = "it did not take them in time"
-        self._origin, self._metrics = origin.scheduler, metrics
-        self._store = _open_store(location, origin.loop, is_first)
+        self._workers, self._metrics = workers, metrics
+        self._store = _open_store(location, workers.loop, is_first)
         for threads in (self._store.tasks.demand, self._store.tasks.credentials):
             threads.keep_one()
         self._reads, self._writes = Health(READ_PAUSES), Health(WRITE_PAUSES)
@@ -49,18 +46,11 @@ class SharedTier:
         self._is_tried = threading.Event()
         self._route: Route | None = None
         self._misses_in_a_row = 0
-        self._origin_seconds = 0.0
         self._entry_size = 0
         """Of the latest one that was moved. Misses and claims queue behind those."""
         self._writing: set[int] = set()
         self._instructions: tuple[Route | None, bool, bool] = None, True, False
-        self.handlers: dict[str, Callable[..., None]] = {
-            "shared_request": self._note_request,
-            "shared_count": self._count,
-            "shared_writing": self._note_writing,
-            "shared_backlog": self._note_backlog,
-            "origin_get": self._note_origin_get,
-        }
+        self._watcher = asyncio.run_coroutine_threadsafe(self._watch(), workers.loop)
 
     @property
     def is_used(self) -> bool:
@@ -74,11 +64,6 @@ class SharedTier:
     def problem(self) -> str:
         return self._reads.problem or self._writes.problem
 
-    def start(self, links: Sequence[Link]) -> None:
-        """Any thread may call this."""
-        self._links = links
-        self._watcher = asyncio.run_coroutine_threadsafe(self._watch(), self._store.loop)
-
     def first_problem(self) -> str:
         """From a thread: wait briefly for the first probe."""
         self._is_tried.wait(_STARTUP_SECONDS)
@@ -86,7 +71,7 @@ class SharedTier:
 
     def lose(self, worker: int) -> None:
         self._writing.discard(worker)
-        self._links[worker].send(self._message(worker))
+        self._tell(worker)
 
     def describe(self) -> str:
         if self._reads.problem:
@@ -96,7 +81,7 @@ class SharedTier:
 
     # What workers report
 
-    def _note_request(self, purpose: str, size: int, seconds: float, problem: str) -> None:
+    def shared_request(self, purpose: Purpose, size: int, seconds: float, problem: str) -> None:
         counters, health = self._metrics.shared, self._reads if purpose == "get" else self._writes
         if purpose == "get":
             counters.gets += 1
@@ -105,9 +90,9 @@ class SharedTier:
             counters.puts += 1
             counters.writes += purpose == "write" and size > 0
             counters.bytes_written += size
-        now, in_flight = time.monotonic(), max(1, self._origin.limiter.active)
+        now, in_flight = time.monotonic(), max(1, self._workers.in_flight)
         self._entry_size = size if size > KIB else self._entry_size
-        is_late = seconds > allowed_seconds(self._entry_size, in_flight, self._origin_seconds)
+        is_late = seconds > allowed_seconds(self._entry_size, in_flight, self._workers.origin_seconds)
         if problem:
             counters.failures += 1
             self.latest_failure = reworded(problem)
@@ -118,27 +103,19 @@ class SharedTier:
             return health.note_prompt(now)
         return self._instruct()
 
-    def _count(self, counter: str) -> None:
+    def shared_count(self, counter: SharedCounter) -> None:
         counters = self._metrics.shared
         setattr(counters, counter, getattr(counters, counter) + 1)
         self._misses_in_a_row = self._misses_in_a_row + 1 if counter == "misses" else 0
         self._instruct()
 
-    def _note_writing(self, worker: int, is_busy: bool) -> None:
+    def shared_writing(self, worker: int, is_busy: bool) -> None:
         (self._writing.add if is_busy else self._writing.discard)(worker)
 
-    def _note_backlog(self, seconds: float) -> None:
-        cost = seconds / max(1, self._origin.limiter.active)
+    def shared_backlog(self, seconds: float) -> None:
+        cost = seconds / max(1, self._workers.in_flight)
         self._writes.note_failure(time.monotonic(), "writes do not keep up with reads", cost)
         self._instruct()
-
-    def _note_origin_get(self, size: int, seconds: float | None) -> None:
-        self._metrics.note_request("get")
-        self._metrics.bytes_fetched += size
-        if seconds is not None:
-            self._metrics.note_latency("get", seconds)
-            self._origin.answered_at = time.monotonic()
-            self._origin_seconds += (seconds - self._origin_seconds) / 8
 
     # Instructions
 
@@ -148,23 +125,16 @@ class SharedTier:
         if instructions == self._instructions:
             return
         old, self._instructions = self._instructions, instructions
-        for worker, link in enumerate(self._links):
-            link.send(self._message(worker))
+        for worker in range(len(self._workers.jobs)):
+            self._tell(worker)
         self._metrics.shared.set_state(self.describe())
         if old[2] != writes or (old[0] is None) != (route is None):
             level = logging.WARNING if self.problem else logging.INFO
             log.log(level, "the shared cache %s: %s", self.location, self.describe())
 
-    def _message(self, worker: int) -> Message:
+    def _tell(self, worker: int) -> None:
         route, asks, writes = self._instructions
-        return (
-            "shared_cache",
-            worker,
-            route and pickle.dumps(route),
-            self.location.folder.prefix,
-            asks,
-            writes,
-        )
+        self._workers.jobs[worker].use_shared_cache(worker, route, self.location.folder.prefix, asks, writes)
 
     async def _watch(self) -> None:
         renewed_at = time.monotonic()
@@ -203,7 +173,7 @@ class SharedTier:
             with suppress(NotFound, ObjectChanged):
                 get()
             seconds = time.monotonic() - began
-            if seconds <= allowed_seconds(0, self._origin.limiter.active + 1, self._origin_seconds):
+            if seconds <= allowed_seconds(0, self._workers.in_flight + 1, self._workers.origin_seconds):
                 return
         raise Unavailable(_late(seconds))
 
