@@ -72,6 +72,8 @@ class Settings:
         "Read a public bucket without credentials.")
     requester_pays: bool = switch(CONNECTION,
         "Accept the charges of a Requester Pays bucket.")
+    billing_project: str | None = option(CONNECTION, values.project, "PROJECT", None,
+        "Google project that pays for a Requester Pays bucket on gs://.")
     force_path_style: bool = switch(CONNECTION,
         "Put the bucket in the path, not the host name. Default with a custom endpoint.")
     ca_bundle: str | None = option(CONNECTION, values.readable_file, "FILE", None,
@@ -166,8 +168,9 @@ class Settings:
                 "--as-of takes the names from the bucket's history, and uses no manifest. "
                 "Leave out either --as-of or the --manifest options."
             )
-        if self.no_sign_request and self.requester_pays:
-            raise ConfigError("--requester-pays needs credentials to bill. Leave out --no-sign-request.")
+        if self.no_sign_request and (self.requester_pays or self.billing_project):
+            flag = "--requester-pays" if self.requester_pays else "--billing-project"
+            raise ConfigError(f"{flag} needs credentials to bill. Leave out --no-sign-request.")
         if self.memory_limit < MIN_CHUNKS_IN_MEMORY * self.chunk_size:
             raise ConfigError(
                 f"A memory limit of {values.format_size(self.memory_limit)} holds fewer than "
@@ -206,6 +209,7 @@ class Settings:
             profile=self.profile,
             anonymous=self.no_sign_request,
             requester_pays=self.requester_pays,
+            billing_project=self.billing_project,
             force_path_style=self.force_path_style,
             ca_bundle=self.ca_bundle,
             signature_version=self.signature_version,
@@ -282,6 +286,7 @@ def _shared_location(chosen: Mapping[str, Any]) -> Location | None:
     if chosen.get("shared_cache") is None:
         return None
     connection = Connection(
+        scheme=chosen["shared_cache"].scheme,
         endpoint_url=chosen.get("shared_cache_endpoint_url"),
         profile=chosen.get("shared_cache_profile"),
         region=chosen.get("shared_cache_region"),

@@ -26,9 +26,9 @@ def parse_source(text: str) -> Source:
 
 def shared_cache(value: object) -> Source:
     """The parser of --shared-cache."""
-    if not isinstance(value, str) or not value.lower().startswith("s3://"):
+    if not isinstance(value, str) or not value.lower().startswith(("s3://", "gs://")):
         raise ValueError(
-            "expected s3://BUCKET/PREFIX, with its store's address in --shared-cache-endpoint-url"
+            "expected s3:// or gs://BUCKET/PREFIX, with its store's address in --shared-cache-endpoint-url"
         )
     try:
         return parse_source(value)

@@ -174,6 +174,14 @@ def region(value: object) -> str:
     return name
 
 
+def project(value: object) -> str:
+    """An id, which may follow a domain and a colon, or a number."""
+    name = str(value) if type(value) is int else text(value).strip()
+    if not re.fullmatch(r"[a-z0-9][a-z0-9.:-]{0,127}", name):
+        raise ValueError(f"expected the id of a Google project, such as my-project-123, not {value!r}")
+    return name
+
+
 def encoding(value: object) -> str:
     """Archives keep their slashes and dots in ASCII, so UTF-16 and the like are of no use."""
     with suppress(LookupError, ValueError):

@@ -50,7 +50,8 @@ def _check_reading(location: Location) -> Iterator[Finding]:
     if seconds > allowed_seconds(0, 1, 0):
         yield Finding(SUBJECT, "warn", f"{detail}. Mounts go round it unless the origin is slower still.")
     else:
-        yield Finding(SUBJECT, "ok", f"{detail}, with keys from {BotoSession(location.connection).source}")
+        source = BotoSession(location.connection).login.source
+        yield Finding(SUBJECT, "ok", f"{detail}, with keys from {source}")
 
 
 def _time_a_get(store: Store, location: Location) -> float:

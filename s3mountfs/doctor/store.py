@@ -15,6 +15,7 @@ from s3mountfs.errors import S3MountError
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, Source
 from s3mountfs.store.access.client import BotoSession, make_client
+from s3mountfs.store.access.logins import NoCredentials
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import CREDENTIALS_CURE, BadCredentials
 from s3mountfs.store.store import Store
@@ -54,17 +55,17 @@ def check_store(connection: Connection, source: Source | None, key: str | None) 
 
 def _credentials(connection: Connection, *, needed: bool) -> Finding:
     try:
-        session = BotoSession(connection)
-        if (credentials := session.credentials) is not None:
-            session.refuse_prompts()
-            session.keys()
+        login = BotoSession(connection).login
+        login.refuse_prompts()
+        keys = login.keys()
+    except NoCredentials:
+        return Finding("Credentials", "FAIL" if needed else "warn", f"None found. {CREDENTIALS_CURE}")
     except S3MountError as error:
         return Finding("Credentials", "FAIL", str(error))
-    if connection.anonymous:
+    if keys is None:
         return Finding("Credentials", "ok", "none needed with --no-sign-request")
-    if credentials is None:
-        return Finding("Credentials", "FAIL" if needed else "warn", f"None found. {CREDENTIALS_CURE}")
-    return Finding("Credentials", "ok", f"from {session.source}")
+    kind = "" if connection.scheme != "gs" else "HMAC keys " if keys.access_key else "a Google token "
+    return Finding("Credentials", "ok", f"{kind}from {login.source}")
 
 
 def _check_bucket(store: Store, connection: Connection, source: Source, key: str | None) -> _Checks:
@@ -129,7 +130,7 @@ def _clock(connection: Connection, source: Source) -> Finding:
         date = reply["HTTPHeaders"].get("date", "")
     except ClientError as refusal:
         date = refusal.response["ResponseMetadata"]["HTTPHeaders"].get("date", "")
-    except BotoCoreError:
+    except (BotoCoreError, BadCredentials):
         date = ""
     try:
         skew = abs(time.time() - parsedate_to_datetime(date).timestamp())

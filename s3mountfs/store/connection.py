@@ -16,6 +16,8 @@ class Connection:
     profile: str | None = None
     anonymous: bool = False
     requester_pays: bool = False
+    billing_project: str | None = None
+    """Who pays on gs://."""
     force_path_style: bool = False
     ca_bundle: str | None = None
     signature_version: str | None = None

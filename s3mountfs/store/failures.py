@@ -74,7 +74,9 @@ EXPIRY_CURE = (
 )
 _THROTTLING = {"SlowDown", "Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequests"}
 _PASSING = {"RequestTimeout", "InternalError", "OperationAborted"}
+BAD_TOKEN = "AuthenticationRequired"
 _REFUSED_KEYS = {
+    BAD_TOKEN,
     "ExpiredToken",
     "InvalidAccessKeyId",
     "InvalidClientTokenId",
@@ -112,8 +114,13 @@ def refusal(
         return no_such_bucket(what)
     if code in _WRONG_REGION or status in (301, 302, 307):
         return wrong_region(what, answer)
-    if message := _redacted(message):
+    if message := redacted(message):
         answer = f'{answer}: "{message}"'
+    if code.startswith("UserProject"):
+        return StoreError(
+            f"Google has no project to bill for {what} ({answer}). "
+            "Name one with --billing-project, on which this login has serviceusage.services.use."
+        )
     if code == "InvalidRegionName":
         return StoreError(
             f"the store does not know the region that was given for {what} ({answer}). "
@@ -145,7 +152,7 @@ def refusal(
     )
 
 
-def _redacted(message: str) -> str:
+def redacted(message: str) -> str:
     """A store may echo the request, so whatever looks like a key, a token or a signature is left out."""
     cut = " ".join(message[: 8 * _LONGEST_MESSAGE].split())
     return printable(_ARN_OR_SECRET.sub(lambda found: found[1] or REDACTED, cut)[:_LONGEST_MESSAGE])

@@ -16,7 +16,7 @@ from s3mountfs.errors import AccessDenied, NotFound, ObjectChanged, StoreError, 
 from s3mountfs.eventloop import Done, Loop
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import DEMAND, ObjectRef, RequestContext, Version, id_of
-from s3mountfs.store.access.client import GOOGLE_ENDPOINT
+from s3mountfs.store.access.logins import is_google
 from s3mountfs.store.access.router import Router
 from s3mountfs.store.access.routes import Routes
 from s3mountfs.store.concurrency.renewals import Renewals
@@ -73,8 +73,8 @@ class Store:
         self._bucket = bucket
         self._metrics = metrics
         self._buckets: dict[str, Bucket] = {}
-        is_google = connection.scheme == "gs" or self.endpoint.startswith(GOOGLE_ENDPOINT)
-        self.storage_classes = StorageClasses(self.head, are_listed=not is_google)
+        has_classes = not (connection.scheme == "gs" or is_google(self.endpoint))
+        self.storage_classes = StorageClasses(self.head, are_listed=has_classes)
         self._orders: dict[str, NameOrder] = {}
         self._list_api: int | None = None
         """The version that has worked."""

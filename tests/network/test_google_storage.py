@@ -78,7 +78,8 @@ def test_upload(google, tmp_path):
     assert [(request.key, request.status) for request in google.requests("PUT")] == [("run/f", 200)]
 
 
-def test_the_default_endpoint_is_googles():
+def test_the_default_endpoint_is_googles(monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "GOOG1EXAMPLE")
     assert make_client(Connection(scheme="gs")).meta.endpoint_url == "https://storage.googleapis.com"
 
 

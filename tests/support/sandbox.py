@@ -30,7 +30,7 @@ class Server(Protocol):
 
 
 def is_users_own(variable: str) -> bool:
-    prefixes = ("AWS_", "BOTO_", "S3MOUNTFS_", "MINIO_", "XDG_")
+    prefixes = ("AWS_", "BOTO_", "S3MOUNTFS_", "MINIO_", "XDG_", "GOOGLE_", "GCE_", "NO_GCE_", "CLOUDSDK_")
     return variable.startswith(prefixes) or variable.lower().endswith("_proxy") or variable == "FORCE_COLOR"
 
 
@@ -66,6 +66,7 @@ class Sandbox:
             "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
+            "NO_GCE_CHECK": "true",
             "BOTO_CONFIG": os.devnull,
             "COLUMNS": "200",
         }

@@ -21,8 +21,10 @@ def checksum_config(connection: Connection, bucket: str) -> Config | None:
     """The client's settings if botocore is to add its CRC, or None for Content-MD5.
 
     Many stores refuse the CRC, so it is used only if the user asks, and for directory buckets, which
-    refuse the MD5.
+    refuse the MD5. Google never gets it, as it would store the CRC's framing with the data.
     """
+    if connection.scheme == "gs":
+        return None
     try:
         profile = botocore.session.Session(profile=connection.profile).get_scoped_config()
     except BotoCoreError:  # Making the client reports this.

@@ -73,7 +73,7 @@ class Requests:
         with _setting_up:
             self.checksums = checksum_config(connection, bucket)
             self._session = BotoSession(connection)
-            self._session.keys()
+            self._session.login.keys()
         self.endpoint: str = self._client(self._session, self._timeout).meta.endpoint_url
 
     def close(self) -> None:
@@ -149,9 +149,9 @@ class Requests:
             if self._session is used and time.monotonic() - self._logged_in_at >= pause:
                 with suppress(S3MountError), _setting_up:  # A file may be half written, or a provider down.
                     session = BotoSession(self._connection)
-                    keys, old_keys = session.keys(), None
+                    keys, old_keys = session.login.keys(), None
                     with suppress(S3MountError):
-                        old_keys = used.keys()
+                        old_keys = used.login.keys()
                     self._session = used if keys == old_keys else session
                 self._logged_in_at = time.monotonic()
             return self._session is not used

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -12,22 +13,21 @@ import boto3
 import botocore.session
 from botocore import UNSIGNED
 from botocore.config import Config
-from botocore.credentials import RefreshableCredentials
-from botocore.exceptions import BotoCoreError, ClientError, ProfileNotFound
+from botocore.exceptions import BotoCoreError, ProfileNotFound
 
 from s3mountfs._version import __version__
 from s3mountfs.errors import ConfigError
 from s3mountfs.model import KIB
 from s3mountfs.store.access.boto_failures import classify
+from s3mountfs.store.access.google import GOOGLE_ENDPOINT, GoogleLogin
+from s3mountfs.store.access.logins import KeyLogin, Login, find_hmac_keys, is_google
 from s3mountfs.store.connection import Connection
-from s3mountfs.store.failures import CREDENTIALS_CURE, BadCredentials
-from s3mountfs.store.http.route import Keys
+from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.retry import stall_seconds
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
-GOOGLE_ENDPOINT = "https://storage.googleapis.com"
 USER_AGENT = f"s3mountfs/{__version__}"
 _CREDENTIALS_FILE_LIMIT = 64 * KIB
 _KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
@@ -42,20 +42,23 @@ class BotoSession:
     """The credentials and settings that boto3's chain and the credentials file give right now."""
 
     def __init__(self, connection: Connection) -> None:
-        if connection.requester_pays and connection.scheme == "gs":
-            raise ConfigError(
-                "--requester-pays does not work on gs://, as Google wants the name of a project to bill. "
-                "Copy the data to a bucket of your own with `gcloud storage cp --billing-project`, "
-                "or mount it with `gcsfuse --billing-project`."
-            )
+        is_gs = connection.scheme == "gs"
+        if is_gs and connection.requester_pays and not connection.billing_project:
+            raise ConfigError("On gs://, name the project that pays with --billing-project PROJECT.")
         self._connection = connection
         self._arguments = _read_credentials_file(connection.credentials_file)
+        default = GOOGLE_ENDPOINT if is_gs else ""
+        self._endpoint: str = connection.endpoint_url or self._arguments.get("endpoint_url", default)
+        keys = {name: self._arguments.get(name) for name in _KEYS}
+        are_named = bool(connection.profile or keys["aws_access_key_id"])
+        # The chain may hold keys for another store, which Google would only refuse.
+        wants_hmac_keys = is_gs and not are_named and is_google(self._endpoint)
         core = botocore.session.Session(profile=connection.profile)
         try:
-            keys = {name: self._arguments.get(name) for name in _KEYS}
             self._session = boto3.Session(botocore_session=core, **keys)
-            self.credentials = None if connection.anonymous else self._session.get_credentials()
-            self._profiles = core.full_config["profiles"]
+            find = partial(find_hmac_keys, core) if wants_hmac_keys else self._session.get_credentials
+            credentials = None if connection.anonymous else find()
+            profiles = core.full_config["profiles"]
             configured_bundle = core.get_config_variable("ca_bundle")
         except ProfileNotFound as error:
             raise ConfigError(f"{error}. Check --profile and AWS_PROFILE against ~/.aws/config.") from None
@@ -69,85 +72,22 @@ class BotoSession:
         self.verify: str | bool = connection.ca_bundle or self._arguments.get(
             "verify", configured_bundle or os.environ.get("REQUESTS_CA_BUNDLE") or True
         )
-
-    @property
-    def source(self) -> str:
-        """Where the credentials come from, for messages."""
-        method = self.credentials.method if self.credentials else ""
-        profile = f"the profile {self._session.profile_name!r}"
-        if method == "assume-role-with-web-identity":
-            token = os.environ.get("AWS_WEB_IDENTITY_TOKEN_FILE")
-            return f"the web identity token in {token}" if token else f"the web identity token of {profile}"
-        return {
-            "explicit": f"the credentials file {self._connection.credentials_file}",
-            "env": "the environment",
-            "iam-role": "the instance's role",
-            "container-role": "the container's role",
-            "assume-role": f"the role of {profile}",
-            "custom-process": f"the credential_process of {profile}",
-        }.get(method, profile)
-
-    @property
-    def cure(self) -> str:
-        if self.credentials is None or self.credentials.method == "env":
-            return CREDENTIALS_CURE
-        other = "" if self.credentials.method == "explicit" else ", or choose another --profile"
-        return f"They come from {self.source}. Check that{other}."
-
-    @property
-    def is_issued_on_request(self) -> bool:
-        """Whether each new login costs a call, and brings new keys."""
-        return isinstance(self.credentials, RefreshableCredentials)
-
-    def refuse_prompts(self) -> None:
-        """A mount has nobody to ask when its keys expire."""
-        if self.credentials and self.credentials.method == "assume-role" and self._needs_mfa():
-            raise BadCredentials(
-                f"{self.source} needs an MFA code (mfa_serial), and a mount cannot ask for one. "
-                "Give it the keys that `aws configure export-credentials` prints, or a profile without MFA."
+        self.login: Login = KeyLogin(connection, self._session, credentials, profiles)
+        if is_gs and credentials is None and not (connection.anonymous or are_named):
+            self.login = GoogleLogin(connection, self._endpoint)
+        elif is_gs and connection.billing_project:
+            raise ConfigError(
+                f"--billing-project needs Google's own sign-in, but the keys from {self.login.source} "
+                "come first. Leave those out."
             )
-
-    def _needs_mfa(self) -> bool:
-        """Any role along the chain of source profiles may."""
-        name, seen = self._session.profile_name, set()
-        while name not in seen and "role_arn" in (profile := self._profiles.get(name, {})):
-            if "mfa_serial" in profile:
-                return True
-            seen.add(name)
-            name = profile.get("source_profile")
-        return False
-
-    def keys(self) -> Keys | None:
-        """None for anonymous access. This may ask STS or another provider."""
-        if self._connection.anonymous:
-            return None
-        if self.credentials is None:
-            raise BadCredentials(f"no credentials were found. {CREDENTIALS_CURE}")
-        try:
-            frozen = self.credentials.get_frozen_credentials()
-        except Exception as error:
-            # Of a refusal only the code is quoted: its message can echo tokens.
-            cause = error.response.get("Error", {}).get("Code") if isinstance(error, ClientError) else error
-            raise BadCredentials(
-                f"cannot get credentials from {self.source}: {cause or type(error).__name__}. "
-                "Check that, or choose another --profile."
-            ) from None
-        # These two go into headers, where a line break would cut off the signature.
-        if not (sent := f"{frozen.access_key}{frozen.token}").isascii() or not sent.isprintable():
-            raise BadCredentials(
-                f"the access key or session token from {self.source} has a line break, "
-                "or another character that no key has. Copy it again."
-            )
-        return Keys(frozen.access_key or "", frozen.secret_key or "", frozen.token)
 
     def client(self, attempts: int = 1, config: Config | None = None, region: str | None = None) -> S3Client:
-        connection = self._connection
-        google = connection.scheme == "gs"
-        endpoint = connection.endpoint_url or self._arguments.get("endpoint_url")
+        connection, login = self._connection, self.login
+        is_unsigned = connection.anonymous or isinstance(login, GoogleLogin)
         timeout = stall_seconds(connection.retry_deadline)
         # With a custom endpoint botocore picks path style by itself.
         defaults = Config(
-            signature_version=UNSIGNED if connection.anonymous else connection.signature_version,
+            signature_version=UNSIGNED if is_unsigned else connection.signature_version,
             s3={"addressing_style": "path"} if connection.force_path_style else None,
             retries={"mode": "standard", "total_max_attempts": attempts},
             connect_timeout=timeout,
@@ -161,7 +101,7 @@ class BotoSession:
         try:
             client = self._session.client(
                 "s3",
-                endpoint_url=endpoint or (GOOGLE_ENDPOINT if google else None),
+                endpoint_url=self._endpoint or None,
                 region_name=region or connection.region or self._arguments.get("region_name"),
                 verify=self.verify,
                 use_ssl=self._arguments.get("use_ssl", True),
@@ -169,7 +109,10 @@ class BotoSession:
             )
         except (ValueError, BotoCoreError) as error:
             raise ConfigError(f"{error}. Check --endpoint-url, --region and the AWS_* variables.") from None
-        if google:
+        if isinstance(login, GoogleLogin):
+            client.meta.events.register("before-sign.s3", login.translate_request)
+            client.meta.events.register("after-call.s3", login.translate_reply)
+        if connection.scheme == "gs":
             for operation in ("GetObject", "HeadObject"):
                 client.meta.events.register(f"before-send.s3.{operation}", _accept_stored_bytes)
         if connection.signature_version == "s3":
@@ -219,6 +162,8 @@ def _read_credentials_file(path: str | None) -> dict[str, Any]:
     known = ", ".join(_ARGUMENT_TYPES)
     if not isinstance(document, dict):
         raise ConfigError(f"{problem} should be a JSON object with some of these keys: {known}.")
+    if document.get("type") in ("service_account", "external_account", "authorized_user"):
+        raise ConfigError(f"{problem} is Google's. Name it in GOOGLE_APPLICATION_CREDENTIALS instead.")
     arguments = {name.lower(): value for name, value in document.items() if value not in (None, "")}
     for name, value in arguments.items():
         if name not in _ARGUMENT_TYPES:

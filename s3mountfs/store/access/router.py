@@ -25,9 +25,10 @@ from s3mountfs.errors import ConfigError, StoreError
 from s3mountfs.store.access.addresses import Addresses, host_and_port
 from s3mountfs.store.access.boto_failures import classify
 from s3mountfs.store.access.client import BotoSession
+from s3mountfs.store.access.google import GoogleLogin
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import BadCredentials
-from s3mountfs.store.http.route import Keys, Network, Route
+from s3mountfs.store.http.route import Headers, Keys, Network, Route, Signature
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,8 @@ _QUICK_LOGINS = 5
 _MOST_SESSIONS = 1024
 _SESSION_HEADER = "x-amz-s3session-token"
 _KEY = "key"
+_SIGNATURES: dict[str, Signature] = {"AWS4-HMAC-SHA256": "v4", "AWS": "v2", "Bearer": "bearer", "": "none"}
+"""By the first word of the Authorization header."""
 
 
 class _Prepared(Exception):
@@ -75,7 +78,7 @@ class Router:
             raise BadCredentials(str(error)) from None
 
     def refuse_prompts(self) -> None:
-        self._session.refuse_prompts()
+        self._session.login.refuse_prompts()
 
     def route(self, bucket: str) -> Route:
         """With today's keys and addresses."""
@@ -120,9 +123,9 @@ class Router:
             self._logged_in_at = time.monotonic()
 
     def _await_keys(self) -> Keys | None:
-        self.awaited_source = self._session.source
+        self.awaited_source = self._session.login.source
         try:
-            return self._session.keys()
+            return self._session.login.keys()
         finally:
             self.awaited_source = ""
 
@@ -131,13 +134,13 @@ class Router:
         return min(_SHORTEST_LOGIN_PAUSE * 2.0**doublings, _LONGEST_PAUSE_FOR_BAD_KEYS)
 
     def _adopt(self, session: BotoSession, keys_are_bad: bool) -> None:
-        if session.is_issued_on_request and keys_are_bad:
+        if session.login.is_issued_on_request and keys_are_bad:
             self._logins_in_a_row += 1
-        elif session.is_issued_on_request:
+        elif session.login.is_issued_on_request:
             self._login_pause = min(4 * self._login_pause, _LONGEST_LOGIN_PAUSE)
-        keys = session.keys()
+        keys = session.login.keys()
         with suppress(StoreError):  # The old provider may have stopped working altogether.
-            if keys is None or keys == self._session.keys():
+            if keys is None or keys == self._session.login.keys():
                 return
         self._session, self._clients, self._templates = session, {}, {}
         log.info("picked up new credentials")
@@ -165,11 +168,17 @@ class Router:
         region, service = client.meta.region_name, "s3"
         if scheme == "AWS4-HMAC-SHA256":
             region, service = rest.partition(",")[0].split("/")[-3:-1]
-        elif scheme not in ("AWS", ""):
+        elif scheme not in _SIGNATURES:
             raise StoreError(f"{bucket} needs {scheme} signatures. Mount the bucket in one region instead.")
         proxy = ProxyConfiguration(get_environ_proxies(client.meta.endpoint_url)).proxy_url_for(request.url)
         verify = self._session.verify
         bundle = verify if isinstance(verify, str) else get_cert_path(True) if verify else None
+        login = self._session.login
+        if isinstance(login, GoogleLogin):
+            headers, object_headers = login.headers, login.object_headers
+        else:
+            headers = (("x-amz-request-payer", "requester"),) if connection.requester_pays else ()
+            object_headers = _sse_c_headers(connection.sse_c_key) if connection.sse_c_key else ()
         return Route(
             bucket,
             f"{url.scheme}://{url.netloc}",
@@ -177,11 +186,11 @@ class Router:
             Network(proxy or "", bundle, host_and_port=host_and_port(proxy or request.url)),
             region,
             service,
-            "v2" if scheme == "AWS" else "v4" if scheme else "none",
+            _SIGNATURES[scheme],
             None,
-            self._session.cure,
-            (("x-amz-request-payer", "requester"),) if connection.requester_pays else (),
-            _sse_c_headers(connection.sse_c_key) if connection.sse_c_key else (),
+            login.cure,
+            headers,
+            object_headers,
             connection.scheme,
         )
 
@@ -215,7 +224,7 @@ def _text(header: str | bytes) -> str:
     return header if isinstance(header, str) else header.decode()
 
 
-def _sse_c_headers(key: bytes) -> tuple[tuple[str, str], ...]:
+def _sse_c_headers(key: bytes) -> Headers:
     name = "x-amz-server-side-encryption-customer-"
     digest = hashlib.md5(key, usedforsecurity=False).digest()
     return (

@@ -3,9 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+Headers = tuple[tuple[str, str], ...]
+Signature = Literal["v4", "v2", "bearer", "none"]
+
 
 @dataclass(frozen=True)
 class Keys:
+    """Google's own sign-in has only the token."""
+
     access_key: str
     secret_key: str = field(repr=False)
     token: str | None = field(default=None, repr=False)
@@ -37,13 +42,13 @@ class Route:
     network: Network
     region: str
     service: str
-    signature: Literal["v4", "v2", "none"]
+    signature: Signature
     keys: Keys | None
     credentials_cure: str
     """What to tell the user if the store refuses the keys."""
-    headers: tuple[tuple[str, str], ...] = ()
-    """The x-amz- headers of every request."""
-    object_headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    headers: Headers = ()
+    """The extra headers of every request."""
+    object_headers: Headers = field(default=(), repr=False)
     """Those that HEAD and GET add, for SSE-C."""
     uri_scheme: str = "s3"
     """How messages name the bucket's objects."""

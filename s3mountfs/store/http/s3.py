@@ -138,6 +138,8 @@ def refusal_in(reply: Exchange, route: Route, what: str) -> StoreError:
     region = named[1].decode() if named else reply.headers.get("x-amz-bucket-region", "")
     if reply.status in (301, 302, 307, 400) and region not in ("", route.region):
         return failures.wrong_region(what, str(reply.status), region)
+    if reply.status == 401 and route.signature == "bearer":
+        return failures.refusal(401, failures.BAD_TOKEN, what, route.credentials_cure)
     if reply.status == 403 and (bad := _BAD_KEYS_ON_GARAGE.search(reply.body)):
         meant = "InvalidAccessKeyId" if bad[1] == b"No such key" else "SignatureDoesNotMatch"
         return failures.refusal(403, meant, what, route.credentials_cure)
@@ -164,7 +166,7 @@ def _is_foreign_404(reply: Exchange) -> bool:
     return (
         reply.status == 404
         and b"<Error" not in reply.body
-        and not any(name.startswith("x-amz-") for name in reply.headers)
+        and not any(name.startswith(("x-amz-", "x-goog-", "x-guploader-")) for name in reply.headers)
     )
 
 

@@ -1,4 +1,4 @@
-"""Signs requests in version 4 or 2. A body is left out of the signature.
+"""Signs requests in version 4 or 2, or adds a bearer token. A body is left out of the signature.
 
 libcurl can sign in version 4 only, and no key with a dot segment. botocore can sign anything, at ten times
 the CPU and with an import that workers avoid. Only the host and the x-amz- headers are signed: Google
@@ -26,7 +26,9 @@ class Signer:
         self._route = route
         self._payload = "UNSIGNED-PAYLOAD" if has_body else _EMPTY_BODY
         self._headers = dict(route.headers + (route.object_headers if with_object_headers else ()))
-        if route.keys and route.keys.token:
+        if route.keys and route.signature == "bearer":
+            self._headers["Authorization"] = f"Bearer {route.keys.token}"
+        elif route.keys and route.keys.token:
             self._headers[route.keys.token_header] = route.keys.token
         self._second = -1
 
@@ -71,7 +73,7 @@ class Signer:
                 f"Authorization: AWS4-HMAC-SHA256 Credential={keys.access_key}/{'/'.join(scope)}, "
                 f"SignedHeaders={names}, Signature="
             )
-        elif keys:
+        elif keys and route.signature == "v2":
             moment = formatdate(second, usegmt=True)
             self._key, self._canonical = keys.secret_key.encode(), f"{moment}\n{_canonical(headers)}"
             self._authorization = f"Authorization: AWS {keys.access_key}:"
