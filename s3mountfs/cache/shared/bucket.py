@@ -38,10 +38,8 @@ class Found(NamedTuple):
     body: bytes
     headers: dict[str, str]
     is_partial: bool
-
-    @property
-    def etag(self) -> str:
-        return self.headers.get("etag", "")
+    etag: str
+    """What a conditional write has to name. Under Google's own sign-in, that is the generation."""
 
     @property
     def age(self) -> int:
@@ -71,6 +69,8 @@ class CacheBucket:
         self._folder = f"{route.path}/{quote_key(prefix)}"
         self._get_signer, self._put_signer = Signer(route, False), Signer(route, False, has_body=True)
         self._quirks, self._room = quirks, room
+        self._has_generations = route.signature == "bearer"
+        self._etag_header = "x-goog-generation" if self._has_generations else "etag"
         self.answered_at = 0.0
 
     async def get(self, entry: Entry, part: tuple[int, int] | None = None) -> Found | None:
@@ -80,7 +80,7 @@ class CacheBucket:
         if reply.status == 404:
             return None
         body = b"" if reply.status == 416 else b"".join(reply.parts)
-        return Found(body, reply.headers, reply.status != 200)
+        return Found(body, reply.headers, reply.status != 200, reply.headers.get(self._etag_header, ""))
 
     async def replace(self, entry: Entry, body: bytes, etag: str | None) -> str | None:
         """Write over what has this ETag, or with None over nothing. Gives the new one, if it was written.
@@ -91,6 +91,9 @@ class CacheBucket:
             reply = await self._put("claim", entry, [], body, (200,))
         elif not self._quirks.takes_conditions:
             reply = await self._put("claim", entry, [], body, (200, _TOO_SOON))
+        elif self._has_generations:
+            condition = f"x-goog-if-generation-match: {etag or 0}"
+            reply = await self._put("claim", entry, [condition], body, _AFTER_CONDITION)
         elif etag is None:
             reply = await self._put("claim", entry, ["If-None-Match: *"], body, _AFTER_CONDITION)
         else:
@@ -99,7 +102,7 @@ class CacheBucket:
             await self._put("claim", entry, [], body, (200,))
             self._quirks.takes_conditions = False  # Only now, as 400 has other meanings too.
             return ""
-        return reply.headers.get("etag", "") if reply.status == 200 else None
+        return reply.headers.get(self._etag_header, "") if reply.status == 200 else None
 
     async def write(self, entry: Entry, body: bytes) -> None:
         for _ in range(_WRITES_TOO_SOON):
