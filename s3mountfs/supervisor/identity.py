@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).parents[1]
 # With these, the same options may lead to another store, or to other permissions.
 _STORE_VARIABLES = (
     "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_DEFAULT_PROFILE",
-    "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG",
 )  # fmt: skip
 _DEPEND_ON_WHO_ASKS = ("memory_limit", "log_file", "workers", "nodes")
 
