@@ -100,7 +100,7 @@ class Operations:
     def lookup_known(self, path: str) -> File | None:
         """`peek`, for a reader's lookup."""
         try:
-            return self._namespace.lookup_known(path)
+            return self._namespace.peek(path, True)
         except (WouldBlock, ManifestError):
             return None
 
@@ -187,7 +187,7 @@ class Operations:
         # The kernel never reads an empty file, so a zip member that only claims to be one is checked here.
         path, file = self.inodes.load(node)
         if isinstance(file, File) and file.derived is not None:
-            self.on_thread(path, partial(self._namespace.resolve, path), after_check)
+            self.on_thread(path, partial(self._namespace.lookup, path, to_read=True), after_check)
         else:
             done(None)
 

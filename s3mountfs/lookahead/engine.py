@@ -71,7 +71,13 @@ class Lookahead:
             _CHUNKS_REMEMBERED, getsizeof=lambda each: min(len(each) + 256, _CHUNKS_REMEMBERED)
         )
         self._walk, self._walk_lock = Walk(), threading.Lock()
-        self._runs = Runs((namespace.following, in_listings(namespace.last_list), self._numbered))
+        self._runs = Runs(
+            (
+                namespace.following,
+                in_listings(partial(namespace.peek_list, even_expired=True)),
+                self._numbered,
+            )
+        )
         self._run_queue = PrefetchQueue(supply, Priority.AHEAD, self._wake)
         self._run_queue.depth = cache.chunk_size
         self._run_read_at = float("-inf")

@@ -4,7 +4,6 @@ A file is queued, under way, fetched or given up. One whose failure may pass is 
 """
 
 import logging
-import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -20,7 +19,7 @@ from s3mountfs.cache.table import OVERHEAD
 from s3mountfs.errors import S3MountError, Unavailable
 from s3mountfs.lookahead.failures import Failures
 from s3mountfs.model import KIB, File, ObjectRef, Priority, RequestContext, Version, new_tuple
-from s3mountfs.namespace.base import Namespace
+from s3mountfs.namespace.base import Discovery, Namespace
 from s3mountfs.store.http.replies import is_real_etag
 from s3mountfs.store.http.transport import LARGEST_SMALL_BODY
 from s3mountfs.store.store import Store
@@ -281,24 +280,23 @@ class PrefetchQueue:
         self.spent += estimate
         self._resolving += 1
         path, disk = self.paths.popleft(), self._cache.disk
-        if (ref := self._namespace.undiscovered(path)) and not (disk and disk.knows(ref)):
-            self._cache.discover(
-                ref, self.context, True, partial(self._discovered, path, ref, estimate, time.monotonic())
-            )
+        if (discovery := self._namespace.discovery(path)) and not (disk and disk.knows(discovery.ref)):
+            done = partial(self._discovered, path, discovery, estimate)
+            self._cache.discover(discovery.ref, self.context, True, done)
         else:
             context = self.context.child()
             self._store.tasks.start(partial(self._resolve, path, context, estimate), context)
         return True
 
     def _discovered(
-        self, path: str, ref: ObjectRef, estimate: int, since: float, outcome: Version | Exception
+        self, path: str, discovery: Discovery, estimate: int, outcome: Version | Exception
     ) -> None:
         if isinstance(outcome, Exception):
             self._resolved.append((path, outcome, estimate))
             return
-        self._namespace.discovered(path, outcome, since)
+        discovery.report(outcome)
         if outcome.size > self._cache.chunk_size or outcome.cold or self._cache.shared:
-            self._resolved.append((path, File(ref, outcome), estimate))
+            self._resolved.append((path, File(discovery.ref, outcome), estimate))
         else:  # All of it is on its way.
             self._resolving -= 1
             self.spent += outcome.size - estimate
@@ -308,7 +306,7 @@ class PrefetchQueue:
     def _resolve(self, path: str, context: RequestContext, estimate: int) -> None:
         entry: File | Exception | None = None
         try:
-            found = self._namespace.resolve(path, context)
+            found = self._namespace.lookup(path, context, to_read=True)
             if isinstance(found, File):
                 entry = found if self._cold else self._store.storage_classes.sample(found, context)
         except S3MountError as error:

@@ -1,79 +1,67 @@
 """The interface that every view of a dataset has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from s3mountfs.model import DEMAND, Entry, Fact, File, Listing, ObjectRef, RequestContext, Version
 
 
+class Discovery(NamedTuple):
+    """A GET that tells an object's version. The caller makes it at once, and reports what it finds."""
+
+    ref: ObjectRef
+    report: Callable[[Version], None]
+
+
 class Namespace(ABC):
-    """A tree of paths. Methods are thread-safe, and those with a context may wait for the store.
+    """A tree of paths. Any thread may call it. Only methods with a context make requests, and wait.
 
     A missing path raises NotFound. A failure raises something else, and never passes for absence.
     """
 
     @abstractmethod
-    def lookup(self, path: str, context: RequestContext = DEMAND) -> Entry:
-        """What stat needs. Fetches no data."""
+    def lookup(self, path: str, context: RequestContext = DEMAND, to_read: bool = False) -> Entry:
+        """What stat needs. With `to_read`, the file's version may be learned by fetching its first chunk."""
 
     @abstractmethod
     def list(self, path: str, context: RequestContext = DEMAND) -> Listing:
         """The whole folder."""
 
     @abstractmethod
-    def peek(self, path: str) -> File | None:
-        """What `resolve` would give, if that takes no request."""
+    def peek(self, path: str, by_reader: bool = False) -> File | None:
+        """The file, if it is known and ready to read. `by_reader` counts it among the readers' lookups."""
 
     @abstractmethod
-    def peek_list(self, path: str) -> Listing | None:
-        """What `list` would give, if that takes no request."""
-
-    @abstractmethod
-    def forget(self, path: str) -> None:
-        """Drop what the store has said about `path` and everything below it."""
+    def peek_list(self, path: str, even_expired: bool = False) -> Listing | None:
+        """The listing, if it is known."""
 
     @abstractmethod
     def last_seen(self, path: str) -> tuple[Fact, float] | None:
-        """What was last learned about the folder or object behind a path, and when. Takes no request.
+        """What was last learned about a path, and when. The time is infinite for what an index says."""
 
-        The time is infinite where the dataset itself says so, as an index does.
-        """
-
-    def resolve(self, path: str, context: RequestContext = DEMAND) -> Entry:
-        """Like `lookup`, for a file about to be read: it has an ETag, which may cost its first chunk."""
-        return self.lookup(path, context)
-
-    def lookup_known(self, path: str) -> File | None:
-        """`peek` on behalf of a reader, whose order of lookups is worth noticing."""
-        return self.peek(path)
-
-    def undiscovered(self, path: str) -> ObjectRef | None:
-        """The object behind a path, if `resolve` would learn its version from a GET. Takes no request."""
-        return None
-
-    def discovered(self, path: str, version: Version, since: float) -> None:  # noqa: B027
-        """Somebody else has made that GET, starting at `since`."""
-
-    def last_list(self, path: str) -> Listing | None:
-        """`peek_list`, even if it has expired. That is good enough to guess from."""
-        return self.peek_list(path)
-
-    def note_read(self) -> None:  # noqa: B027
-        """A reader has begun to read a file that it looked up. Takes no request."""
+    def forget(self, path: str) -> None:  # noqa: B027
+        """Drop what the store has said about `path` and everything below it."""
 
     def changed(self, path: str) -> Sequence[str]:
-        """The object behind `path` is no longer the version that `resolve` gave.
+        """The object behind `path` has been replaced, as the other files of its folder may have been.
 
-        Shards are replaced together, so this forgets the other files of its folder too. Gives their paths.
-        A folder among those stands for all that is in it.
+        Forgets them all, and gives their paths. A folder among those stands for all that is in it.
         """
         return ()
 
-    def list_ahead(self, siblings: Sequence[str], context: RequestContext) -> None:
+    # For look-ahead
+
+    def list_ahead(self, siblings: Sequence[str], context: RequestContext) -> None:  # noqa: B027
         """Learn the listings of these neighbouring folders, in as few requests as possible."""
-        for path in siblings:
-            self.list(path, context)
 
     def following(self, path: str, count: int) -> Sequence[str]:
-        """The files after `path` in the dataset's own order, if it has one. Takes no request."""
+        """The files after `path` in the dataset's own order, if it has one."""
         return ()
+
+    def note_read(self) -> None:  # noqa: B027
+        """A reader has begun to read a file that it looked up."""
+
+    def discovery(self, path: str) -> Discovery | None:
+        """The GET that `lookup` would make to read the file, for a caller that has no thread to wait on."""
+        return None

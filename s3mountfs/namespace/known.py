@@ -38,7 +38,7 @@ The ETag follows and, for an escaped name, a NUL and the part of the key that th
 """
 
 
-class Stem(NamedTuple):
+class KeyPrefix(NamedTuple):
     """The names in a folder that start with some text, and all below them."""
 
     folder: str
@@ -56,7 +56,7 @@ class KnownFolder:
     """Listing it whole took far more pages than the known names fill, and was given up."""
     misses: int = 0
     missed_at: float = _NEVER
-    stem: Stem | None = None
+    prefix: KeyPrefix | None = None
     """The flat listing that it came from."""
 
     @property
@@ -69,7 +69,7 @@ class KnownNames:
     """Every `since` is the time at which a request began, by `clock`."""
 
     def __init__(self, ttl: float = math.inf, clock: Clock = time.monotonic) -> None:
-        self._ttl, self.clock = ttl, clock
+        self.ttl, self.clock = ttl, clock
         self._lock = BriefLock()
         self._folders: OrderedDict[str, KnownFolder] = OrderedDict()
         self.dropped = 0
@@ -104,11 +104,11 @@ class KnownNames:
 
     def fresh_fact(self, path: str) -> Fact | None:
         known = self.fact(path)
-        return known[0] if known and self.clock() - known[1] < self._ttl else None
+        return known[0] if known and self.clock() - known[1] < self.ttl else None
 
     def is_absent(self, path: str) -> bool:
         """Whether the path was seen to be missing, and so recently that asking again is needless."""
-        return self.clock() - self.absent_since(path) < min(self._ttl, ABSENCE_TTL)
+        return self.clock() - self.absent_since(path) < min(self.ttl, ABSENCE_TTL)
 
     def absent_since(self, path: str) -> float:
         """When the path was last seen to be missing, unless it is known to exist."""
@@ -119,9 +119,13 @@ class KnownNames:
                 return _NEVER
             return max(self._absent.get(path, _NEVER), folder.listed_at if folder else _NEVER)
 
-    def listing(self, path: str, newer_than: float) -> Listing | None:
+    def listing(self, path: str, even_expired: bool = False) -> Listing | None:
         folder = self._folders.get(path)
-        return folder.listing if folder and folder.listed_at > newer_than else None
+        return (
+            folder.listing
+            if folder and (even_expired or self.clock() - folder.listed_at < self.ttl)
+            else None
+        )
 
     def peek_folder(self, path: str) -> KnownFolder | None:
         return self._folders.get(path)
@@ -133,14 +137,19 @@ class KnownNames:
             return folder
 
     def learn_listing(
-        self, path: str, records: dict[str, bytes], listing: Listing, since: float, stem: Stem | None = None
+        self,
+        path: str,
+        records: dict[str, bytes],
+        listing: Listing,
+        since: float,
+        prefix: KeyPrefix | None = None,
     ) -> None:
         with self._lock:
             folder = self._touch(path)
             if since > folder.listed_at and not self._is_outdated(path, since):
                 self._weight += len(records) - len(folder.records)
                 folder.records, folder.listing, folder.listed_at = records, listing, since
-                folder.large, folder.stem = len(records) >= _PAGE, stem
+                folder.large, folder.prefix = len(records) >= _PAGE, prefix
                 if (needed := len(records) + _ROOM_BESIDE_A_HUGE_FOLDER) > self._limit or path == self._huge:
                     self._huge, self._limit = path, max(needed, NAME_LIMIT)
                 self._trim()

@@ -207,7 +207,6 @@ class Assembly:
                 store,
                 reader,
                 can_list=root.can_list,
-                ttl=_our_ttl(settings),
                 state_dir=state_dir and state_dir / "manifests",
                 notify=self._notify,
                 mountpoint=settings.mountpoint,

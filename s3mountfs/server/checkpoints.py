@@ -42,7 +42,7 @@ def find_checkpoints(settings: Settings, parts: Parts, path: str) -> list[Found]
 def _files(view: Namespace, top: str, name: str) -> Iterator[tuple[str, File]]:
     path = join(top, name) if name else top
     try:
-        entry = view.resolve(path)
+        entry = view.lookup(path, to_read=True)
     except NotFound:
         return
     if not isinstance(entry, File):

@@ -61,7 +61,7 @@ class Warming:
                 yield {"stage": "too large", "files": len(self._files), "bytes": total, "limit": disk.limit}
                 return
             unconfirmed = [path for path, file in self._files.items() if not file.version.etag]
-            for path, entry in self._each(self._namespace.resolve, unconfirmed):
+            for path, entry in self._each(partial(self._namespace.lookup, to_read=True), unconfirmed):
                 if isinstance(entry, File):
                     self._files[path] = entry
                 yield from self._report(stage="finding", files=len(self._files))

@@ -10,7 +10,8 @@ import pytest
 from s3mountfs.errors import NotFound
 from s3mountfs.metrics import Metrics
 from s3mountfs.namespace.known import ABSENCE_TTL
-from s3mountfs.namespace.live.view import PROBE_PAGE_SECONDS, LiveNamespace
+from s3mountfs.namespace.live.finder import PROBE_PAGE_SECONDS
+from s3mountfs.namespace.live.view import LiveNamespace
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.store import Store
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from s3mountfs.namespace.live.view import PROBE_PAGE_SECONDS
+from s3mountfs.namespace.live.finder import PROBE_PAGE_SECONDS
 from tests.support import KiB, MiB, faults, random_bytes, read_tree
 from tests.support.helpers import digest, open_uncached
 

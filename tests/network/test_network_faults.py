@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import pytest
 
-from s3mountfs.namespace.live.view import PROBE_PAGE_SECONDS
+from s3mountfs.namespace.live.finder import PROBE_PAGE_SECONDS
 from s3mountfs.store import retry
 from tests.support import KiB, MiB, fails_with, faults, random_bytes, read_tree
 from tests.support.helpers import digest, eventually, open_uncached

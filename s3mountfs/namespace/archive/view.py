@@ -7,6 +7,7 @@ an archive searched for along the way, so real names always win, and cost no mor
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from cachetools import LRUCache
@@ -25,13 +26,11 @@ from s3mountfs.model import (
     File,
     Folder,
     Listing,
-    ObjectRef,
     RequestContext,
-    Version,
     join,
 )
 from s3mountfs.namespace.archive.folders import MAX_LISTED_NAMES, ArchiveFolders, ArchivePath
-from s3mountfs.namespace.base import Namespace
+from s3mountfs.namespace.base import Discovery, Namespace
 from s3mountfs.store.store import Store
 
 T = TypeVar("T")
@@ -53,7 +52,7 @@ class ArchiveNamespace(Namespace):
         root: str | None = None,
         through_names: bool = False,
     ) -> None:
-        self._inner = inner
+        self.inner = inner
         self._cache = cache
         self._tasks = store.tasks
         self._root = root
@@ -64,76 +63,62 @@ class ArchiveNamespace(Namespace):
             MAX_LISTED_NAMES, getsizeof=lambda listing: min(len(listing.names) + 10, MAX_LISTED_NAMES // 2)
         )
 
-    @property
-    def inner(self) -> Namespace:
-        return self._inner
-
-    def lookup(self, path: str, context: RequestContext = DEMAND) -> Entry:
-        if self._root is None:
+    def lookup(self, path: str, context: RequestContext = DEMAND, to_read: bool = False) -> Entry:
+        if self._root is None and not to_read:
             self._folders.revalidate(path, context)
-        return self._route(path, context, self._inner.lookup, self._lookup_inside)
-
-    def resolve(self, path: str, context: RequestContext = DEMAND) -> Entry:
-        return self._route(path, context, self._inner.resolve, self._resolve_inside)
+        outside, inside = (partial(way, to_read=to_read) for way in (self.inner.lookup, self._lookup_inside))
+        return self._route(path, context, outside, inside)
 
     def list(self, path: str, context: RequestContext = DEMAND) -> Listing:
         return self._route(path, context, self._list_outside, self._list_inside)
 
-    def peek(self, path: str) -> File | None:
+    def peek(self, path: str, by_reader: bool = False) -> File | None:
         target = self._recall(path)
         if target is None:
-            return self._inner.peek(path)
+            return self.inner.peek(path, by_reader)
         opened = self._peek_archive(target)
         entry = opened and _entry(*opened, target.member)
         return entry if isinstance(entry, File) and not _needs_check(entry) else None
 
-    def peek_list(self, path: str) -> Listing | None:
+    def peek_list(self, path: str, even_expired: bool = False) -> Listing | None:
         target = self._recall(path)
         if target is None:
-            real = self._inner.peek_list(path)
-            return self._folders.extend(path, real) if real and real.names else None
+            if (real := self.inner.peek_list(path)) and real.names:
+                return self._folders.extend(path, real)
+            return self.inner.peek_list(path, even_expired) if even_expired else None
         opened = self._peek_archive(target)
         return opened and self._listing(*opened, target.member)
-
-    def last_list(self, path: str) -> Listing | None:
-        return self.peek_list(path) or (None if self._recall(path) else self._inner.last_list(path))
 
     def forget(self, path: str) -> None:
         target = self._recall(path)
         if target:
-            self._inner.forget(target.archive)
+            self.inner.forget(target.archive)
         if self._root is None:
-            self._inner.forget(path)
+            self.inner.forget(path)
             self._folders.drop_below(path)
 
-    def lookup_known(self, path: str) -> File | None:
-        return self.peek(path) if self._recall(path) else self._inner.lookup_known(path)
-
-    def undiscovered(self, path: str) -> ObjectRef | None:
-        return None if self._recall(path) else self._inner.undiscovered(path)
-
-    def discovered(self, path: str, version: Version, since: float) -> None:
-        self._inner.discovered(path, version, since)
+    def discovery(self, path: str) -> Discovery | None:
+        return None if self._recall(path) else self.inner.discovery(path)
 
     def note_read(self) -> None:
-        self._inner.note_read()
+        self.inner.note_read()
 
     def last_seen(self, path: str) -> tuple[Fact, float] | None:
         target = self._recall(path)
-        return self._inner.last_seen(target.archive if target else path)
+        return self.inner.last_seen(target.archive if target else path)
 
     def changed(self, path: str) -> Sequence[str]:
         target = self._recall(path)
-        siblings = self._inner.changed(target.archive if target else path)
+        siblings = self.inner.changed(target.archive if target else path)
         return [*siblings, *self._folders.standing_for(set(siblings))]
 
     def following(self, path: str, count: int) -> Sequence[str]:
-        return () if self._recall(path) else self._inner.following(path, count)
+        return () if self._recall(path) else self.inner.following(path, count)
 
     def list_ahead(self, siblings: Sequence[str], context: RequestContext) -> None:
         targets = {path: self._locate(path) for path in siblings}
         if outside := [path for path, target in targets.items() if target is None]:
-            self._inner.list_ahead(outside, context)
+            self.inner.list_ahead(outside, context)
         inside = [target for target in targets.values() if target and not self._peek_archive(target)]
         shared = iter(inside)  # a list's iterator can serve several threads
         for _ in inside[1:PARALLEL_PREFETCHES]:
@@ -175,13 +160,13 @@ class ArchiveNamespace(Namespace):
         try:
             return inside(target, context)
         except ObjectChanged:
-            self._inner.changed(target.archive)
+            self.inner.changed(target.archive)
             return inside(target, context)
 
     def _list_outside(self, path: str, context: RequestContext) -> Listing:
-        real = self._inner.list(path, context)
+        real = self.inner.list(path, context)
         if not real.names:
-            self._inner.lookup(path, context)  # To S3, an archive folder is an empty prefix.
+            self.inner.lookup(path, context)  # To S3, an archive folder is an empty prefix.
         return self._folders.extend(path, real)
 
     def _list_inside(self, target: ArchivePath, context: RequestContext) -> Listing:
@@ -190,29 +175,25 @@ class ArchiveNamespace(Namespace):
             raise NotFound(f"{join(target.archive, target.member)} is not a folder")
         return listing
 
-    def _lookup_inside(self, target: ArchivePath, context: RequestContext) -> Entry:
+    def _lookup_inside(self, target: ArchivePath, context: RequestContext, to_read: bool) -> Entry:
         if not target.member:
             return FOLDER
         entry = _entry(*self._open_archive(target, context), target.member)
         if entry is None:
             raise NotFound(f"{target.archive} has no member {target.member}")
-        return entry
-
-    def _resolve_inside(self, target: ArchivePath, context: RequestContext) -> Entry:
-        entry = self._lookup_inside(target, context)
-        if isinstance(entry, File) and entry.derived and _needs_check(entry):
+        if to_read and isinstance(entry, File) and entry.derived and _needs_check(entry):
             ref, version = entry.ref, entry.version
             entry.derived.open(lambda start, stop: self._cache.read(ref, version, start, stop))(0, 0)
         return entry
 
     def _open_archive(self, target: ArchivePath, context: RequestContext) -> tuple[File, Index]:
-        archive = self._inner.peek(target.archive) or self._inner.resolve(target.archive, context)
+        archive = self.inner.peek(target.archive) or self.inner.lookup(target.archive, context, True)
         if not isinstance(archive, File):
             raise NotFound(f"{target.archive} is a folder, not an archive")
         return archive, self._indexes.get(archive, is_zip_name(target.archive), context)
 
     def _peek_archive(self, target: ArchivePath) -> tuple[File, Index] | None:
-        archive = self._inner.peek(target.archive)
+        archive = self.inner.peek(target.archive)
         index = archive and self._indexes.peek(archive)
         return (archive, index) if archive and index else None
 

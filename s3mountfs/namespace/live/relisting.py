@@ -2,17 +2,17 @@
 
 A folder is in use if it is looked into during the second half of its lifetime. The kernel keeps an entry for
 a quarter of that lifetime, so it cannot hide a reader for so long. A folder is listed the way it was learned,
-alone or with its stem, and only if it has had a lookup for each page: otherwise waiting costs less.
+alone or with its prefix, and only if it has had a lookup for each page: otherwise waiting costs less.
 """
 
 import logging
-from collections.abc import Callable
 from functools import partial
 
 from s3mountfs.errors import StoreError
 from s3mountfs.model import Priority, RequestContext
-from s3mountfs.namespace.known import KnownNames, Stem
-from s3mountfs.store.store import Store
+from s3mountfs.namespace.known import KeyPrefix
+from s3mountfs.namespace.live.flat import FlatListings
+from s3mountfs.namespace.live.folders import Folders
 
 log = logging.getLogger(__name__)
 _EARLY_SHARE = 0.1
@@ -22,24 +22,22 @@ _FEWEST_NAMES = 3
 
 
 class Relister:
-    def __init__(
-        self,
-        store: Store,
-        known: KnownNames,
-        ttl: float,
-        list_again: Callable[[str | Stem, RequestContext], object],
-    ) -> None:
-        self._store, self._known, self._ttl, self._list_again = store, known, ttl, list_again
+    def __init__(self, folders: Folders, flat: FlatListings | None) -> None:
+        self._folders, self._flat = folders, flat
+        self._store, self._known, self._ttl = folders.store, folders.known, folders.known.ttl
         self._lookups: dict[str, int] = {}
         """Of the folders whose renewal is planned or under way. A count that a race loses does no harm."""
-        self._running: set[str | Stem] = set()
+        self._running: set[str | KeyPrefix] = set()
 
-    def note_lookup(self, path: str, since: float) -> None:
-        """`path` was learned at `since`, over half a lifetime ago. Any thread may call; it never waits."""
+    def note_lookup(self, path: str, since: float) -> bool:
+        """`path` was learned at `since`, over half a lifetime ago. False if it has expired. Never waits."""
+        if self._known.clock() - since >= self._ttl:
+            return False
         folder = path.rpartition("/")[0]
         count = self._lookups[folder] = self._lookups.get(folder, 0) + 1
         if count == 1:
             self._store.loop.call_soon_threadsafe(self._plan, folder, since)
+        return True
 
     def _plan(self, path: str, since: float) -> None:
         folder = self._known.peek_folder(path)
@@ -54,16 +52,22 @@ class Relister:
                 if left > 0:  # The lookups may yet come.
                     self._store.loop.call_later(_EARLY_SHARE * self._ttl / 4, self._start, path, since)
                     return
-            elif (unit := folder.stem or path) not in self._running:
+            elif (unit := folder.prefix or path) not in self._running:
                 self._running.add(unit)
                 context = RequestContext(Priority.AHEAD)
                 self._store.tasks.start(partial(self._renew, unit, context), context)
         # Until the old names have expired, so that a listing that fails is not tried over and over.
         self._store.loop.call_later(max(left, 0), self._lookups.pop, path, None)
 
-    def _renew(self, unit: str | Stem, context: RequestContext) -> None:
+    def _renew(self, unit: str | KeyPrefix, context: RequestContext) -> None:
         try:
-            self._list_again(unit, context)
+            if isinstance(unit, KeyPrefix):
+                assert self._flat
+                self._flat.learn(unit, context)
+            elif self._known.listing(unit, even_expired=True):
+                self._folders.list(unit, context)
+            elif self._folders.can_list and not (folder := self._known.folder(unit)).is_mostly_unknown:
+                folder.is_mostly_unknown = not self._folders.list_if_short(unit, 2 * folder.pages, context)
         except StoreError as error:
             log.debug("not renewing %r ahead: %s", unit, error)
         finally:

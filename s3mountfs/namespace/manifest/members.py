@@ -20,7 +20,7 @@ class ArchiveMembers:
         if "/" not in path:
             return None
         try:
-            entry = (self._archives.resolve if to_read else self._archives.lookup)(path, context)
+            entry = self._archives.lookup(path, context, to_read)
         except BadCredentials:
             raise
         except (NotFound, AccessDenied):

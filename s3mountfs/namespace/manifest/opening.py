@@ -37,7 +37,6 @@ def open_manifest_view(
     cache: BlockingCache,
     *,
     can_list: bool,
-    ttl: float,
     state_dir: Path | None,
     mountpoint: Path,
     notify: Callable[[str], None],
@@ -54,7 +53,7 @@ def open_manifest_view(
     def view_of(catalog: Catalog) -> ManifestNamespace | PinnedNamespace:
         if catalog.is_pinned:
             return PinnedNamespace(catalog)
-        versions = ManifestVersions(source, live, store, cache, ttl)
+        versions = ManifestVersions(source, live, store, cache)
         return ManifestNamespace(
             catalog, live, versions, store, source, members, is_labelled=bool(options.label)
         )

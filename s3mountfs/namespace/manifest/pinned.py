@@ -19,7 +19,7 @@ class PinnedNamespace(Namespace):
     def catalog_file(self) -> int:
         return self._catalog.descriptor
 
-    def lookup(self, path: str, context: RequestContext = DEMAND) -> Entry:
+    def lookup(self, path: str, context: RequestContext = DEMAND, to_read: bool = False) -> Entry:
         if file := self.peek(path):
             return file
         if self._catalog.is_folder(path):
@@ -31,15 +31,12 @@ class PinnedNamespace(Namespace):
             raise NotFound(f"{path} is no folder of the dataset")
         return listing
 
-    def peek(self, path: str) -> File | None:
+    def peek(self, path: str, by_reader: bool = False) -> File | None:
         item = self._catalog.find(path)
         return File(item.ref, item.version) if item and item.ref and item.version else None
 
-    def peek_list(self, path: str) -> Listing | None:
+    def peek_list(self, path: str, even_expired: bool = False) -> Listing | None:
         return self._catalog.listing(path) if self._catalog.is_folder(path) else None
-
-    def forget(self, path: str) -> None:
-        """Nothing here goes out of date."""
 
     def last_seen(self, path: str) -> tuple[Fact, float] | None:
         item = self._catalog.find(path)

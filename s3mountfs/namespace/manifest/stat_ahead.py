@@ -48,9 +48,7 @@ class SequenceDetector:
 
 class StatAhead:
     def __init__(self, catalog: Catalog, versions: ManifestVersions, tasks: TaskPool) -> None:
-        self._catalog = catalog
-        self._versions = versions
-        self._tasks = tasks
+        self._catalog, self._versions, self._tasks = catalog, versions, tasks
         self._lock = threading.Lock()
         self._by_name = SequenceDetector(catalog.paths_by_position)
         self._by_row = SequenceDetector(catalog.paths_by_rank)
@@ -60,7 +58,7 @@ class StatAhead:
     def note(self, item: CatalogItem) -> None:
         """A reader stats this file."""
         self._noted_at = time.monotonic()
-        # HEADs that stayed in front of the GETs would leave those no size to bring, and never be paused.
+        # With HEADs in front, look-ahead's GETs would never learn a size, and so never pause them.
         if self._noted_at < self._resumes_at or self._versions.are_stats_followed_by_reads:
             return
         with self._lock:
@@ -82,4 +80,4 @@ class StatAhead:
         with suppress(S3MountError):  # The reader will meet the failure itself, if it comes this far.
             item = self._catalog.find(path)
             if item and item.ref and not item.version and self._versions.takes_a_request_each(item.ref):
-                self._versions.stat(path, item.ref, context)
+                self._versions.lookup(path, item.ref, context)

@@ -2,10 +2,9 @@
 
 Where LIST is allowed, a live view of the object's bucket answers, and one page serves many files. Otherwise
 each file takes a request: a HEAD, or its first GET if it is likely to be read, as that tells the version too.
-Those answers are kept by path, and expire and are renewed as a live view's are.
+Those answers are kept among the live view's known names, so one lifetime and one bound on memory hold.
 """
 
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -24,13 +23,15 @@ from s3mountfs.model import (
     join,
     split,
 )
-from s3mountfs.namespace.known import KnownNames
+from s3mountfs.namespace.base import Discovery
 from s3mountfs.namespace.live.view import LiveNamespace
 from s3mountfs.store.concurrency.shared_calls import SharedCalls
 from s3mountfs.store.store import Store
 
 Request = Callable[[ObjectRef, RequestContext], Version]
 _MOST_LISTED_BUCKETS = 16
+_ROOT = "\0"
+"""Among the known names, a manifest's paths lie below this folder, which no real path can name."""
 
 
 class _OpenPredictor:
@@ -57,19 +58,15 @@ class _OpenPredictor:
 class ManifestVersions:
     """Sizes in other people's manifests are never used: a program may read just as much as stat told it."""
 
-    def __init__(
-        self, source: Source, live: LiveNamespace, store: Store, cache: BlockingCache, ttl: float
-    ) -> None:
-        self._source, self._live, self._store, self._cache, self._ttl = source, live, store, cache, ttl
-        self._elsewhere: dict[str, LiveNamespace] = {}
-        self._known = KnownNames(ttl)
+    def __init__(self, source: Source, live: LiveNamespace, store: Store, cache: BlockingCache) -> None:
+        self._source, self._live, self._store, self._cache = source, live, store, cache
+        self._known, self._elsewhere = live.known, dict[str, LiveNamespace]()
         self._requests: SharedCalls[str, Version] = SharedCalls(store.tasks)
         self._has_met_cold = False
         self._predictor = _OpenPredictor()
 
     def peek(self, path: str, ref: ObjectRef) -> Version | None:
-        version, is_fresh = self._recall(path)
-        if is_fresh:
+        if version := self._fresh(path):
             return version
         lister, listed_path = self._lister(ref)
         file = lister and lister.peek(listed_path)
@@ -78,31 +75,24 @@ class ManifestVersions:
     def takes_a_request_each(self, ref: ObjectRef) -> bool:
         return self._lister(ref)[0] is None
 
-    def stat(self, path: str, ref: ObjectRef, context: RequestContext) -> Version:
-        old, is_fresh = self._recall(path)
-        if version := old if is_fresh else self._in_bulk(ref, context):
+    def lookup(self, path: str, ref: ObjectRef, context: RequestContext, to_read: bool = False) -> Version:
+        if version := self._fresh(path) or self._in_bulk(ref, context):
             return version
-        # The kernel looks a path up before every open. A GET now saves that open its own round trip.
-        is_open = context is DEMAND and old is None and self._predictor.expects_open()
-        return self._ask(self._cache.discover if is_open else self._cache.head, path, ref, old, context)
+        old, _ = self._known.fact(_kept_as(path)) or (None, 0)
+        if isinstance(old, Version):
+            return self._store.renewals.renew(
+                partial(self._ask, self._cache.head, path, ref, context), old, context
+            )
+        if to_read:  # Look-ahead must not cost a retrieval fee, and only HEAD tells of one beforehand.
+            with_data = context.priority is Priority.DEMAND or not self._has_met_cold
+        else:  # The kernel looks a path up before every open. A GET now saves that open its own round trip.
+            with_data = context is DEMAND and self._predictor.expects_open()
+        return self._ask(self._cache.discover if with_data else self._cache.head, path, ref, context)
 
-    def before_reading(self, path: str, ref: ObjectRef, context: RequestContext) -> Version:
-        """Like `stat`, but a request for this file alone is its first GET."""
-        old, is_fresh = self._recall(path)
-        if version := old if is_fresh else self._in_bulk(ref, context):
-            return version
-        # A guess must not cost a retrieval fee, and only HEAD tells of one beforehand.
-        is_risky = self._has_met_cold and context.priority is not Priority.DEMAND
-        return self._ask(
-            self._cache.head if old or is_risky else self._cache.discover, path, ref, old, context
-        )
-
-    def is_undiscovered(self, path: str, ref: ObjectRef) -> bool:
-        return not self._has_met_cold and self._known.fact(path) is None and self.takes_a_request_each(ref)
-
-    def learn(self, path: str, version: Version, since: float) -> None:
-        self._has_met_cold |= version.cold
-        self._known.learn_one(path, version, since)
+    def discovery(self, path: str, ref: ObjectRef) -> Discovery | None:
+        if self._has_met_cold or self._known.fact(_kept_as(path)) or not self.takes_a_request_each(ref):
+            return None
+        return Discovery(ref, partial(self._learn, path, self._known.clock()))
 
     def note_read(self) -> None:
         self._predictor.note_open()
@@ -114,7 +104,7 @@ class ManifestVersions:
     def forget(self, path: str, ref: ObjectRef | None) -> None:
         """`ref` is the object, if the path is a file."""
         self._requests.detach(lambda asked: is_below(asked, path))
-        self._known.forget(path)
+        self._known.forget(_kept_as(path))
         self._live.forget(path)
         for bucket, lister in list(self._elsewhere.items()):
             if ref is None or ref.bucket == bucket:
@@ -122,7 +112,7 @@ class ManifestVersions:
 
     def last_seen(self, path: str, ref: ObjectRef) -> tuple[Version, float] | None:
         lister, listed_path = self._lister(ref)
-        answers = self._known.fact(path), lister.last_seen(listed_path) if lister else None
+        answers = self._known.fact(_kept_as(path)), lister.last_seen(listed_path) if lister else None
         versions = [(fact, since) for fact, since in filter(None, answers) if isinstance(fact, Version)]
         return max(versions, key=lambda answer: answer[1], default=None)
 
@@ -130,15 +120,13 @@ class ManifestVersions:
         """Forget the files beside both the path and its object. Gives the paths that may be theirs."""
         folder = split(path)[0]
         self._requests.detach(lambda asked: split(asked)[0] == folder)
-        names = self._known.forget_files_in(folder)
+        names = self._known.forget_files_in(_kept_as(folder))
         lister, listed_path = self._lister(ref)
         names += [split(sibling)[1] for sibling in lister.changed(listed_path)] if lister else []
         return [join(folder, name) for name in names]
 
-    def _recall(self, path: str) -> tuple[Version | None, bool]:
-        """What was last learned, and whether it is still fresh."""
-        fact, since = self._known.fact(path) or (None, 0.0)
-        return (fact, time.monotonic() - since < self._ttl) if isinstance(fact, Version) else (None, False)
+    def _fresh(self, path: str) -> Version | None:
+        return fact if isinstance(fact := self._known.fresh_fact(_kept_as(path)), Version) else None
 
     def _lister(self, ref: ObjectRef) -> tuple[LiveNamespace | None, str]:
         """The live view that can learn about an object from LIST, if any, and the object's path in that."""
@@ -149,7 +137,9 @@ class ManifestVersions:
             path = ref.key[len(prefix) :]
             return self._live if shows_as_it_is(path) else None, path
         if ref.bucket not in self._elsewhere and len(self._elsewhere) < _MOST_LISTED_BUCKETS:
-            self._elsewhere.setdefault(ref.bucket, LiveNamespace(self._store, ref.bucket, "", self._ttl))
+            self._elsewhere.setdefault(
+                ref.bucket, LiveNamespace(self._store, ref.bucket, "", self._known.ttl)
+            )
         lister = self._elsewhere.get(ref.bucket)
         return (lister if lister and lister.can_list and shows_as_it_is(ref.key) else None), ref.key
 
@@ -158,23 +148,26 @@ class ManifestVersions:
         entry = lister and lister.lookup(path, context)
         return entry.version if isinstance(entry, File) else None
 
-    def _ask(
-        self, request: Request, path: str, ref: ObjectRef, old: Version | None, context: RequestContext
-    ) -> Version:
-        ask = partial(self._requests.call, path, partial(self._learn, request, path, ref), context)
-        return ask() if old is None else self._store.renewals.renew(ask, old, context)
+    def _ask(self, request: Request, path: str, ref: ObjectRef, context: RequestContext) -> Version:
+        def ask(context: RequestContext) -> Version:
+            since = self._known.clock()
+            if version := self._fresh(path):
+                return version
+            if self._known.is_absent(_kept_as(path)):
+                raise NotFound(f"{self._store.uri(ref)} does not exist")
+            try:
+                self._learn(path, since, version := request(ref, context))
+            except NotFound:
+                self._known.learn_absence(_kept_as(path), since)
+                raise
+            return version
 
-    def _learn(self, request: Request, path: str, ref: ObjectRef, context: RequestContext) -> Version:
-        since = time.monotonic()
-        known, is_fresh = self._recall(path)
-        if known and is_fresh:
-            return known
-        if known is None and self._known.is_absent(path):
-            raise NotFound(f"{self._store.uri(ref)} does not exist")
-        try:
-            version = request(ref, context)
-        except NotFound:
-            self._known.learn_absence(path, since)
-            raise
-        self.learn(path, version, since)
-        return version
+        return self._requests.call(path, ask, context)
+
+    def _learn(self, path: str, since: float, version: Version) -> None:
+        self._has_met_cold |= version.cold
+        self._known.learn_one(_kept_as(path), version, since)
+
+
+def _kept_as(path: str) -> str:
+    return f"{_ROOT}/{path}" if path else _ROOT

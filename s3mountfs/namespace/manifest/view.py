@@ -27,7 +27,7 @@ from s3mountfs.model import (
     join,
     split,
 )
-from s3mountfs.namespace.base import Namespace
+from s3mountfs.namespace.base import Discovery, Namespace
 from s3mountfs.namespace.live.view import LiveNamespace
 from s3mountfs.namespace.manifest.members import ArchiveMembers
 from s3mountfs.namespace.manifest.stat_ahead import StatAhead
@@ -53,12 +53,8 @@ class ManifestNamespace(Namespace):
         *,
         is_labelled: bool,
     ) -> None:
-        self._source = source
-        self._members = members
-        self._is_labelled = is_labelled
-        self._catalog = catalog
-        self._live = live
-        self._versions = versions
+        self._catalog, self._live, self._versions = catalog, live, versions
+        self._source, self._members, self._is_labelled = source, members, is_labelled
         self._ahead = StatAhead(catalog, versions, store.tasks)
         self._has_warned = is_labelled  # Labels show no object at its key, so there is nothing to compare.
         self._compared: set[str] = set()
@@ -67,24 +63,35 @@ class ManifestNamespace(Namespace):
     def catalog_file(self) -> int:
         return self._catalog.descriptor
 
-    def lookup(self, path: str, context: RequestContext = DEMAND) -> Entry:
-        return self._entry(path, context, to_read=False)
-
-    def resolve(self, path: str, context: RequestContext = DEMAND) -> Entry:
-        return self._entry(path, context, to_read=True)
+    def lookup(self, path: str, context: RequestContext = DEMAND, to_read: bool = False) -> Entry:
+        item = self._catalog.find(path)
+        if item is None:
+            return self._unlisted(path, context)
+        if item.ref is None:
+            return FOLDER
+        ref, members = item.ref, self._members_for(item)
+        if file := self._catalog.copy(path) or (members and members.find(ref, context, to_read=to_read)):
+            return file
+        try:
+            return File(ref, item.version or self._version_of(path, ref, item, context, to_read))
+        except (NotFound, AccessDenied) as error:
+            if self._members and (file := self._members.find(ref, context, to_read=to_read)):
+                return file
+            # Nobody else reports a failed stat, since most are routine.
+            if isinstance(error, NotFound) and context is DEMAND and not to_read:
+                uri = printable(ref.uri(self._source.scheme))
+                log.error("%s is in the manifest, but %s does not exist", printable(path), uri)
+            raise
 
     def list(self, path: str, context: RequestContext = DEMAND) -> Listing:
         return (
             self._catalog.listing(path) if self._catalog.is_folder(path) else self._live.list(path, context)
         )
 
-    def peek(self, path: str) -> File | None:
-        return self._peek(path, self._catalog.find(path))
-
-    def lookup_known(self, path: str) -> File | None:
+    def peek(self, path: str, by_reader: bool = False) -> File | None:
         item = self._catalog.find(path)
         file = self._peek(path, item)
-        if file and item and not item.version:
+        if by_reader and file and item and not item.version:
             if self._versions.takes_a_request_each(file.ref):
                 self._ahead.note(item)
             self._compare_with_live(split(path)[0])
@@ -100,11 +107,9 @@ class ManifestNamespace(Namespace):
         version = item.version or self._versions.peek(path, item.ref)
         return self._catalog.copy(path) or (version and File(item.ref, version))
 
-    def peek_list(self, path: str) -> Listing | None:
-        return self._catalog.listing(path) if self._catalog.is_folder(path) else self._live.peek_list(path)
-
-    def last_list(self, path: str) -> Listing | None:
-        return self.peek_list(path) or self._live.last_list(path)
+    def peek_list(self, path: str, even_expired: bool = False) -> Listing | None:
+        is_named = self._catalog.is_folder(path)
+        return self._catalog.listing(path) if is_named else self._live.peek_list(path, even_expired)
 
     def list_ahead(self, siblings: Sequence[str], context: RequestContext) -> None:
         self._live.list_ahead([path for path in siblings if not self._catalog.is_folder(path)], context)
@@ -121,20 +126,11 @@ class ManifestNamespace(Namespace):
             if self._members:
                 self._members.forget(ref)
 
-    def undiscovered(self, path: str) -> ObjectRef | None:
-        item = self._catalog.find(path)
-        if (
-            self._members
-            or item is None
-            or item.ref is None
-            or not self._versions.is_undiscovered(path, item.ref)
-        ):
-            return None
-        self._ahead.pause()
-        return item.ref
-
-    def discovered(self, path: str, version: Version, since: float) -> None:
-        self._versions.learn(path, version, since)
+    def discovery(self, path: str) -> Discovery | None:
+        item = None if self._members else self._catalog.find(path)
+        if found := item and item.ref and self._versions.discovery(path, item.ref):
+            self._ahead.pause()
+        return found
 
     def note_read(self) -> None:
         self._versions.note_read()
@@ -179,51 +175,18 @@ class ManifestNamespace(Namespace):
     def _is_omitted(self, path: str) -> bool:
         return self._catalog.find(path) is None and not (self._members and is_archive_name(path))
 
-    def _entry(self, path: str, context: RequestContext, *, to_read: bool) -> Entry:
-        item = self._catalog.find(path)
-        if item is None:
-            return self._unlisted(path, context)
-        if item.ref is None:
-            return FOLDER
-        ref, members = item.ref, self._members_for(item)
-        if file := self._catalog.copy(path) or (members and members.find(ref, context, to_read=to_read)):
-            return file
-        ask = self._before_reading if to_read else self._stat
-        try:
-            return File(ref, item.version or ask(path, ref, item, context))
-        except (NotFound, AccessDenied) as error:
-            if self._members and (file := self._members.find(ref, context, to_read=to_read)):
-                return file
-            # Nobody else reports a failed stat, since most are routine.
-            if isinstance(error, NotFound) and context is DEMAND and not to_read:
-                log.error(
-                    "%s is in the manifest, but %s does not exist",
-                    printable(path),
-                    printable(ref.uri(self._source.scheme)),
-                )
-            raise
-
     def _members_for(self, item: CatalogItem) -> ArchiveMembers | None:
-        members = self._members
-        return (
-            members
-            if members and item.ref and not item.version and members.leads_into_archive(item.ref)
-            else None
-        )
+        members, ref = self._members, item.ref
+        return members if members and ref and not item.version and members.leads_into_archive(ref) else None
 
-    def _stat(self, path: str, ref: ObjectRef, item: CatalogItem, context: RequestContext) -> Version:
-        if context is DEMAND and self._versions.takes_a_request_each(ref):
-            self._ahead.note(item)
-        version = self._versions.stat(path, ref, context)
-        self._compare_with_live(split(path)[0])
-        return version
-
-    def _before_reading(
-        self, path: str, ref: ObjectRef, item: CatalogItem, context: RequestContext
+    def _version_of(
+        self, path: str, ref: ObjectRef, item: CatalogItem, context: RequestContext, to_read: bool
     ) -> Version:
-        if context is not DEMAND:
+        if to_read and context is not DEMAND:
             self._ahead.pause()
-        version = self._versions.before_reading(path, ref, context)
+        elif not to_read and context is DEMAND and self._versions.takes_a_request_each(ref):
+            self._ahead.note(item)
+        version = self._versions.lookup(path, ref, context, to_read)
         self._compare_with_live(split(path)[0])
         return version
 
