@@ -40,12 +40,21 @@ class ObjectRef(NamedTuple):
     bucket: str
     key: str
 
+    @classmethod
+    def of_url(cls, url: str) -> ObjectRef:
+        return cls("", url)
+
+    @property
+    def is_url(self) -> bool:
+        """For store/ and for messages. Other code asks `Store.backend_for` what it can do."""
+        return not self.bucket
+
     def uri(self, scheme: str) -> str:
         """For messages. `scheme` is that of the store, which no reference carries."""
-        return f"{scheme}://{self}" if self.bucket else str(self)
+        return str(self) if self.is_url else f"{scheme}://{self}"
 
     def __str__(self) -> str:
-        if self.bucket:
+        if not self.is_url:
             return f"{self.bucket}/{self.key}"
         # A URL's query and user part may hold a secret.
         scheme, _, rest = self.key.partition("?")[0].partition("://")
@@ -62,31 +71,12 @@ class Version(NamedTuple):
     mtime: int
     """Whole seconds, because HEAD gives no more and LIST must agree with it."""
     cold: bool = False
-    """Reading costs a retrieval fee, so nothing fetches it on a guess."""
+    """Reading costs a retrieval fee, so nothing fetches it ahead."""
+    id: str = ""
+    """With this, a versioned bucket gives it even after it has been replaced. Caches go by the ETag."""
 
     def same_bytes(self, other: Version) -> bool:
         return self.etag == other.etag and self.size == other.size
-
-
-class PinnedVersion(Version):
-    """A version that a versioned bucket gives by its id, even after it has been replaced or deleted.
-
-    The id is no part of the tuple. Ordinary versions pay nothing for it, and the same bytes are cached once.
-    """
-
-    id: str
-
-
-def pinned(version: Version, version_id: str) -> Version:
-    """Without an id, this is `version` itself."""
-    if version_id:
-        version = PinnedVersion(*version)
-        version.id = version_id
-    return version
-
-
-def id_of(version: Version | None) -> str:
-    return version.id if type(version) is PinnedVersion else ""
 
 
 class Derived(Protocol):

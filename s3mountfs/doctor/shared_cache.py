@@ -14,8 +14,8 @@ from s3mountfs.doctor.findings import Finding
 from s3mountfs.errors import AccessDenied, NotFound, S3MountError
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import Source
-from s3mountfs.store.access.boto_failures import classify, status_of
-from s3mountfs.store.access.client import BotoSession, make_client
+from s3mountfs.store.s3.boto_failures import classify, status_of
+from s3mountfs.store.s3.session import BotoSession, make_client
 from s3mountfs.store.store import Store
 
 SUBJECT = "Shared cache"

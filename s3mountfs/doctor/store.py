@@ -14,10 +14,11 @@ from s3mountfs.doctor.findings import Finding, attempt
 from s3mountfs.errors import S3MountError
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, Source
-from s3mountfs.store.access.client import BotoSession, make_client
-from s3mountfs.store.access.logins import NoCredentials
 from s3mountfs.store.connection import Connection
-from s3mountfs.store.failures import CREDENTIALS_CURE, BadCredentials
+from s3mountfs.store.failures import BadCredentials
+from s3mountfs.store.s3.logins import NoCredentials
+from s3mountfs.store.s3.refusals import CREDENTIALS_CURE
+from s3mountfs.store.s3.session import BotoSession, make_client
 from s3mountfs.store.store import Store
 
 TIMEOUT_SECONDS = 60.0
@@ -70,12 +71,12 @@ def _credentials(connection: Connection, *, needed: bool) -> Finding:
 
 def _check_bucket(store: Store, connection: Connection, source: Source, key: str | None) -> _Checks:
     can_list = store.check(source.prefix)
-    store.scheduler.starting = True
+    store.runtime.scheduler.starting = True
     yield Finding("Bucket", "ok", f"{source.bucket} answers at {store.endpoint}")
-    if connection.region in (None, store.region):
-        yield Finding("Region", "ok", store.region)
+    if connection.region in (None, region := store.s3.region(source.bucket)):
+        yield Finding("Region", "ok", region)
     else:
-        yield Finding("Region", "warn", f"It is {store.region}, not {connection.region}. Leave out --region.")
+        yield Finding("Region", "warn", f"It is {region}, not {connection.region}. Leave out --region.")
     yield _clock(connection, source)
     if can_list:
         yield Finding("LIST", "ok", "allowed")

@@ -94,7 +94,7 @@ class KnownNames:
             return FOLDER, since
         if MARK in name:
             return version_in(record), since
-        return new_tuple(Version, (size, record[_RECORD.size :].decode(), mtime, cold)), since
+        return new_tuple(Version, (size, record[_RECORD.size :].decode(), mtime, cold, "")), since
 
     def part_behind(self, path: str) -> str | None:
         """The part of a key that the last name of a path stands for, if that name is escaped and known."""
@@ -251,7 +251,7 @@ class KnownNames:
 def record_of(fact: Fact, since: float) -> bytes:
     if isinstance(fact, Folder):
         return _RECORD.pack(since, -1, 0, False)
-    size, etag, mtime, is_cold = fact
+    size, etag, mtime, is_cold, _ = fact
     return _RECORD.pack(since, size, mtime, is_cold) + etag.encode()
 
 

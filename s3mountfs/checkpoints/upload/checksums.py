@@ -12,6 +12,7 @@ from botocore.exceptions import BotoCoreError
 from s3mountfs.errors import ConfigError
 from s3mountfs.model import MIB
 from s3mountfs.store.connection import Connection
+from s3mountfs.store.s3.router import is_directory_bucket
 
 _SETTING = "request_checksum_calculation"
 _VARIABLE = f"AWS_{_SETTING.upper()}"
@@ -32,7 +33,7 @@ def checksum_config(connection: Connection, bucket: str) -> Config | None:
     choice = (os.environ.get(_VARIABLE) or profile.get(_SETTING) or "when_required").lower()
     if choice not in ("when_required", "when_supported"):
         raise ConfigError(f"Set {_VARIABLE} to when_required or when_supported, not {choice!r}.")
-    if choice == "when_supported" or bucket.endswith(("--x-s3", "--xa-s3")):
+    if choice == "when_supported" or is_directory_bucket(bucket):
         return Config(request_checksum_calculation="when_supported")
     return None
 

@@ -19,23 +19,15 @@ from botocore.exceptions import ClientError
 from s3mountfs.checkpoints.upload.checksums import checksum_config
 from s3mountfs.errors import AccessDenied, S3MountError, StoreError, Unavailable, printable
 from s3mountfs.store import retry
-from s3mountfs.store.access.boto_failures import classify, status_of
-from s3mountfs.store.access.client import BotoSession
 from s3mountfs.store.connection import Connection
-from s3mountfs.store.failures import (
-    BadCredentials,
-    Cancelled,
-    TimedOut,
-    Transient,
-    cure_for_unreachable,
-    is_untrusted,
-)
+from s3mountfs.store.failures import BadCredentials, Cancelled, TimedOut, Transient, Untrusted
+from s3mountfs.store.s3.boto_failures import classify, status_of
+from s3mountfs.store.s3.session import BotoSession, Sessions
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _CLEANUP_SECONDS = 10.0
-_LOGIN_PAUSE, _LOGIN_PAUSE_AFTER_DENIAL = 1.0, 60.0
 _DAMAGED_ON_THE_WAY = {
     "BadDigest",
     "IncompleteBody",
@@ -66,15 +58,14 @@ class Requests:
         self._timeout = retry.stall_seconds(connection.retry_deadline)
         """For first attempts. It grows with what the store has needed."""
         self._clients: dict[tuple[BotoSession, int], Any] = {}
-        self._logged_in_at = float("-inf")
         self._has_answered = False
         self.clock_offset = 0.0
         """What to add to this machine's time for the store's. It is 0 unless they are seen to differ."""
         with _setting_up:
             self.checksums = checksum_config(connection, bucket)
-            self._session = BotoSession(connection)
-            self._session.login.keys()
-        self.endpoint: str = self._client(self._session, self._timeout).meta.endpoint_url
+            self._sessions = Sessions(connection)
+            self._sessions.current.login.keys()
+        self.endpoint: str = self._client(self._sessions.current, self._timeout).meta.endpoint_url
 
     def close(self) -> None:
         for client in self._clients.values():
@@ -95,27 +86,22 @@ class Requests:
         while True:
             if not cleans_up:
                 self.check_not_stopped()
-            session, began = self._session, time.monotonic()
+            session, began = self._sessions.current, time.monotonic()
             try:
                 result = attempt(self._client(session, timeout))
             except Exception as error:
                 failure = _failure(error, uri, time.monotonic() - began >= timeout)
-                code = (
-                    error.response.get("Error", {}).get("Code", "")
-                    if isinstance(error, ClientError)
-                    else None
-                )
+                said = error.response.get("Error", {}) if isinstance(error, ClientError) else None
+                code = None if said is None else said.get("Code", "")
             else:
                 self._timeout = self._timeout if is_slow else max(self._timeout, timeout)
                 return result
             # A reply to HEAD has no body, so an expired token shows as a bare 400.
             if isinstance(failure, AccessDenied) or code == "400":
-                has_new_keys = self._renew(
-                    session, keys_are_bad=isinstance(failure, BadCredentials) or code == "400"
-                )
+                has_new_keys = self._renew(session, isinstance(failure, BadCredentials) or code == "400")
                 verdict = retry.after_denial(failure, has_new_keys, was_renewed, self._has_answered)
             else:
-                verdict = "pause" if isinstance(failure, Transient) and not is_untrusted(failure) else "fail"
+                verdict = "fail" if isinstance(failure, Untrusted) else retry.verdict_on(failure)
             # The first attempt does not count: a large part may take longer than the deadline to send.
             give_up_at = min(give_up_at, time.monotonic() + deadline)
             left = give_up_at - time.monotonic()
@@ -145,16 +131,10 @@ class Requests:
     def _renew(self, used: BotoSession, keys_are_bad: bool) -> bool:
         """Go through the chain of credentials again, and say whether there are other keys than `used`."""
         with self._lock:
-            pause = _LOGIN_PAUSE if keys_are_bad else _LOGIN_PAUSE_AFTER_DENIAL
-            if self._session is used and time.monotonic() - self._logged_in_at >= pause:
-                with suppress(S3MountError), _setting_up:  # A file may be half written, or a provider down.
-                    session = BotoSession(self._connection)
-                    keys, old_keys = session.login.keys(), None
-                    with suppress(S3MountError):
-                        old_keys = used.login.keys()
-                    self._session = used if keys == old_keys else session
-                self._logged_in_at = time.monotonic()
-            return self._session is not used
+            if self._sessions.current is used:
+                with _setting_up:
+                    self._sessions.renew(keys_are_bad)
+            return self._sessions.current is not used
 
     def _note_reply(self, http_response: Any, context: dict[str, Any], **_: Any) -> None:
         if self._has_answered or not (http_response.status_code < 300 or http_response.status_code == 404):
@@ -182,5 +162,5 @@ def _failure(error: Exception, uri: str, took_the_timeout: bool) -> S3MountError
 
 def _final(failure: S3MountError, code: str | None, uri: str) -> S3MountError:
     if isinstance(failure, Transient):
-        return Unavailable(f"could not upload {uri}: {failure}. {cure_for_unreachable(failure)}")
+        return Unavailable(f"could not upload {uri}: {failure}. {failure.cure}")
     return failure if code is None or isinstance(failure, BadCredentials) else Refused(failure, code)

@@ -23,9 +23,9 @@ from s3mountfs.checkpoints.upload.files import LocalFile, reading
 from s3mountfs.checkpoints.upload.requests import Refused, Requests
 from s3mountfs.errors import AccessDenied, NotFound, S3MountError, StoreError, Unavailable, printable
 from s3mountfs.model import MIB, ObjectRef, Version, is_hadoop_marker
-from s3mountfs.store.access.client import request_arguments
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import Cancelled, Transient
+from s3mountfs.store.s3.session import request_arguments
 
 log = logging.getLogger(__name__)
 

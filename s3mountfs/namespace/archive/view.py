@@ -54,7 +54,7 @@ class ArchiveNamespace(Namespace):
     ) -> None:
         self.inner = inner
         self._cache = cache
-        self._tasks = store.tasks
+        self._tasks = store.runtime.tasks
         self._root = root
         self._folders = ArchiveFolders(inner, through_names)
         self._indexes = indexes

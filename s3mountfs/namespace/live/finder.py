@@ -29,9 +29,9 @@ from s3mountfs.model import (
 from s3mountfs.namespace.live.flat import FlatListings
 from s3mountfs.namespace.live.folders import Folders
 from s3mountfs.namespace.live.paging import Paging
-from s3mountfs.store.concurrency.shared_calls import SharedCalls
 from s3mountfs.store.failures import BadCredentials
-from s3mountfs.store.listing.order import is_directory_bucket
+from s3mountfs.store.runtime.shared_calls import SharedCalls
+from s3mountfs.store.uris import MAX_KEY_BYTES
 
 SHORTEST_TTL_FOR_PAGING = 0.5
 PROBE_PAGE_SECONDS = 0.25
@@ -46,7 +46,7 @@ class Finder:
     def __init__(self, folders: Folders, flat: FlatListings | None, paging: Paging) -> None:
         self._folders, self._flat, self._paging = folders, flat, paging
         self._store, self._known, self._clock = folders.store, folders.known, folders.known.clock
-        self._pages: SharedCalls[str, None] = SharedCalls(self._store.tasks)
+        self._pages: SharedCalls[str, None] = SharedCalls(self._store.runtime.tasks)
         self._awaiting_pages: list[tuple[str, str]] = []
         """The folder and name of each speculative lookup that waits for a shared page."""
         self._probe_pages: LRUCache[str, tuple[dict[str, bytes], float]] = LRUCache(64)
@@ -157,7 +157,7 @@ class Finder:
     def _probe(self, path: str, context: RequestContext) -> Fact:
         """Ask about one name, as a file and as a folder at once."""
         folders, since, ref = self._folders, self._clock(), self._folders.ref(path, context)
-        head = self._store.tasks.submit(partial(self._store.head, ref, context), DEMAND)
+        head = self._store.runtime.tasks.submit(partial(self._store.head, ref, context), DEMAND)
         denial, may_list = None, False
         try:
             # S3 admits that a key is missing only to those who may list, so LIST is then worth another try.
@@ -191,7 +191,7 @@ class Finder:
         """Where LIST is limited to a prefix, Ceph denies the HEAD of a missing key. A LIST can still tell."""
         if not isinstance(failure, AccessDenied) or isinstance(failure, BadCredentials):
             return False
-        prefix = key[: key.rfind("/") + 1] if is_directory_bucket(self._folders.bucket) else key
+        prefix = key[: key.rfind("/") + 1] if self._folders.order.only_folders else key
         for page in islice(self._folders.pages(prefix, context=context), _SHARED_PAGES):
             if any(found == key for found, _ in page.objects):
                 return False
@@ -202,6 +202,6 @@ class Finder:
 
 def _is_key(text: str) -> bool:
     try:
-        return len(text.encode()) <= 1024
+        return len(text.encode()) <= MAX_KEY_BYTES
     except UnicodeEncodeError:
         return False

@@ -20,9 +20,9 @@ from s3mountfs.model import RequestContext, is_below, join, split
 from s3mountfs.namespace.known import KeyPrefix
 from s3mountfs.namespace.live.folder_builder import FolderBuilder
 from s3mountfs.namespace.live.folders import Folders
-from s3mountfs.store.concurrency.shared_calls import SharedCalls
+from s3mountfs.store.backend import Page
 from s3mountfs.store.failures import Unsupported
-from s3mountfs.store.listing.page import Page
+from s3mountfs.store.runtime.shared_calls import SharedCalls
 
 MOST_PAGES = 6
 _PAGES_FOR_A_LOOKUP = 2
@@ -56,7 +56,7 @@ class FlatListings:
     def __init__(self, folders: Folders) -> None:
         self._folders, known = folders, folders.known
         self._known, self._ttl = known, known.ttl
-        self._calls: SharedCalls[KeyPrefix, _Count] = SharedCalls(folders.store.tasks)
+        self._calls: SharedCalls[KeyPrefix, _Count] = SharedCalls(folders.store.runtime.tasks)
         self._lock = BriefLock()
         self._parents: TTLCache[str, _Parent] = TTLCache(1024, max(known.ttl, 60.0), known.clock)
         self._listed_at: LRUCache[KeyPrefix, float] = LRUCache(4096)

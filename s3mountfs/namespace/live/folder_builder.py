@@ -3,7 +3,7 @@
 from s3mountfs.escaping import escape, needs_escape, shown_name
 from s3mountfs.model import FOLDER, Listing, Version, is_hadoop_marker
 from s3mountfs.namespace.known import KeyPrefix, KnownNames, record_of, version_in, with_part
-from s3mountfs.store.listing.page import Page
+from s3mountfs.store.backend import Page
 
 
 class FolderBuilder:

@@ -12,9 +12,9 @@ from s3mountfs.escaping import MARK, unescape
 from s3mountfs.model import Fact, Listing, ObjectRef, RequestContext, are_related, join, split
 from s3mountfs.namespace.known import KnownNames, is_folder
 from s3mountfs.namespace.live.folder_builder import FolderBuilder
-from s3mountfs.store.concurrency.shared_calls import SharedCalls
+from s3mountfs.store.backend import Page
 from s3mountfs.store.failures import BadCredentials
-from s3mountfs.store.listing.page import Page
+from s3mountfs.store.runtime.shared_calls import SharedCalls
 from s3mountfs.store.store import Store
 
 _ATTEMPTS_BESIDE_REFRESHES = 8
@@ -27,7 +27,7 @@ class Folders:
         self.store, self.bucket, self.known = store, bucket, known
         self.pages, self.order = partial(store.pages, bucket), store.order(bucket)
         self.can_list, self._has_listed, self._prefix = can_list, has_listed, prefix
-        self._calls: SharedCalls[str, Listing] = SharedCalls(store.tasks)
+        self._calls: SharedCalls[str, Listing] = SharedCalls(store.runtime.tasks)
 
     # Keys
 

@@ -36,28 +36,30 @@ class Relister:
         folder = path.rpartition("/")[0]
         count = self._lookups[folder] = self._lookups.get(folder, 0) + 1
         if count == 1:
-            self._store.loop.call_soon_threadsafe(self._plan, folder, since)
+            self._store.runtime.loop.call_soon_threadsafe(self._plan, folder, since)
         return True
 
     def _plan(self, path: str, since: float) -> None:
         folder = self._known.peek_folder(path)
         lead = _EARLY_SHARE * self._ttl + _SECONDS_PER_PAGE * (folder.pages if folder else 0)
         delay = since + self._ttl - lead - self._known.clock()
-        self._store.loop.call_later(max(delay, 0), self._start, path, since)
+        self._store.runtime.loop.call_later(max(delay, 0), self._start, path, since)
 
     def _start(self, path: str, since: float) -> None:
         folder, left = self._known.peek_folder(path), since + self._ttl - self._known.clock()
         if folder and folder.listed_at <= since and (folder.listing or len(folder.records) >= _FEWEST_NAMES):
             if self._lookups.get(path, 0) < folder.pages:
                 if left > 0:  # The lookups may yet come.
-                    self._store.loop.call_later(_EARLY_SHARE * self._ttl / 4, self._start, path, since)
+                    self._store.runtime.loop.call_later(
+                        _EARLY_SHARE * self._ttl / 4, self._start, path, since
+                    )
                     return
             elif (unit := folder.prefix or path) not in self._running:
                 self._running.add(unit)
                 context = RequestContext(Priority.AHEAD)
-                self._store.tasks.start(partial(self._renew, unit, context), context)
+                self._store.runtime.tasks.start(partial(self._renew, unit, context), context)
         # Until the old names have expired, so that a listing that fails is not tried over and over.
-        self._store.loop.call_later(max(left, 0), self._lookups.pop, path, None)
+        self._store.runtime.loop.call_later(max(left, 0), self._lookups.pop, path, None)
 
     def _renew(self, unit: str | KeyPrefix, context: RequestContext) -> None:
         try:

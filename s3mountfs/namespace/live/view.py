@@ -34,8 +34,7 @@ from s3mountfs.namespace.live.flat import FlatListings
 from s3mountfs.namespace.live.folders import Folders
 from s3mountfs.namespace.live.paging import Paging
 from s3mountfs.namespace.live.relisting import Relister
-from s3mountfs.store.listing.order import is_directory_bucket
-from s3mountfs.store.scheduler import REMEMBERED_SECONDS
+from s3mountfs.store.retry import REMEMBERED_SECONDS
 from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -62,7 +61,9 @@ class LiveNamespace(Namespace):
         self._store, self._bucket, self._prefix = store, bucket, prefix
         self._folders = Folders(store, bucket, prefix, self.known, can_list, has_listed)
         lists_ahead = lists_ahead and ttl >= SHORTEST_TTL_FOR_PAGING
-        self._flat = FlatListings(self._folders) if lists_ahead and not is_directory_bucket(bucket) else None
+        self._flat = (
+            FlatListings(self._folders) if lists_ahead and not self._folders.order.only_folders else None
+        )
         self._finder = Finder(self._folders, self._flat, self._paging)
         self._relister = Relister(self._folders, self._flat)
         self._relisting_age = ttl / 2 if lists_ahead else ttl
@@ -87,7 +88,9 @@ class LiveNamespace(Namespace):
             fact = known[0]
             self._paging.hits += isinstance(fact, Version)
         else:
-            fact = self._store.renewals.renew(partial(self._finder.find, path, context), known[0], context)
+            fact = self._store.runtime.renewals.renew(
+                partial(self._finder.find, path, context), known[0], context
+            )
         return fact if isinstance(fact, Folder) else File(self._folders.ref(path, context), fact)
 
     def list(self, path: str, context: RequestContext = DEMAND) -> Listing:
@@ -126,7 +129,7 @@ class LiveNamespace(Namespace):
         groups = self._flat.group(siblings) if self._flat and len(siblings) > 1 else {}
         grouped = {path for group in groups.values() for path in group}
         for prefix, paths in [*groups.items(), *((None, [path]) for path in siblings if path not in grouped)]:
-            self._store.tasks.start(partial(self._list_group, prefix, paths, context), context)
+            self._store.runtime.tasks.start(partial(self._list_group, prefix, paths, context), context)
 
     def _list_group(self, prefix: KeyPrefix | None, paths: Sequence[str], context: RequestContext) -> None:
         if all(map(self.known.listing, paths)):

@@ -10,7 +10,7 @@ from s3mountfs.errors import S3MountError
 from s3mountfs.manifests.catalog.reader import NO_RANK, Catalog, CatalogItem
 from s3mountfs.model import Priority, RequestContext
 from s3mountfs.namespace.manifest.versions import ManifestVersions
-from s3mountfs.store.concurrency.tasks import TaskPool
+from s3mountfs.store.runtime.tasks import TaskPool
 
 _STEPS_TO_DETECT = 3
 _LONGEST_STEP = 8

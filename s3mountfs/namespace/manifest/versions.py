@@ -25,7 +25,7 @@ from s3mountfs.model import (
 )
 from s3mountfs.namespace.base import Discovery
 from s3mountfs.namespace.live.view import LiveNamespace
-from s3mountfs.store.concurrency.shared_calls import SharedCalls
+from s3mountfs.store.runtime.shared_calls import SharedCalls
 from s3mountfs.store.store import Store
 
 Request = Callable[[ObjectRef, RequestContext], Version]
@@ -61,7 +61,7 @@ class ManifestVersions:
     def __init__(self, source: Source, live: LiveNamespace, store: Store, cache: BlockingCache) -> None:
         self._source, self._live, self._store, self._cache = source, live, store, cache
         self._known, self._elsewhere = live.known, dict[str, LiveNamespace]()
-        self._requests: SharedCalls[str, Version] = SharedCalls(store.tasks)
+        self._requests: SharedCalls[str, Version] = SharedCalls(store.runtime.tasks)
         self._has_met_cold = False
         self._predictor = _OpenPredictor()
 
@@ -80,7 +80,7 @@ class ManifestVersions:
             return version
         old, _ = self._known.fact(_kept_as(path)) or (None, 0)
         if isinstance(old, Version):
-            return self._store.renewals.renew(
+            return self._store.runtime.renewals.renew(
                 partial(self._ask, self._cache.head, path, ref, context), old, context
             )
         if to_read:  # Look-ahead must not cost a retrieval fee, and only HEAD tells of one beforehand.
@@ -131,7 +131,7 @@ class ManifestVersions:
     def _lister(self, ref: ObjectRef) -> tuple[LiveNamespace | None, str]:
         """The live view that can learn about an object from LIST, if any, and the object's path in that."""
         bucket, prefix = self._source.bucket, self._source.prefix
-        if not ref.bucket or not self._live.can_list or "/./" in ref.key:
+        if not (self._live.can_list and self._store.backend_for(ref).can_list) or "/./" in ref.key:
             return None, ""
         if ref.bucket == bucket and ref.key.startswith(prefix):
             path = ref.key[len(prefix) :]

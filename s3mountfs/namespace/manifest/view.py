@@ -55,7 +55,7 @@ class ManifestNamespace(Namespace):
     ) -> None:
         self._catalog, self._live, self._versions = catalog, live, versions
         self._source, self._members, self._is_labelled = source, members, is_labelled
-        self._ahead = StatAhead(catalog, versions, store.tasks)
+        self._ahead = StatAhead(catalog, versions, store.runtime.tasks)
         self._has_warned = is_labelled  # Labels show no object at its key, so there is nothing to compare.
         self._compared: set[str] = set()
 

@@ -17,7 +17,7 @@ _COLD_CLASSES = frozenset(
 def version_of(size: int, etag: str | None, mtime: float, storage_class: str | None = None) -> Version:
     """Build a version from what a store said. Where it gave no ETag, time and size stand in."""
     etag = etag.removeprefix("W/").strip('"') if etag else f"{_NO_ETAG}{int(mtime)}:{size}"
-    return new_tuple(Version, (size, etag, int(mtime), storage_class in _COLD_CLASSES))
+    return new_tuple(Version, (size, etag, int(mtime), storage_class in _COLD_CLASSES, ""))
 
 
 def version_in(headers: dict[str, str], size: int) -> Version:

@@ -11,6 +11,7 @@ import select
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import pycurl
@@ -18,8 +19,7 @@ import pycurl
 from s3mountfs._version import __version__
 from s3mountfs.eventloop import Done, Loop
 from s3mountfs.model import KIB, MIB
-from s3mountfs.store.failures import Cancelled, TimedOut, Transient
-from s3mountfs.store.http.route import Network
+from s3mountfs.store.failures import Cancelled, TimedOut, TlsFailed, Transient, Untrusted
 
 USER_AGENT = f"s3mountfs/{__version__}"
 STOP = -1
@@ -29,11 +29,27 @@ _LEAST_PROGRESS = 16 * KIB
 _WATCH_SECONDS = 0.25
 _LARGEST_DOCUMENT = 64 * MIB
 _HEADER = re.compile(r"\n([^:\n]*):[ \t]*([^\r\n]*)")
+_FAILURES = {pycurl.E_PEER_FAILED_VERIFICATION: Untrusted, pycurl.E_SSL_CONNECT_ERROR: TlsFailed}
 _EPOLL_EVENTS = {
     pycurl.POLL_IN: select.EPOLLIN,
     pycurl.POLL_OUT: select.EPOLLOUT,
     pycurl.POLL_INOUT: select.EPOLLIN | select.EPOLLOUT,
 }
+
+
+@dataclass(frozen=True)
+class Network:
+    """How to get to a host."""
+
+    proxy: str = field(default="", repr=False)
+    ca_bundle: str | None = None
+    """A file or a folder. None accepts any certificate."""
+    ca_file: str = ""
+    """Trusted in place of the bundle's file, or beside its folder."""
+    host_and_port: str = ""
+    """What connections are made to: the proxy, if there is one."""
+    addresses: tuple[str, ...] = ()
+    """What DNS has said of that host. New connections take them in turn."""
 
 
 class Exchange:
@@ -45,7 +61,7 @@ class Exchange:
     pieces: list[bytes] | None = None
     """If this is set, the body goes here without a call into Python, up to LARGEST_SMALL_BODY."""
     on_stall: Callable[[float], None] | None = None
-    """Hears now and then for how long there has been no progress."""
+    transport: "Transport"
 
     def __init__(self, timeout: float, done: Done[Any]) -> None:
         self.timeout = timeout
@@ -69,6 +85,9 @@ class Exchange:
         """Take a piece of the body, which is gone after the call."""
         self.body += piece
         return STOP if len(self.body) > _LARGEST_DOCUMENT else None
+
+    def cancel(self) -> None:
+        self.transport.cancel(self)
 
     def flush(self) -> None:
         """Hand on what has been received. It is called a few times a second."""
@@ -152,7 +171,7 @@ class Transport:
             handle.is_small = is_small
             handle.setopt(pycurl.MAXFILESIZE, LARGEST_SMALL_BODY * is_small)
         self._multi.add_handle(handle)
-        self._running[handle] = exchange
+        self._running[handle], exchange.transport = exchange, self
         if not self._is_watching:
             self._is_watching = True
             self._loop.call_later(_WATCH_SECONDS, self._watch_progress)
@@ -202,9 +221,8 @@ class Transport:
         for handle in finished:
             self._end(handle, None)  # type: ignore[arg-type]
         for handle, code, message in failed:
-            # Python's name for the failure, so that uploads and reads are diagnosed alike.
-            label = "CERTIFICATE_VERIFY_FAILED: " if code == pycurl.E_PEER_FAILED_VERIFICATION else ""
-            self._end(handle, Transient(f"{label}{message or f'libcurl error {code}'}"))  # type: ignore[arg-type]
+            failure = _FAILURES.get(code, Transient)(message or f"libcurl error {code}")
+            self._end(handle, failure)  # type: ignore[arg-type]
 
     def _watch_socket(self, what: int, socket: int, _multi: object, _data: object) -> None:
         if what != pycurl.POLL_REMOVE:

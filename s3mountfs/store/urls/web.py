@@ -18,9 +18,8 @@ from s3mountfs.errors import AccessDenied, NotFound, S3MountError, StoreError, U
 from s3mountfs.eventloop import Done, outcome_of
 from s3mountfs.ipc.state import memory_file
 from s3mountfs.model import ObjectRef
-from s3mountfs.store.failures import Interrupted, Transient, is_untrusted
-from s3mountfs.store.http.route import Network
-from s3mountfs.store.http.transport import Exchange, Transport
+from s3mountfs.store.failures import Interrupted, Transient, Untrusted
+from s3mountfs.store.http.transport import Exchange, Network, Transport
 from s3mountfs.threads import try_thread
 
 MAX_REDIRECTS = 10
@@ -70,9 +69,9 @@ class Web:
                 outcome = None
             except Interrupted:
                 raise
+            except Untrusted as error:
+                raise StoreError(f"{ref}: {error}; --ca-bundle adds a private CA") from None
             except Transient as error:
-                if is_untrusted(error):
-                    raise StoreError(f"{ref}: {error}; --ca-bundle adds a private CA") from None
                 if opening and not try_thread("probe", lambda: None):
                     # libcurl looks a host up on a thread, so this says nothing about the host.
                     raise Transient(f"{ref}: {error}, while no thread can be started") from None

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
-from functools import partial
+import time
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -15,20 +18,25 @@ from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ProfileNotFound
 
-from s3mountfs._version import __version__
-from s3mountfs.errors import ConfigError
+from s3mountfs.errors import ConfigError, StoreError
 from s3mountfs.model import KIB
-from s3mountfs.store.access.boto_failures import classify
-from s3mountfs.store.access.google import GOOGLE_ENDPOINT, GoogleLogin
-from s3mountfs.store.access.logins import KeyLogin, Login, find_hmac_keys, is_google
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import BadCredentials
+from s3mountfs.store.http.transport import USER_AGENT
 from s3mountfs.store.retry import stall_seconds
+from s3mountfs.store.s3.boto_failures import classify
+from s3mountfs.store.s3.google import GOOGLE_ENDPOINT, GoogleLogin
+from s3mountfs.store.s3.logins import KeyLogin, Login, find_hmac_keys, is_google
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
-USER_AGENT = f"s3mountfs/{__version__}"
+log = logging.getLogger(__name__)
+_SHORTEST_LOGIN_PAUSE = 1.0
+_LONGEST_LOGIN_PAUSE = 300.0
+_LONGEST_PAUSE_FOR_BAD_KEYS = 30.0
+"""Well within the retry deadline, as readers are waiting."""
+_QUICK_LOGINS = 5
 _CREDENTIALS_FILE_LIMIT = 64 * KIB
 _KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 _ARGUMENT_TYPES: dict[str, tuple[type, ...]] = {
@@ -118,6 +126,60 @@ class BotoSession:
         if connection.signature_version == "s3":
             client.meta.events.register("before-sign.s3", _sign_the_path_as_sent)
         return client
+
+
+class Sessions:
+    """The current session, and when to log in again. Mounts and uploads share it. Not thread-safe."""
+
+    def __init__(self, connection: Connection, *, is_lazy: bool = False) -> None:
+        self._connection = connection
+        if not is_lazy:
+            self.current = BotoSession(connection)
+        self._logged_in_at, self._pause = float("-inf"), _SHORTEST_LOGIN_PAUSE
+        self._logins_in_a_row = 0
+        """Those that brought newly issued keys in place of refused ones."""
+
+    @cached_property
+    def current(self) -> BotoSession:
+        try:
+            return BotoSession(self._connection)
+        except ConfigError as error:  # It has worked before, so a file may be on its way back.
+            raise BadCredentials(str(error)) from None
+
+    def renew(self, keys_are_bad: bool) -> bool:
+        """Go through the whole chain of credentials after a denial, and say whether that brought new keys.
+
+        Mere denials are routine where LIST is not allowed, and a role hands out new keys whenever it is
+        asked. So for those the pause between logins grows. It does for refused keys too, once several new
+        ones have not helped.
+        """
+        waited = time.monotonic() - self._logged_in_at
+        if waited > 2 * _LONGEST_PAUSE_FOR_BAD_KEYS:
+            self._logins_in_a_row = 0
+        doublings = min(max(self._logins_in_a_row - _QUICK_LOGINS, 0), 10)
+        pause_for_bad_keys = min(_SHORTEST_LOGIN_PAUSE * 2.0**doublings, _LONGEST_PAUSE_FOR_BAD_KEYS)
+        if waited < (pause_for_bad_keys if keys_are_bad else self._pause):
+            return False
+        try:
+            return self._adopt(BotoSession(self._connection), keys_are_bad)
+        except Exception as error:  # A file may be half written, or a provider down.
+            log.debug("no new credentials: %s", type(error).__name__)
+            return False
+        finally:
+            self._logged_in_at = time.monotonic()
+
+    def _adopt(self, session: BotoSession, keys_are_bad: bool) -> bool:
+        if session.login.is_issued_on_request and keys_are_bad:
+            self._logins_in_a_row += 1
+        elif session.login.is_issued_on_request:
+            self._pause = min(4 * self._pause, _LONGEST_LOGIN_PAUSE)
+        keys = session.login.keys()
+        with suppress(StoreError):  # The old provider may have stopped working altogether.
+            if keys is None or keys == self.current.login.keys():
+                return False
+        self.current = session
+        log.info("picked up new credentials")
+        return True
 
 
 def make_client(connection: Connection, *, attempts: int = 1, config: Config | None = None) -> S3Client:

@@ -1,11 +1,14 @@
 """Turns boto3's exceptions into ours."""
 
+import ssl
+
 from botocore import exceptions as botocore
 from botocore.parsers import ResponseParserError
 from urllib3.exceptions import HTTPError
 
 from s3mountfs.errors import ConfigError, S3MountError, StoreError
-from s3mountfs.store.failures import CREDENTIALS_CURE, BadCredentials, Transient, refusal
+from s3mountfs.store.failures import BadCredentials, TlsFailed, Transient, Untrusted
+from s3mountfs.store.s3.refusals import CREDENTIALS_CURE, refusal
 
 _CREDENTIAL_ERRORS = (
     botocore.CredentialRetrievalError,
@@ -37,10 +40,17 @@ def classify(error: Exception, what: str) -> S3MountError:
     if isinstance(error, _CREDENTIAL_ERRORS):
         return BadCredentials(f"cannot get credentials for {what}: {error}. {CREDENTIALS_CURE}")
     if isinstance(error, _NETWORK_ERRORS):
-        return Transient(str(error) or type(error).__name__)
+        return _network_failure(error)(str(error) or type(error).__name__)
     if isinstance(error, botocore.ParamValidationError):
         return ConfigError(f"{what} is not a valid name in S3. Check the spelling of the bucket.")
     return StoreError(f"request for {what} failed: {error}")
+
+
+def _network_failure(error: BaseException | None) -> type[Transient]:
+    """botocore and urllib3 each wrap the error that tells."""
+    while error and not isinstance(error, ssl.SSLError):
+        error = error.__context__
+    return Untrusted if isinstance(error, ssl.SSLCertVerificationError) else TlsFailed if error else Transient
 
 
 def status_of(error: botocore.ClientError) -> int:

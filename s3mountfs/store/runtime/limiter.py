@@ -13,7 +13,7 @@ _THROTTLED_FOR = 5.0
 
 
 def share_of(limit: float, priority: Priority) -> int:
-    """How many of `limit` places a priority may fill. The rest stay free for more urgent work."""
+    """How many of `limit` slots a priority may fill. The rest stay free for more urgent work."""
     return max(1, int(limit * _SHARES[priority]))
 
 
@@ -33,20 +33,20 @@ class ConcurrencyLimiter:
         share = share_of(self.limit, priority)
         return min(share, self.blind_limit) if is_blind else share
 
-    def places_for(self, priority: Priority, wanted: int, is_blind: bool) -> int:
+    def slots_for(self, priority: Priority, wanted: int, is_blind: bool) -> int:
         """Those that are wanted, or at least half of them, or none."""
         share = max(1, int(self.limit * _SHARES[priority]))
-        # If demand counted against the share too, every request of a fill would queue for the last place.
+        # If demand counted against the share too, every request of a fill would queue for the last slot.
         free = min(int(self.limit) - self.active, share - self.speculative, wanted)
         if is_blind:
             free, share = min(free, self.blind_limit - self.blind), min(share, self.blind_limit)
         return free if free > 0 and 2 * free >= min(wanted, share) else 0
 
-    def enter(self, places: int, queue: int) -> None:
-        """`queue` is the scheduler's, which the request came from. Negative places leave."""
-        self.active += places
-        self.speculative += places if queue else 0
-        self.blind += places if queue == BLIND else 0
+    def enter(self, slots: int, queue: int) -> None:
+        """`queue` is the scheduler's, which the request came from. Negative slots leave."""
+        self.active += slots
+        self.speculative += slots if queue else 0
+        self.blind += slots if queue == BLIND else 0
 
     def note_replies(self, count: int) -> None:
         if self.limit < self._ceiling:

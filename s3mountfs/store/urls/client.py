@@ -4,13 +4,17 @@ A URL is read by range only if its server gives a length and a strong ETag, for 
 that two replies belong to one version. Any other URL is downloaded whole, and served from that copy.
 """
 
+import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from s3mountfs import threads
 from s3mountfs.errors import NotFound, StoreError
 from s3mountfs.eventloop import Done
 from s3mountfs.model import ObjectRef, Version
+from s3mountfs.store.backend import Attempt, AttemptOptions, Client
 from s3mountfs.store.failures import Transient, changed
 from s3mountfs.store.http.download import Body, Download, Sink
 from s3mountfs.store.http.replies import parse_content_range, parse_time
@@ -23,21 +27,42 @@ class _NeedsCopy(Exception):
     pass
 
 
-class UrlReader:
-    def __init__(self, transport: Transport, ca_bundle: str | None, spool_dir: Path | None) -> None:
-        self._web = Web(transport, ca_bundle)
-        self._spool = Spool(spool_dir)
+class _Attempt:
+    received = 0
+    on_stall: Callable[[float], None] | None = None
 
-    async def get(
-        self, ref: ObjectRef, version: Version | None, start: int, stop: int, sink: Sink, timeout: float
-    ) -> Version:
-        """Without `version`, the reply sets it."""
-        try:
-            return await self._get(ref, version and version.etag, start, stop, sink, timeout)
-        except NotFound:
-            if version is None:
-                raise
-            raise changed(str(ref)) from None
+    def cancel(self) -> None:
+        """It runs to its end, as others may be waiting for the same copy."""
+
+
+class UrlClient(Client):
+    def __init__(self, transport: Transport, ca_bundle: str | None, spool_dir: Path | None) -> None:
+        self._web, self._spool = Web(transport, ca_bundle), Spool(spool_dir)
+        self._tasks: set[asyncio.Task[Version]] = set()
+
+    def get(
+        self,
+        ref: ObjectRef,
+        version: Version | None,
+        start: int,
+        stop: int,
+        sink: Sink,
+        options: AttemptOptions,
+        done: Done[Version],
+    ) -> Attempt:
+        def end(task: asyncio.Task[Version]) -> None:
+            self._tasks.remove(task)
+            if isinstance(outcome := threads.attempt(task.result), Version):
+                attempt.received = min(stop, outcome.size) - start
+            done(changed(str(ref)) if version and isinstance(outcome, NotFound) else outcome)
+
+        attempt, get = (
+            _Attempt(),
+            self._get(ref, version and version.etag, start, stop, sink, options.timeout),
+        )
+        self._tasks.add(task := asyncio.create_task(get))
+        task.add_done_callback(end)
+        return attempt
 
     async def _get(
         self, ref: ObjectRef, etag: str | None, start: int, stop: int, sink: Sink, timeout: float

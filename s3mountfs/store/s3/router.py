@@ -8,11 +8,7 @@ documented events, and the URL and headers of that request, are used: the rest d
 import base64
 import dataclasses
 import hashlib
-import logging
 import threading
-import time
-from contextlib import suppress
-from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -21,27 +17,26 @@ from botocore.httpsession import ProxyConfiguration, get_cert_path
 from botocore.utils import get_environ_proxies
 from cachetools import LRUCache
 
-from s3mountfs.errors import ConfigError, StoreError
-from s3mountfs.store.access.addresses import Addresses, host_and_port
-from s3mountfs.store.access.boto_failures import classify
-from s3mountfs.store.access.client import BotoSession
-from s3mountfs.store.access.google import GoogleLogin
+from s3mountfs.errors import StoreError
 from s3mountfs.store.connection import Connection
-from s3mountfs.store.failures import BadCredentials
-from s3mountfs.store.http.route import Headers, Keys, Network, Route, Signature
+from s3mountfs.store.http.transport import Network
+from s3mountfs.store.s3.addresses import Addresses, host_and_port
+from s3mountfs.store.s3.boto_failures import classify
+from s3mountfs.store.s3.client import S3Route
+from s3mountfs.store.s3.google import GoogleLogin
+from s3mountfs.store.s3.route import Headers, Keys, Signature
+from s3mountfs.store.s3.session import Sessions
 
-log = logging.getLogger(__name__)
-
-_SHORTEST_LOGIN_PAUSE = 1.0
-_LONGEST_LOGIN_PAUSE = 300.0
-_LONGEST_PAUSE_FOR_BAD_KEYS = 30.0
-"""Well within the retry deadline, as readers are waiting."""
-_QUICK_LOGINS = 5
 _MOST_SESSIONS = 1024
 _SESSION_HEADER = "x-amz-s3session-token"
 _KEY = "key"
 _SIGNATURES: dict[str, Signature] = {"AWS4-HMAC-SHA256": "v4", "AWS": "v2", "Bearer": "bearer", "": "none"}
 """By the first word of the Authorization header."""
+
+
+def is_directory_bucket(bucket: str) -> bool:
+    """Or an access point of one."""
+    return bucket.endswith(("--x-s3", "--xa-s3"))
 
 
 class _Prepared(Exception):
@@ -54,33 +49,21 @@ class Router:
         """If an earlier router has found the `endpoint`, this one logs in only once it has to."""
         self._connection = connection
         self._lock = threading.Lock()
-        if endpoint is None:
-            self._session = BotoSession(connection)
+        self._sessions = Sessions(connection, is_lazy=endpoint is not None)
         self._clients: dict[str | None, Any] = {}
         self._regions: dict[str, str] = {}
-        self._templates: dict[str, Route] = {}
+        self._templates: dict[str, S3Route] = {}
         self._bucket_sessions: LRUCache[str, Keys] = LRUCache(_MOST_SESSIONS)
         """By their tokens."""
         self._addresses = Addresses()
-        self._logged_in_at = float("-inf")
-        self._login_pause = _SHORTEST_LOGIN_PAUSE
-        self._logins_in_a_row = 0
-        """Those that brought newly issued keys in place of refused ones."""
         self.awaited_source = ""
         """Where credentials come from, while a route waits for them."""
         self.endpoint: str = endpoint or self._client(None).meta.endpoint_url
 
-    @cached_property
-    def _session(self) -> BotoSession:
-        try:
-            return BotoSession(self._connection)
-        except ConfigError as error:  # It has worked before, so a file may be on its way back.
-            raise BadCredentials(str(error)) from None
-
     def refuse_prompts(self) -> None:
-        self._session.login.refuse_prompts()
+        self._sessions.current.login.refuse_prompts()
 
-    def route(self, bucket: str) -> Route:
+    def route(self, bucket: str) -> S3Route:
         """With today's keys and addresses."""
         with self._lock:
             try:
@@ -104,50 +87,20 @@ class Router:
                 self._templates.pop(bucket, None)
 
     def reload_credentials(self, keys_are_bad: bool) -> None:
-        """Go through the whole chain of credentials, after a denial.
-
-        Mere denials are routine where LIST is not allowed, and a role hands out new keys whenever it is
-        asked. So for those the pause between logins grows. It does for refused keys too, once several new
-        ones have not helped.
-        """
         with self._lock:
-            waited = time.monotonic() - self._logged_in_at
-            if waited > 2 * _LONGEST_PAUSE_FOR_BAD_KEYS:
-                self._logins_in_a_row = 0
-            if waited < (self._pause_for_bad_keys() if keys_are_bad else self._login_pause):
-                return
-            try:
-                self._adopt(BotoSession(self._connection), keys_are_bad)
-            except Exception as error:  # A file may be half written, or a provider down.
-                log.debug("no new credentials: %s", type(error).__name__)
-            self._logged_in_at = time.monotonic()
+            if self._sessions.renew(keys_are_bad):
+                self._clients, self._templates = {}, {}
 
     def _await_keys(self) -> Keys | None:
-        self.awaited_source = self._session.login.source
+        self.awaited_source = self._sessions.current.login.source
         try:
-            return self._session.login.keys()
+            return self._sessions.current.login.keys()
         finally:
             self.awaited_source = ""
 
-    def _pause_for_bad_keys(self) -> float:
-        doublings = min(max(self._logins_in_a_row - _QUICK_LOGINS, 0), 10)
-        return min(_SHORTEST_LOGIN_PAUSE * 2.0**doublings, _LONGEST_PAUSE_FOR_BAD_KEYS)
-
-    def _adopt(self, session: BotoSession, keys_are_bad: bool) -> None:
-        if session.login.is_issued_on_request and keys_are_bad:
-            self._logins_in_a_row += 1
-        elif session.login.is_issued_on_request:
-            self._login_pause = min(4 * self._login_pause, _LONGEST_LOGIN_PAUSE)
-        keys = session.login.keys()
-        with suppress(StoreError):  # The old provider may have stopped working altogether.
-            if keys is None or keys == self._session.login.keys():
-                return
-        self._session, self._clients, self._templates = session, {}, {}
-        log.info("picked up new credentials")
-
     def _client(self, region: str | None) -> Any:
         if region not in self._clients:
-            client = self._clients[region] = self._session.client(region=region)
+            client = self._clients[region] = self._sessions.current.client(region=region)
             client.meta.events.register("before-send.s3.GetObject", _stop_before_sending)
             client.meta.events.register("after-call.s3.CreateSession", self._note_session)
         return self._clients[region]
@@ -159,7 +112,7 @@ class Router:
             return prepared.request
         raise StoreError("boto3 sent a request that it was only to prepare")
 
-    def _template(self, bucket: str) -> Route:
+    def _template(self, bucket: str) -> S3Route:
         """A route without keys and addresses."""
         connection, client = self._connection, self._client(self._regions.get(bucket))
         request = self._prepare(bucket)
@@ -171,15 +124,15 @@ class Router:
         elif scheme not in _SIGNATURES:
             raise StoreError(f"{bucket} needs {scheme} signatures. Mount the bucket in one region instead.")
         proxy = ProxyConfiguration(get_environ_proxies(client.meta.endpoint_url)).proxy_url_for(request.url)
-        verify = self._session.verify
+        verify = self._sessions.current.verify
         bundle = verify if isinstance(verify, str) else get_cert_path(True) if verify else None
-        login = self._session.login
+        login = self._sessions.current.login
         if isinstance(login, GoogleLogin):
             headers, object_headers = login.headers, login.object_headers
         else:
             headers = (("x-amz-request-payer", "requester"),) if connection.requester_pays else ()
             object_headers = _sse_c_headers(connection.sse_c_key) if connection.sse_c_key else ()
-        return Route(
+        return S3Route(
             bucket,
             f"{url.scheme}://{url.netloc}",
             url.path.removesuffix(f"/{_KEY}"),

@@ -1,58 +1,36 @@
 """S3's side of an attempt: the request to send, and what its reply means."""
 
-import html
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
 from urllib.parse import quote
 
-from s3mountfs.errors import AccessDenied, NotFound, StoreError
+from s3mountfs.errors import AccessDenied, NotFound, ObjectChanged, StoreError
 from s3mountfs.eventloop import Done
-from s3mountfs.model import ObjectRef, PinnedVersion, Version, id_of, pinned
-from s3mountfs.store import failures
-from s3mountfs.store.failures import (
-    HeadUnclear,
-    IfMatchRefused,
-    Interrupted,
-    Transient,
-    WrongEncoding,
-    changed,
-)
+from s3mountfs.model import ObjectRef, Version
+from s3mountfs.store.backend import AttemptOptions, Client
+from s3mountfs.store.failures import Interrupted, Transient, changed
 from s3mountfs.store.http.download import Body, Download, Sink
 from s3mountfs.store.http.replies import is_real_etag, parse_content_range, version_in
-from s3mountfs.store.http.route import Route
-from s3mountfs.store.http.signing import Signer
 from s3mountfs.store.http.transport import Exchange, Transport
+from s3mountfs.store.s3 import refusals
+from s3mountfs.store.s3.refusals import HeadUnclear, IfMatchRefused, WrongEncoding, refusal_in
+from s3mountfs.store.s3.route import BucketAccess
+from s3mountfs.store.s3.signing import Signer
 
-_ERROR_CODE = re.compile(rb"<Code>([\w.-]{1,80})</Code>")
-_MESSAGE = re.compile(rb"<Message>([^<]*)</Message>")
-_REGION = re.compile(rb"<Region>([\w-]{1,64})</Region>")
 _LONGEST_ERROR = 4096
 _FOREIGN_404 = "the answer is a 404 that does not come from an S3 store"
-_BAD_KEYS_ON_GARAGE = re.compile(rb"<Message>Forbidden: (Invalid signature|No such key)")
-"""Its code for those is that of any denial."""
 _PLAIN_KEY = re.compile(r"[A-Za-z0-9_.~/-]*")
 _ACCEPTED = "Accept-Encoding: identity", "Accept-Encoding: gzip"
-Headers = list[str]
+HeaderLines = list[str]
 
 
-class Terms(NamedTuple):
-    """How to make an attempt, from what the earlier ones have taught."""
-
-    timeout: float
-    if_match: bool = True
-    """The ETag of every reply is compared in any case."""
-    needs_etag: bool = False
-    """The store has sent ETags, so a reply without one comes from somebody else."""
-    gzip: bool = False
-    """Google and R2 inflate a gzip-encoded object unless the request accepts gzip."""
-    tried_gzip: bool = False
+class S3Route(BucketAccess):
+    def connect(self, transport: Transport) -> "S3Client":
+        return S3Client(transport, self)
 
 
-class Bucket:
-    """Starts attempts along one route."""
-
-    def __init__(self, transport: Transport, route: Route) -> None:
+class S3Client(Client):
+    def __init__(self, transport: Transport, route: S3Route) -> None:
         self.route = route
         self._transport = transport
         self._object_signer, self._list_signer = Signer(route, True), Signer(route, False)
@@ -64,60 +42,59 @@ class Bucket:
         start: int,
         stop: int,
         sink: Sink,
-        terms: Terms,
+        options: AttemptOptions,
         done: Done[Version],
     ) -> Exchange:
-        """Without `version`, the reply sets it."""
-        path = self._path(ref.key)
-        if type(version) is PinnedVersion:
-            path, headers = self._get_by_id(path, version.id)
-        else:
-            headers = self._object_signer.headers("GET", path)
-        headers += (
-            f"Range: bytes={start}-{stop - 1}",
-            _ACCEPTED[terms.gzip],
-        )
-        if conditional := bool(version and terms.if_match and is_real_etag(version.etag)):
+        path, headers = self._signed_get(ref.key, version.id if version else "")
+        headers += f"Range: bytes={start}-{stop - 1}", _ACCEPTED[options.gzip]
+        if conditional := bool(version and options.if_match and is_real_etag(version.etag)):
             headers.append(f'If-Match: "{version and version.etag}"')
-        download = _Get(start, stop, sink, terms.timeout, done)
-        download.expect(self.route, ref, version, terms, conditional)
+        download = _Get(start, stop, sink, options.timeout, done)
+        download.expect(self.route, ref, version, options, conditional)
         self._transport.start(download, self.route.network, self.route.origin + path, headers)
         return download
 
     def get_whole(
-        self, ref: ObjectRef, etag: str, size: int, version_id: str, terms: Terms, done: Done[bytes]
+        self,
+        ref: ObjectRef,
+        etag: str,
+        size: int,
+        version_id: str,
+        options: AttemptOptions,
+        done: Done[bytes],
     ) -> Exchange:
-        """The cheapest attempt at a small object. It fails on anything unusual, and leaves that to `get`."""
-        path = self._path(ref.key)
-        if version_id:
-            path, headers = self._get_by_id(path, version_id)
-        else:
-            headers = self._object_signer.headers("GET", path)
-        headers += f"Range: bytes=0-{size - 1}", _ACCEPTED[terms.gzip]
-        if terms.if_match:
+        """It fails on anything unusual, and leaves that to `get`."""
+        path, headers = self._signed_get(ref.key, version_id)
+        headers += f"Range: bytes=0-{size - 1}", _ACCEPTED[options.gzip]
+        if options.if_match:
             headers.append(f'If-Match: "{etag}"')
-        exchange = _GetWhole(terms.timeout, done)
+        exchange = _GetWhole(options.timeout, done)
         exchange.pieces, exchange.expected = [], (self.route, ref, etag, size)
         self._transport.start(exchange, self.route.network, self.route.origin + path, headers)
         return exchange
 
-    def head(self, ref: ObjectRef, terms: Terms, done: Done[Version], *, pin: bool = False) -> Exchange:
+    def head(self, ref: ObjectRef, with_id: bool, options: AttemptOptions, done: Done[Version]) -> Exchange:
         path = self._path(ref.key)
         headers = [*self._object_signer.headers("HEAD", path), "Accept-Encoding: gzip"]
-        exchange = (_PinningHead if pin else _Head)(self.route, ref, terms, done)
+        exchange = _Head(self.route, ref, with_id, options, done)
         self._transport.start(exchange, self.route.network, self.route.origin + path, headers, head=True)
         return exchange
 
-    def list(self, ref: ObjectRef, arguments: Mapping[str, str], terms: Terms, done: Done[bytes]) -> Exchange:
+    def list(
+        self, ref: ObjectRef, arguments: Mapping[str, str], timeout: float, done: Done[bytes]
+    ) -> Exchange:
         """One page, as XML. `ref` is only for messages."""
         path = self.route.path or "/"
         query = "&".join(f"{name}={_quote(value, '')}" for name, value in sorted(arguments.items()))
         headers = [*self._list_signer.headers("GET", path, query), "Accept-Encoding: identity"]
-        exchange = _List(self.route, ref, terms, done)
+        exchange = _List(self.route, ref, timeout, done)
         self._transport.start(exchange, self.route.network, f"{self.route.origin}{path}?{query}", headers)
         return exchange
 
-    def _get_by_id(self, path: str, version_id: str) -> tuple[str, Headers]:
+    def _signed_get(self, key: str, version_id: str) -> tuple[str, HeaderLines]:
+        path = self._path(key)
+        if not version_id:
+            return path, self._object_signer.headers("GET", path)
         query = f"versionId={_quote(version_id, '')}"
         return f"{path}?{query}", self._object_signer.headers("GET", path, query)
 
@@ -133,34 +110,6 @@ def _quote(text: str, safe: str) -> str:
     return quote(text, safe, errors="surrogateescape")
 
 
-def refusal_in(reply: Exchange, route: Route, what: str) -> StoreError:
-    code, named = _ERROR_CODE.search(reply.body), _REGION.search(reply.body)
-    region = named[1].decode() if named else reply.headers.get("x-amz-bucket-region", "")
-    if reply.status in (301, 302, 307, 400) and region not in ("", route.region):
-        return failures.wrong_region(what, str(reply.status), region)
-    if reply.status == 401 and route.signature == "bearer":
-        return failures.refusal(401, failures.BAD_TOKEN, what, route.credentials_cure)
-    if reply.status == 403 and (bad := _BAD_KEYS_ON_GARAGE.search(reply.body)):
-        meant = "InvalidAccessKeyId" if bad[1] == b"No such key" else "SignatureDoesNotMatch"
-        return failures.refusal(403, meant, what, route.credentials_cure)
-    return failures.refusal(
-        reply.status,
-        code[1].decode() if code else "",
-        what,
-        route.credentials_cure,
-        _message_in(reply, route),
-    )
-
-
-def _message_in(reply: Exchange, route: Route) -> str:
-    found = _MESSAGE.search(reply.body)
-    message = html.unescape(found[1].decode(errors="replace")) if found else ""
-    secrets = [value for name, value in route.object_headers if name.endswith("-key")]
-    for secret in filter(None, [route.keys and route.keys.token, *secrets]):
-        message = message.replace(str(secret), failures.REDACTED)
-    return message
-
-
 def _is_foreign_404(reply: Exchange) -> bool:
     """A gateway sends one while it has no route to the store. That says nothing about a key or a bucket."""
     return (
@@ -170,18 +119,23 @@ def _is_foreign_404(reply: Exchange) -> bool:
     )
 
 
-def _identified(version: Version, terms: Terms) -> Version:
-    if terms.needs_etag and not is_real_etag(version.etag):
+def _identified(version: Version, options: AttemptOptions) -> Version:
+    if options.needs_etag and not is_real_etag(version.etag):
         raise Transient("the reply has no ETag, unlike the store's others")
     return version
 
 
 class _Get(Download):
     def expect(
-        self, route: Route, ref: ObjectRef, version: Version | None, terms: Terms, conditional: bool
+        self,
+        route: S3Route,
+        ref: ObjectRef,
+        version: Version | None,
+        options: AttemptOptions,
+        conditional: bool,
     ) -> None:
         self._route, self._ref, self._expected = route, ref, version
-        self._terms, self._conditional = terms, conditional
+        self._options, self._conditional = options, conditional
 
     def accept(self) -> Body:
         if self.status == 206 or "content-range" in self.headers:
@@ -193,7 +147,7 @@ class _Get(Download):
         expected, length = self._expected, self.length
         if expected is None:
             is_encoded = "content-encoding" in self.headers
-            is_doubtful = is_encoded if self._terms.gzip else not (is_encoded or self._terms.tried_gzip)
+            is_doubtful = is_encoded if self._options.gzip else not (is_encoded or self._options.tried_gzip)
         else:
             is_doubtful = length != expected.size and version_in(self.headers, 0).etag == expected.etag
         if length is None or is_doubtful:
@@ -205,12 +159,14 @@ class _Get(Download):
         if self.status == 412 and self._conditional:
             return IfMatchRefused("the store refused If-Match")
         failure = refusal_in(self, self._route, what)
-        version_id = id_of(self._expected)
+        version_id = self._expected.id if self._expected else ""
         if isinstance(failure, NotFound):
             if _is_foreign_404(self):
                 return Transient(_FOREIGN_404)
             if version_id:
-                return failures.expired(what, version_id)
+                return ObjectChanged(
+                    f"version {version_id} of {what} no longer exists. {refusals.EXPIRY_CURE}"
+                )
             return failure if self._expected is None else changed(what)
         if type(failure) is AccessDenied and version_id:
             failure = AccessDenied(f"{failure} Reading a version by its id needs s3:GetObjectVersion.")
@@ -224,7 +180,7 @@ class _Get(Download):
             return expected
         found = version_in(self.headers, size)
         if expected is None:
-            return _identified(found, self._terms)
+            return _identified(found, self._options)
         if expected.same_bytes(found):
             return expected
         if not is_real_etag(expected.etag):
@@ -239,7 +195,7 @@ class _Get(Download):
 
 class _GetWhole(Exchange):
     pieces: list[bytes]
-    expected: tuple[Route, ObjectRef, str, int]
+    expected: tuple[S3Route, ObjectRef, str, int]
 
     @property
     def received(self) -> int:
@@ -275,13 +231,13 @@ class _GetWhole(Exchange):
         raise Interrupted("the reply is not the plain one that was expected")
 
 
-class _Question(Exchange):
-    def __init__(self, route: Route, ref: ObjectRef, terms: Terms, done: Done[Version] | Done[bytes]) -> None:
-        super().__init__(terms.timeout, done)
-        self._route, self._ref, self._terms = route, ref, terms
+class _Head(Exchange):
+    def __init__(
+        self, route: S3Route, ref: ObjectRef, with_id: bool, options: AttemptOptions, done: Done[Version]
+    ) -> None:
+        super().__init__(options.timeout, done)
+        self._route, self._ref, self._with_id, self._options = route, ref, with_id, options
 
-
-class _Head(_Question):
     def conclude(self, breakage: Transient | None) -> Version:
         super().conclude(breakage)
         if _is_foreign_404(self) and "/xml" not in self.headers.get("content-type", ""):
@@ -289,29 +245,32 @@ class _Head(_Question):
         if self.status >= 300:
             failure = refusal_in(self, self._route, self._ref.uri(self._route.uri_scheme))
             # Expired keys look like any other denial.
-            if self.status in (400, 403) and not isinstance(failure, failures.WrongRegion):
+            if self.status in (400, 403) and not isinstance(failure, refusals.WrongRegion):
                 raise HeadUnclear(f"the store refused HEAD ({self.status})")
             raise failure
         if self.length is None or "gzip" in self.headers.get("content-encoding", ""):
             raise HeadUnclear("HEAD does not tell the size as stored")
         if self.status != 200:
             raise Transient(f"the store answered HEAD with status {self.status}")
-        return _identified(version_in(self.headers, self.length), self._terms)
+        version = _identified(version_in(self.headers, self.length), self._options)
+        return version._replace(id=self.headers.get("x-amz-version-id", "")) if self._with_id else version
 
 
-class _PinningHead(_Head):
-    def conclude(self, breakage: Transient | None) -> Version:
-        return pinned(super().conclude(breakage), self.headers.get("x-amz-version-id", ""))
+class _List(Exchange):
+    def __init__(self, route: S3Route, ref: ObjectRef, timeout: float, done: Done[bytes]) -> None:
+        super().__init__(timeout, done)
+        self._route, self._ref = route, ref
 
-
-class _List(_Question):
     def conclude(self, breakage: Transient | None) -> bytes:
         super().conclude(breakage)
         if self.status < 300:
             return bytes(self.body)
         what = self._ref.uri(self._route.uri_scheme)
         if self.status == 404 and b"<Code>NoSuchKey</Code>" in self.body:
-            raise failures.no_such_prefix(what)
+            raise refusals.NoSuchPrefix(
+                f"the store answered the listing of {what} with NoSuchKey. "
+                "Check that --endpoint-url does not end in the name of a bucket."
+            )
         if self.status == 404:
-            raise Transient(_FOREIGN_404) if _is_foreign_404(self) else failures.no_such_bucket(what)
+            raise Transient(_FOREIGN_404) if _is_foreign_404(self) else refusals.no_such_bucket(what)
         raise refusal_in(self, self._route, f"the listing of {what}")

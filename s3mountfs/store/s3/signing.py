@@ -12,7 +12,7 @@ from email.utils import formatdate
 from hashlib import sha256
 from urllib.parse import parse_qsl
 
-from s3mountfs.store.http.route import Route
+from s3mountfs.store.s3.route import BucketAccess
 
 _EMPTY_BODY = sha256().hexdigest()
 _SUBRESOURCES = frozenset(("lifecycle", "versionId", "versioning", "versions"))
@@ -22,7 +22,7 @@ _SUBRESOURCES = frozenset(("lifecycle", "versionId", "versioning", "versions"))
 class Signer:
     """For one route. What requests have in common is worked out once a second."""
 
-    def __init__(self, route: Route, with_object_headers: bool, *, has_body: bool = False) -> None:
+    def __init__(self, route: BucketAccess, with_object_headers: bool, *, has_body: bool = False) -> None:
         self._route = route
         self._payload = "UNSIGNED-PAYLOAD" if has_body else _EMPTY_BODY
         self._headers = dict(route.headers + (route.object_headers if with_object_headers else ()))
@@ -91,6 +91,6 @@ def _subresources(query: str) -> str:
     return signed and f"?{signed}"
 
 
-def _host(route: Route) -> str:
+def _host(route: BucketAccess) -> str:
     scheme, _, host = route.origin.partition("://")
     return host.removesuffix(":443" if scheme == "https" else ":80").lower()

@@ -21,7 +21,7 @@ class StorageClasses:
 
     def is_known(self, file: File) -> bool:
         """Whether `file.version.cold` can be believed. Takes no request."""
-        if self.are_listed or file.version.cold or not file.ref.bucket:
+        if self.are_listed or file.version.cold or file.ref.is_url:
             return True
         return not self._has_met_cold and _group(file) in self._is_cold
 

@@ -10,8 +10,9 @@ from botocore.exceptions import ClientError
 from botocore.session import Session
 
 from s3mountfs.store.connection import Connection
-from s3mountfs.store.failures import CREDENTIALS_CURE, BadCredentials
-from s3mountfs.store.http.route import Keys
+from s3mountfs.store.failures import BadCredentials
+from s3mountfs.store.s3.refusals import CREDENTIALS_CURE
+from s3mountfs.store.s3.route import Keys
 
 
 class Login(Protocol):

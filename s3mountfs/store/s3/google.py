@@ -16,9 +16,10 @@ from urllib.parse import urlsplit
 
 from s3mountfs.errors import ConfigError
 from s3mountfs.store.connection import Connection
-from s3mountfs.store.failures import BAD_TOKEN, BadCredentials, redacted
-from s3mountfs.store.http.route import Headers, Keys
+from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.retry import stall_seconds
+from s3mountfs.store.s3.refusals import BAD_TOKEN, redacted
+from s3mountfs.store.s3.route import Headers, Keys
 
 GOOGLE_ENDPOINT = "https://storage.googleapis.com"
 _SCOPE = "https://www.googleapis.com/auth/devstorage.read_write"

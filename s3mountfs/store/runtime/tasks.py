@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from s3mountfs.locks import BriefLock
 from s3mountfs.model import Priority, RequestContext
-from s3mountfs.store.concurrency.limiter import share_of
+from s3mountfs.store.runtime.limiter import share_of
 from s3mountfs.threads import Job, ThreadPool, run_logged
 
 T = TypeVar("T")

@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable
 from datetime import datetime
 from functools import lru_cache
-from typing import NamedTuple
 from urllib.parse import unquote_plus
 from xml.etree import ElementTree
 
-from s3mountfs.model import Version
+from s3mountfs.store.backend import Page
 from s3mountfs.store.failures import Transient
 from s3mountfs.store.http.replies import version_of
 
@@ -21,28 +20,23 @@ _USUAL_OBJECT = re.compile(
 """Spelt-out classes match twice as fast as Unicode's."""
 
 
-class Page(NamedTuple):
-    """One reply to LIST, with full keys."""
-
-    objects: list[tuple[str, Version]]
-    prefixes: list[str]
-    last: bool
-    token: str | None = None
-    """Where version 2 of the API goes on."""
-    marker: str | None = None
-    """Where version 1 goes on, if the store says so."""
-
-    @property
-    def highest(self) -> str:
-        """The furthest key or prefix on a sorted page, or "" on an empty one."""
-        return max(self.objects[-1][0] if self.objects else "", self.prefixes[-1] if self.prefixes else "")
-
-
 def parse_page(body: bytes) -> Page:
     try:
         return _parse_usual(body) or _parse(ElementTree.fromstring(body))
     except (ElementTree.ParseError, ValueError) as error:
         raise Transient(f"the reply to LIST is not a listing ({error})") from None
+
+
+def parse_if_clear(body: bytes) -> Page | None:
+    """None if its names may or may not be encoded.
+
+    Some stores ignore the request to encode them, and Google's version 1 grants it without saying so.
+    """
+    page = parse_page(body)
+    if b"EncodingType>url<" in body:
+        return page
+    names = "".join([*(key for key, _ in page.objects), *page.prefixes, page.marker or ""])
+    return None if "%" in names or "+" in names else page
 
 
 def _parse_usual(body: bytes) -> Page | None:
@@ -56,7 +50,7 @@ def _parse_usual(body: bytes) -> Page | None:
     page = _parse(root)
     if page.objects or len(root.findall("{*}Taken")) != len(rest) - 1:
         return None
-    decode = _decoder(root)
+    decode = name_decoder(root)
     fields = zip(*(parts[group::6] for group in range(1, 6)), strict=True)
     objects = [
         (decode(key), version_of(int(size), etag, _parse_time(modified), storage_class))
@@ -65,7 +59,7 @@ def _parse_usual(body: bytes) -> Page | None:
     return page._replace(objects=objects)
 
 
-def _decoder(root: ElementTree.Element) -> Callable[[str], str]:
+def name_decoder(root: ElementTree.Element) -> Callable[[str], str]:
     return _unquote if root.findtext("{*}EncodingType") == "url" else str
 
 
@@ -78,7 +72,7 @@ def _parse(root: ElementTree.Element) -> Page:
     space = root.tag.removesuffix("ListBucketResult")
     if space == root.tag:
         raise ValueError(f"it is a {root.tag!r} document")
-    decode = _decoder(root)
+    decode = name_decoder(root)
     key, size, etag, modified, storage_class = (
         space + name for name in ("Key", "Size", "ETag", "LastModified", "StorageClass")
     )

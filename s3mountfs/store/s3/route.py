@@ -1,7 +1,9 @@
-"""All that it takes to send a request to one bucket. boto3 works it out, and workers get a copy."""
+"""All that it takes to address and sign a request to one bucket. boto3 works it out."""
 
 from dataclasses import dataclass, field
 from typing import Literal
+
+from s3mountfs.store.http.transport import Network
 
 Headers = tuple[tuple[str, str], ...]
 Signature = Literal["v4", "v2", "bearer", "none"]
@@ -18,22 +20,7 @@ class Keys:
 
 
 @dataclass(frozen=True)
-class Network:
-    """How to get to a host."""
-
-    proxy: str = field(default="", repr=False)
-    ca_bundle: str | None = None
-    """A file or a folder. None accepts any certificate."""
-    ca_file: str = ""
-    """Trusted in place of the bundle's file, or beside its folder."""
-    host_and_port: str = ""
-    """What connections are made to: the proxy, if there is one."""
-    addresses: tuple[str, ...] = ()
-    """What DNS has said of that host. New connections take them in turn."""
-
-
-@dataclass(frozen=True)
-class Route:
+class BucketAccess:
     bucket: str
     origin: str
     """The scheme and host."""

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from s3mountfs.locks import BriefLock
 from s3mountfs.model import Priority, RequestContext
-from s3mountfs.store.concurrency.tasks import TaskPool
+from s3mountfs.store.runtime.tasks import TaskPool
 
 Key = TypeVar("Key", bound=Hashable)
 T = TypeVar("T")

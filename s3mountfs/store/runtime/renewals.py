@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 from s3mountfs.errors import Unavailable
 from s3mountfs.model import DEMAND, Priority, RequestContext
-from s3mountfs.store.concurrency.tasks import Task
+from s3mountfs.store.runtime.tasks import Task
 from s3mountfs.threads import ThreadPool
 
 log = logging.getLogger(__name__)
@@ -29,18 +29,26 @@ class Responsiveness(Protocol):
     metadata_seconds: float
 
 
-class Renewals:
-    def __init__(self, threads: ThreadPool, store: Responsiveness) -> None:
-        self._threads, self._store = threads, store
-        self._overdue: tuple[Future[Any], float] | None = None
-        """A renewal that goes on in the background, and when we stopped waiting for it."""
-        self._probed_at = float("-inf")
+class Overdue:
+    """The latest request that a caller has stopped waiting for. It goes on in the background."""
+
+    def __init__(self, store: Responsiveness) -> None:
+        self._store, self.since = store, float("-inf")
+        self._request: Future[Any] | None = None
+
+    def note(self, request: Future[Any]) -> None:
+        self._request, self.since = request, time.monotonic()
 
     @property
-    def is_store_down(self) -> bool:
-        """Whether a renewal is overdue, and the store has answered nothing since. Another would only wait."""
-        overdue = self._overdue
-        return overdue is not None and not overdue[0].done() and self._store.answered_at < overdue[1]
+    def is_unanswered(self) -> bool:
+        """Whether the store has answered nothing since, so that another request would only wait too."""
+        return bool(self._request and not self._request.done() and self._store.answered_at < self.since)
+
+
+class Renewals:
+    def __init__(self, threads: ThreadPool, store: Responsiveness) -> None:
+        self._threads, self._store, self._overdue = threads, store, Overdue(store)
+        self._probed_at = float("-inf")
 
     def renew(
         self, ask: Callable[[], T], old: T, context: RequestContext = DEMAND, *, hedged: bool = False
@@ -48,7 +56,7 @@ class Renewals:
         """`hedged` asks a second time after a moment, in case one dead connection is all that is wrong."""
         if context.priority is not Priority.DEMAND:  # Nobody waits, so there is no call for an old answer.
             return ask()
-        if self.is_store_down:
+        if self._overdue.is_unanswered:
             return _result(self._probe(ask), old)
         renewals, since = [self.start(ask)], time.monotonic()
         patience = min(max(2 * self._store.metadata_seconds, _SHORTEST_WAIT), _LONGEST_WAIT)
@@ -56,11 +64,11 @@ class Renewals:
             renewals.append(self.start(ask))
         while not (renewal := _first_done(renewals, since + patience - time.monotonic())):
             if self._store.answered_at < since:
-                if not self.is_store_down:
+                if not self._overdue.is_unanswered:
                     log.warning(
                         "The store does not answer, so files open in the versions at hand until it does."
                     )
-                self._overdue = renewals[0], time.monotonic()
+                self._overdue.note(renewals[0])
                 return old
             since = self._store.answered_at + 1e-6  # It answers others, so it is only slow.
         return _result(renewal, old)
@@ -75,7 +83,7 @@ class Renewals:
         After a pause, the store may have been back for a while, so this then waits a moment for the answer.
         """
         now = time.monotonic()
-        idle = now - max(self._probed_at, self._overdue[1] if self._overdue else now)
+        idle = now - max(self._probed_at, self._overdue.since)
         if idle < _SECONDS_BETWEEN_PROBES or self._threads.is_full:
             return None
         self._probed_at, probe = now, self.start(ask)

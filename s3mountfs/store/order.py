@@ -10,21 +10,17 @@ import logging
 from collections.abc import Callable, Iterator
 
 from s3mountfs.errors import StoreError
-from s3mountfs.store.listing.page import Page
+from s3mountfs.store.backend import Page
 
 log = logging.getLogger(__name__)
 _LEAST_EVIDENCE = 8
 """Fewer names can be sorted by chance."""
 
 
-def is_directory_bucket(bucket: str) -> bool:
-    """Or an access point of one. They also refuse a prefix that does not end in a slash."""
-    return bucket.endswith(("--x-s3", "--xa-s3"))
-
-
 class NameOrder:
-    def __init__(self, bucket: str) -> None:
-        self.is_refuted = is_directory_bucket(bucket)
+    def __init__(self, bucket: str, only_folders: bool) -> None:
+        self.is_refuted = self.only_folders = only_folders
+        """A bucket that lists only whole folders does so in no order."""
         self._bucket = bucket
         self._is_proved = False
 

@@ -1,1 +1,0 @@
-"""What boto3 is asked: credentials, endpoints, regions and proxies."""

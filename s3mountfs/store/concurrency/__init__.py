@@ -1,1 +1,0 @@
-"""How much runs at once: the limit on requests, threads for blocking work, and shared calls."""
