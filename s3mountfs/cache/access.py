@@ -16,9 +16,9 @@ from s3mountfs.errors import AccessDenied, Unavailable
 from s3mountfs.eventloop import Done
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, Priority, RequestContext, Version
+from s3mountfs.store.backend import Request
 from s3mountfs.store.failures import BadCredentials, Cancelled
 from s3mountfs.store.http.download import BytesSink
-from s3mountfs.store.scheduler import Request
 from s3mountfs.store.store import Store
 
 _MOST_AHEAD = 64
@@ -43,13 +43,16 @@ class _Question(NamedTuple):
 
 class _Probe(Request):
     def __init__(self, store: Store, first: _Question, on_end: Done[Version]) -> None:
-        super().__init__(first.cached.key.ref, first.context)
+        super().__init__(store.backend_for(first.cached.key.ref), first.cached.key.ref, first.context)
         self.questions = [first]
         self._store, self._version, self._on_end = store, first.cached.version, on_end
 
     def attempt(self) -> None:
-        ended, sink = partial(self._store.scheduler.attempt_ended, self), BytesSink(0, 1, self._version)
-        self._store.bucket_for(self).get(self.ref, self._version, 0, 1, sink, self.terms, ended)
+        ended, sink = (
+            partial(self._store.runtime.scheduler.attempt_ended, self),
+            BytesSink(0, 1, self._version),
+        )
+        self._store.runtime.client_for(self).get(self.ref, self._version, 0, 1, sink, self.options, ended)
 
     def abort(self) -> None:
         """Aborting would close the connection, which costs more than the byte."""
@@ -99,10 +102,10 @@ class AccessChecks:
         subject = folder if is_by_folder else (cached.key.ref, cached.version.etag)
         if (probe := self._probes.get(subject)) is None:
             probe = self._probes[subject] = _Probe(self._store, question, partial(self._end, subject))
-            return self._store.scheduler.submit(probe)
+            return self._store.runtime.scheduler.submit(probe)
         probe.questions.append(question)
         if context.priority is Priority.DEMAND:
-            self._store.scheduler.promote(probe)
+            self._store.runtime.scheduler.promote(probe)
         return None
 
     def check_ahead(self, cached: Cached) -> None:

@@ -16,8 +16,8 @@ from s3mountfs.cache.fetch import Fetcher
 from s3mountfs.cache.messages import AttemptResult, BatchReports, Jobs, Outcome
 from s3mountfs.cache.table import OVERHEAD, Chunk, ChunkTable
 from s3mountfs.cache.workers import WorkerRequest, Workers
-from s3mountfs.model import File, Priority, RequestContext, id_of
-from s3mountfs.store.scheduler import Scheduler
+from s3mountfs.model import File, Priority, RequestContext
+from s3mountfs.store.runtime.scheduler import Scheduler
 
 _WIDTH = 8
 _ROUNDS = {Priority.AHEAD: 2, Priority.BULK: 4}
@@ -55,10 +55,10 @@ class Batch(WorkerRequest):
     def send(self, jobs: Jobs) -> None:
         self.is_sent, may_read = True, self._batches.permissions.allows_folder_of
         files = [
-            (number, ref[1], etag, size, id_of(file[1]), node, not had_pages and may_read(ref))
+            (number, ref[1], etag, size, file[1].id, node, not had_pages and may_read(ref))
             for number, ((ref, etag, _, size), file, _, node, had_pages) in self.members.items()
         ]
-        jobs.batch(self.number, self.ref.bucket, files, tuple(self.terms), self.places, int(self.priority))
+        jobs.batch(self.number, self.ref.bucket, files, tuple(self.options), self.slots, int(self.priority))
 
     def abort(self) -> None:
         """A batch cannot be aborted."""

@@ -33,7 +33,7 @@ class ObjectReader(Protocol):
 class BlockingCache:
     def __init__(self, cache: ChunkCache, store: Store) -> None:
         self.chunk_size, self.disk = cache.chunk_size, cache.disk
-        self._cache, self._store, self._loop = cache, store, store.loop
+        self._cache, self._store, self._loop = cache, store, store.runtime.loop
 
     def read(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[Bytes]:
         def serve(at: int, done: Done[Bytes]) -> None:
@@ -59,8 +59,9 @@ class BlockingCache:
         return eventloop.call(self._loop, prefetch)
 
     def head(self, ref: ObjectRef, context: RequestContext = DEMAND) -> Version:
-        """A URL gets a GET of a byte: some servers lack HEAD, and a presigned URL is valid for one method."""
-        return self._store.head(ref, context) if ref.bucket else self._discover(ref, context, False)
+        """Without a HEAD, a worker asks for one byte, as it may have to keep the whole object."""
+        has_head = self._store.backend_for(ref).has_head
+        return self._store.head(ref, context) if has_head else self._discover(ref, context, False)
 
     def discover(self, ref: ObjectRef, context: RequestContext = DEMAND) -> Version:
         """Learn an object's version from a GET of its first chunk, which saves a HEAD."""

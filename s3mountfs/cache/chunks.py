@@ -47,9 +47,9 @@ class ChunkCache(DiskReports):
         self.fetcher = fetcher = Fetcher(
             store, workers, table, access, shared, metrics, chunk_size, on_change
         )
-        self.batches = batches = Batches(store.scheduler, workers, table, fetcher, access)
+        self.batches = batches = Batches(store.runtime.scheduler, workers, table, fetcher, access)
         self.reads = Reads(
-            store.scheduler, workers, table, fetcher, batches, access, Handoff(handoff), metrics
+            store.runtime.scheduler, workers, table, fetcher, batches, access, Handoff(handoff), metrics
         )
         self.missing, self.fetch_ahead, self.discover = fetcher.missing, fetcher.fetch_ahead, fetcher.discover
         self._disk_room = (0, float("-inf"))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from s3mountfs.cache.access import AccessChecks
 from s3mountfs.cache.chunk import REQUEST_SIZE, ChunkKey, chunk_keys
 from s3mountfs.cache.hedging import should_hedge
-from s3mountfs.cache.messages import ChunkReports, Jobs, Written, fields_of
+from s3mountfs.cache.messages import ChunkReports, Jobs, Written
 from s3mountfs.cache.shared.tier import SharedTier
 from s3mountfs.cache.table import OVERHEAD, WRITE_TIMEOUT, Chunk, ChunkTable
 from s3mountfs.cache.workers import WorkerRequest, Workers
@@ -41,7 +41,7 @@ class Fetch(WorkerRequest):
         super().__init__(fetcher.workers, worker, ref, context, number)
         self._fetcher, self.version = fetcher, version
         self.chunks: list[Chunk] = []
-        self.is_shared = fetcher.shared is not None and bool(ref.bucket)
+        self.is_shared = fetcher.shared is not None and self.backend.uses_login
 
     @property
     def is_cancelled(self) -> bool:
@@ -49,7 +49,7 @@ class Fetch(WorkerRequest):
 
     def send(self, jobs: Jobs) -> None:
         chunks = [(chunk.number, chunk.key.start, chunk.key.stop) for chunk in self.chunks if chunk.fetch]
-        version, options = self.version and fields_of(self.version), tuple(self.terms)
+        version, options = self.version and tuple(self.version), tuple(self.options)
         jobs.fetch(self.number, *self.ref, version, options, chunks, int(self.priority), self.force_admit)
 
     def note_version(self, version: Version) -> None:
@@ -76,7 +76,12 @@ class Fetcher(ChunkReports):
         on_change: Callable[[ObjectRef, Version], None],
     ) -> None:
         self.workers, self.shared, self.chunk_size = workers, shared, chunk_size
-        self._store, self._scheduler, self._table, self._access = store, store.scheduler, table, access
+        self._store, self._scheduler, self._table, self._access = (
+            store,
+            store.runtime.scheduler,
+            table,
+            access,
+        )
         self._metrics, self._on_change = metrics, on_change
         self._discovering: dict[ObjectRef, tuple[Fetch, list[Done[Version]]]] = {}
         self._awaiting_memory: deque[Fetch] = deque()
@@ -147,7 +152,8 @@ class Fetcher(ChunkReports):
             return
         fetch = Fetch(self, self._worker_for(ref, 0), ref, None, context)
         self._discovering[ref] = fetch, [done]
-        with_chunk = with_chunk and not (ref.bucket and self._is_sharing())  # An entry's name needs the ETag.
+        if self._is_sharing() and self._store.backend_for(ref).uses_login:
+            with_chunk = False  # An entry's name needs the ETag.
         if with_chunk and self._table.make_room(self.chunk_size + OVERHEAD, context.priority):
             self._add(ChunkKey(ref, "", 0, self.chunk_size), self.workers.take_numbers(1), fetch)
         self._submit(fetch)
@@ -171,8 +177,7 @@ class Fetcher(ChunkReports):
         fetch.version, fetch.size = version, min(version.size, self.chunk_size)
         for chunk in fetch.chunks:
             self._table.identify(chunk, ChunkKey(fetch.ref, version.etag, 0, fetch.size))
-        if fetch.ref.bucket:
-            self._store.note_version(version)
+        fetch.backend.note_version(version)
         for done in self._discovering.pop(fetch.ref)[1]:
             done(version)
 
@@ -239,7 +244,8 @@ class Fetcher(ChunkReports):
 
     def _worker_for(self, ref: ObjectRef, offset: int) -> int:
         """All of a URL goes to one worker, which may have had to download it whole."""
-        return (hash(ref.key) + (offset // _STRIPE if ref.bucket else 0)) % len(self.workers.jobs)
+        stripe = offset // _STRIPE if self._store.backend_for(ref).serves_ranges else 0
+        return (hash(ref.key) + stripe) % len(self.workers.jobs)
 
     def _plan(
         self, keys: list[ChunkKey], version: Version, context: RequestContext, force_admit: bool

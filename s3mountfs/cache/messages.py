@@ -7,8 +7,8 @@ of built-in types, since a NamedTuple or an enum takes ten times as long to pick
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
-from s3mountfs.model import PinnedVersion, Version, pinned
-from s3mountfs.store.http.route import Route
+from s3mountfs.store.backend import Route
+from s3mountfs.store.s3.client import S3Route
 
 Fields = tuple[Any, ...]
 """Those of a Version, or of the options for an attempt."""
@@ -49,14 +49,6 @@ class AttemptResult(NamedTuple):
     """What each of those took, if it succeeded."""
 
 
-def fields_of(version: Version) -> Fields:
-    return (*version, version.id) if type(version) is PinnedVersion else tuple(version)
-
-
-def version_from(fields: Fields) -> Version:
-    return pinned(Version(*fields[:4]), *fields[4:] or [""])
-
-
 class ChunkJobs(Protocol):
     def write(self, chunk: int, force_admit: bool) -> None:
         """Offer a chunk to the disk once more, as one that is wanted."""
@@ -67,8 +59,8 @@ class ChunkJobs(Protocol):
 
 
 class FetchJobs(Protocol):
-    def route(self, route: Route) -> None:
-        """For all further requests to its bucket."""
+    def route(self, route: Route, is_shared: bool) -> None:
+        """For all further requests to its bucket. With `is_shared`, the shared cache is asked first."""
 
     def fetch(
         self,
@@ -108,7 +100,7 @@ class ReadJobs(Protocol):
 
 class SharedCacheJobs(Protocol):
     def use_shared_cache(
-        self, worker: int, route: Route | None, prefix: str, asks: bool, writes: bool
+        self, worker: int, route: S3Route | None, prefix: str, asks: bool, writes: bool
     ) -> None:
         """Without a route, it is bypassed. Without `asks`, most reads take a miss for granted."""
 

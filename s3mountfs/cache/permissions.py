@@ -7,7 +7,7 @@ subfolders stand for their parent. Where the store has denied anything, neither 
 
 import os
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from xxhash import xxh3_64_intdigest
 
@@ -27,8 +27,9 @@ def folder_of(ref: ObjectRef) -> Folder:
 
 
 class Permissions:
-    def __init__(self, journal: int) -> None:
+    def __init__(self, journal: int, uses_login: Callable[[ObjectRef], bool]) -> None:
         """`journal` is a file in memory, from which the mount's next server learns the same."""
+        self._uses_login = uses_login
         self._journal, self._journal_size = journal, os.fstat(journal).st_size
         self._facts = set(array("Q", os.pread(journal, self._journal_size, 0)))
         self._subfolders_read: dict[Folder, int] = {}
@@ -36,7 +37,7 @@ class Permissions:
 
     def allows_folder_of(self, ref: ObjectRef) -> bool:
         """A URL carries its own credentials, if any."""
-        if (folder := folder_of(ref)) in self._known_readable or not ref[0]:
+        if (folder := folder_of(ref)) in self._known_readable or not self._uses_login(ref):
             return True
         if self._has(_FOLDER_DENIED, folder):
             return False
@@ -50,7 +51,7 @@ class Permissions:
         return is_allowed
 
     def allows_object(self, ref: ObjectRef, version: Version) -> bool:
-        return not ref.bucket or self._has(_OBJECT_READ, (*ref, version.etag))
+        return not self._uses_login(ref) or self._has(_OBJECT_READ, (*ref, version.etag))
 
     def has_denied_in(self, folder: Folder) -> bool:
         return self._has(_FOLDER_DENIED, folder)

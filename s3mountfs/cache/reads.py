@@ -25,7 +25,7 @@ from s3mountfs.eventloop import Done
 from s3mountfs.ipc.state import MOST_DEATHS
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import DEMAND, ObjectRef, Version
-from s3mountfs.store.scheduler import Scheduler
+from s3mountfs.store.runtime.scheduler import Scheduler
 
 _PUSHES_AT_ONCE = 16
 _OnDelivery = Callable[[Any, Delivery], None]

@@ -16,7 +16,7 @@ from s3mountfs.cache.chunk import ChunkKey
 from s3mountfs.cache.messages import ChunkJobs
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import MIB, Priority
-from s3mountfs.store.scheduler import Request
+from s3mountfs.store.backend import Request
 
 OVERHEAD = 512
 """What a chunk costs beside its data, which matters for tiny objects."""

@@ -7,16 +7,16 @@ attempt, a worker makes it, and its AttemptResult is counted here.
 import time
 from abc import abstractmethod
 
-from s3mountfs.cache.messages import AttemptReports, AttemptResult, Fields, Jobs, version_from
+from s3mountfs.cache.messages import AttemptReports, AttemptResult, Fields, Jobs
 from s3mountfs.errors import StoreError
-from s3mountfs.eventloop import Loop
 from s3mountfs.ipc.link import Link
 from s3mountfs.ipc.state import MOST_DEATHS
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, RequestContext, Version
+from s3mountfs.store.backend import Request, Route
 from s3mountfs.store.failures import Cancelled
-from s3mountfs.store.http.route import Route
-from s3mountfs.store.scheduler import Request, Scheduler
+from s3mountfs.store.runtime.scheduler import Scheduler
+from s3mountfs.store.store import Store
 
 
 class WorkerRequest(Request):
@@ -26,7 +26,7 @@ class WorkerRequest(Request):
     def __init__(
         self, workers: "Workers", worker: int, ref: ObjectRef, context: RequestContext, number: int = 0
     ) -> None:
-        super().__init__(ref, context)
+        super().__init__(workers.store.backend_for(ref), ref, context)
         self._workers, self.worker, self.number = workers, worker, number or workers.take_numbers(1)
 
     @abstractmethod
@@ -50,7 +50,8 @@ class WorkerRequest(Request):
 
 
 class Workers(AttemptReports):
-    def __init__(self, loop: Loop, scheduler: Scheduler, metrics: Metrics, count: int) -> None:
+    def __init__(self, store: Store, metrics: Metrics, count: int) -> None:
+        self.store, loop, scheduler = store, store.runtime.loop, store.runtime.scheduler
         self.loop, self.links = loop, [Link[Jobs](loop) for _ in range(count)]
         self.jobs = [link.send for link in self.links]
         self.submit = scheduler.submit
@@ -75,7 +76,7 @@ class Workers(AttemptReports):
         route, known, jobs = request.route, self._routes[request.worker], self.jobs[request.worker]
         if route is not None and known.get(route.bucket) is not route:
             known[route.bucket] = route
-            jobs.route(route)
+            jobs.route(route, request.backend.uses_login)
         self._running[request.number] = request
         request.send(jobs)
 
@@ -86,7 +87,7 @@ class Workers(AttemptReports):
 
     def died_over(self, ref: ObjectRef, deaths: int) -> StoreError:
         kind = Cancelled if deaths < MOST_DEATHS else StoreError  # The scheduler repeats what is Cancelled.
-        return kind(f"{deaths} workers have died over {ref.uri(self._scheduler.scheme)}")
+        return kind(f"{deaths} workers have died over {self.store.uri(ref)}")
 
     def lose(self, worker: int) -> None:
         self._routes[worker].clear()
@@ -95,7 +96,7 @@ class Workers(AttemptReports):
             self.ended(request.number, AttemptResult(failure=self.died_over(request.ref, request.deaths)))
 
     def found(self, request: int, version: Fields) -> None:
-        self._running[request].note_version(version_from(version))
+        self._running[request].note_version(Version(*version))
 
     def stalled(self, request: int, seconds: float) -> None:
         self._running[request].note_stall(seconds)

@@ -44,7 +44,6 @@ class WorkerSettings(NamedTuple):
     """0 without a disk cache, and None for the default."""
     mount_id: int
     """Tells this mount's chunks on the disk from those of others."""
-    ca_bundle: str | None
     shared_write_limit: int
     """Memory for entries on their way to the shared cache. 0 without one."""
 

@@ -18,9 +18,8 @@ from s3mountfs.cache.messages import (
 )
 from s3mountfs.eventloop import Loop
 from s3mountfs.model import ObjectRef, Priority, new_tuple
+from s3mountfs.store.backend import Attempt, AttemptOptions
 from s3mountfs.store.failures import Interrupted
-from s3mountfs.store.http.s3 import Terms
-from s3mountfs.store.http.transport import Exchange
 from s3mountfs.worker.buffers import Buffer
 from s3mountfs.worker.chunks import Chunks
 from s3mountfs.worker.fetches import Fetches
@@ -36,7 +35,7 @@ class _Member:
     )  # fmt: skip
 
     buffer: Buffer
-    exchange: Exchange
+    exchange: Attempt
 
     def __init__(self, number: int, key: ChunkKey, version_id: str, node: int) -> None:
         self.number, self.key, self.version_id, self.node = number, key, version_id, node
@@ -65,7 +64,7 @@ class Batches(BatchJobs):
         self, request: int, bucket: str, files: list[BatchFile], options: Fields, slots: int, priority: int
     ) -> None:
         self.running[request] = batch = _Batch(
-            self, request, bucket, Terms(*options), slots, Priority(priority)
+            self, request, bucket, AttemptOptions(*options), slots, Priority(priority)
         )
         batch.start(bucket, files)
 
@@ -76,10 +75,16 @@ class Batches(BatchJobs):
 
 class _Batch:
     def __init__(
-        self, batches: Batches, number: int, bucket: str, terms: Terms, slots: int, priority: Priority
+        self,
+        batches: Batches,
+        number: int,
+        bucket: str,
+        options: AttemptOptions,
+        slots: int,
+        priority: Priority,
     ) -> None:
         self._batches, self._number, self._origin = batches, number, batches.fetches.origins[bucket]
-        self._terms, self._free, self._priority = terms, slots, priority
+        self._options, self._free, self._priority = options, slots, priority
         self._members: dict[int, _Member] = {}
         self._queue: deque[_Member] = deque()
         self._running = self._requests = self._received = 0
@@ -140,7 +145,7 @@ class _Batch:
             self._free, self._running, self._requests = self._free - 1, self._running + 1, self._requests + 1
             ref, etag, _, size = member.key
             done = partial(self._downloaded, member, time.monotonic())
-            member.exchange = self._origin.get_whole(ref, etag, size, member.version_id, self._terms, done)
+            member.exchange = self._origin.get_whole(ref, etag, size, member.version_id, self._options, done)
             member.exchange.on_stall = partial(self._stalled, member.number)
         if self._is_downloading and not self._running:
             self._end_downloads()

@@ -47,7 +47,7 @@ class Worker:
             self._shared = SharedCacheClient(loop, transport, settings, link.send)
         spare = min(_SPARE_MEMORY, settings.memory_limit // 8) // settings.workers
         chunks = Chunks(BufferPool(settings.chunk_size, spare), self._writes, link.send)
-        fetches = Fetches(transport, self._shared, chunks, settings, link.send)
+        fetches = Fetches(transport, self._shared, chunks, link.send)
         reads = Reads(loop, chunks, self._disk, handoff, device, link)
         batches = Batches(loop, chunks, fetches, reads, self._disk, link.send)
         link.connect(server, [chunks, fetches, reads, batches, self._shared], loop.stop)

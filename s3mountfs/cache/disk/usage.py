@@ -1,4 +1,4 @@
-"""What `s3mountfs cache` does to a cache directory, with failures put in the user's terms."""
+"""What `s3mountfs cache` does to a cache directory, with failures put in the user's options."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

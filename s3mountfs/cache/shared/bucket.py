@@ -15,10 +15,11 @@ from s3mountfs.eventloop import Done, outcome_of
 from s3mountfs.model import KIB, MIB
 from s3mountfs.store.failures import Transient
 from s3mountfs.store.http.replies import parse_time
-from s3mountfs.store.http.route import Route
-from s3mountfs.store.http.s3 import quote_key, refusal_in
-from s3mountfs.store.http.signing import Signer
 from s3mountfs.store.http.transport import STOP, Exchange, Transport
+from s3mountfs.store.s3.client import quote_key
+from s3mountfs.store.s3.refusals import refusal_in
+from s3mountfs.store.s3.route import BucketAccess
+from s3mountfs.store.s3.signing import Signer
 
 Report = Callable[[Purpose, int, float, str], None]
 """Takes a request's purpose, the bytes that it moved, its seconds, and any problem."""
@@ -63,7 +64,13 @@ class CacheBucket:
     """Its methods raise StoreError when the cache fails."""
 
     def __init__(
-        self, transport: Transport, route: Route, prefix: str, report: Report, quirks: Quirks, room: WriteRoom
+        self,
+        transport: Transport,
+        route: BucketAccess,
+        prefix: str,
+        report: Report,
+        quirks: Quirks,
+        room: WriteRoom,
     ) -> None:
         self._transport, self._route, self._report = transport, route, report
         self._folder = f"{route.path}/{quote_key(prefix)}"

@@ -14,8 +14,8 @@ from s3mountfs.cache.shared.room import WriteRoom
 from s3mountfs.eventloop import Loop
 from s3mountfs.ipc.mailbox import WorkerSettings
 from s3mountfs.model import ObjectRef, Version
-from s3mountfs.store.http.route import Route
 from s3mountfs.store.http.transport import Transport
+from s3mountfs.store.s3.client import S3Route
 
 _SAMPLED = 16
 """While there are no hits, one read in this many still asks."""
@@ -41,7 +41,7 @@ class SharedCacheClient(SharedCacheJobs):
         self._tasks: set[asyncio.Task[None]] = set()
 
     def use_shared_cache(
-        self, worker: int, route: Route | None, prefix: str, asks: bool, writes: bool
+        self, worker: int, route: S3Route | None, prefix: str, asks: bool, writes: bool
     ) -> None:
         self._number, self._asks, self.writes, report = worker, asks, writes, self.server.shared_request
         self.cache = (

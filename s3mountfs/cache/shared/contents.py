@@ -13,8 +13,8 @@ from s3mountfs.cache.shared.entries import FOLDER, is_ours
 from s3mountfs.cache.shared.location import Location, reworded
 from s3mountfs.errors import AccessDenied, S3MountError
 from s3mountfs.metrics import Metrics
-from s3mountfs.store.access.boto_failures import classify
-from s3mountfs.store.access.client import make_client
+from s3mountfs.store.s3.boto_failures import classify
+from s3mountfs.store.s3.session import make_client
 from s3mountfs.store.store import Store
 from s3mountfs.threads import when_there_is_room
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from queue import SimpleQueue
 
 from s3mountfs.cache.chunk import ChunkKey
-from s3mountfs.cache.messages import Jobs, fields_of
+from s3mountfs.cache.messages import Jobs
 from s3mountfs.cache.shared.read import NotShared
 from s3mountfs.cache.shared.tier import SharedTier
 from s3mountfs.cache.workers import WorkerRequest, Workers
@@ -35,7 +35,7 @@ class _Share(WorkerRequest):
 
     def send(self, jobs: Jobs) -> None:
         _, key, version = self._wanted
-        jobs.share(self.number, *key.ref, fields_of(version), tuple(self.terms), key.start)
+        jobs.share(self.number, *key.ref, tuple(version), tuple(self.options), key.start)
 
     def finish(self, outcome: Exception | None) -> None:
         self._ends.put((self._wanted, outcome))

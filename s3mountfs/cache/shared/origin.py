@@ -10,13 +10,12 @@ from s3mountfs.cache.shared.client import SharedCacheClient
 from s3mountfs.cache.shared.read import AskOrigin, NotShared, SharedRead
 from s3mountfs.eventloop import Done
 from s3mountfs.model import ObjectRef, Version
+from s3mountfs.store.backend import Attempt, AttemptOptions, Client
 from s3mountfs.store.http.download import BytesSink, Sink
-from s3mountfs.store.http.s3 import Bucket, Terms
-from s3mountfs.store.http.transport import Exchange
 
 
-class CachedOrigin:
-    def __init__(self, origin: Bucket, client: SharedCacheClient) -> None:
+class CachedOrigin(Client):
+    def __init__(self, origin: Client, client: SharedCacheClient) -> None:
         self._origin, self._client = origin, client
 
     def get(
@@ -26,27 +25,35 @@ class CachedOrigin:
         start: int,
         stop: int,
         sink: Sink,
-        terms: Terms,
+        options: AttemptOptions,
         done: Done[Version],
-    ) -> Exchange:
+    ) -> Attempt:
         if version is not None:
-            origin = partial(self._get_bytes, ref, version, terms)
+            origin = partial(self._get_bytes, ref, version, options)
             deliver = partial(_deliver, version, start, sink, done)
             if read := self._read(ref, version, start, stop, origin, deliver):
                 return read
-        return self._reported(partial(self._origin.get, ref, version, start, stop, sink, terms), done)
+        return self._reported(partial(self._origin.get, ref, version, start, stop, sink, options), done)
 
     def get_whole(
-        self, ref: ObjectRef, etag: str, size: int, version_id: str, terms: Terms, done: Done[bytes]
-    ) -> Exchange:
-        def origin(_start: int, _stop: int, done: Done[bytes]) -> Exchange:
-            return self._reported(partial(self._origin.get_whole, ref, etag, size, version_id, terms), done)
+        self,
+        ref: ObjectRef,
+        etag: str,
+        size: int,
+        version_id: str,
+        options: AttemptOptions,
+        done: Done[bytes],
+    ) -> Attempt:
+        def origin(_start: int, _stop: int, done: Done[bytes]) -> Attempt:
+            return self._reported(partial(self._origin.get_whole, ref, etag, size, version_id, options), done)
 
         return self._read(ref, Version(size, etag, 0), 0, size, origin, done) or origin(0, size, done)
 
-    def fill(self, ref: ObjectRef, version: Version, start: int, terms: Terms, done: Done[bytes]) -> None:
+    def fill(
+        self, ref: ObjectRef, version: Version, start: int, options: AttemptOptions, done: Done[bytes]
+    ) -> None:
         """See to it that the cache has a chunk. Its last block shows whether the entry is there and uncut."""
-        client, origin = self._client, partial(self._get_bytes, ref, version, terms)
+        client, origin = self._client, partial(self._get_bytes, ref, version, options)
         if client.cache is None:
             return done(NotShared())
         entry = client.entry_at(ref, version, start)
@@ -68,13 +75,19 @@ class CachedOrigin:
         return read
 
     def _get_bytes(
-        self, ref: ObjectRef, version: Version, terms: Terms, start: int, stop: int, done: Done[bytes]
-    ) -> Exchange:
+        self,
+        ref: ObjectRef,
+        version: Version,
+        options: AttemptOptions,
+        start: int,
+        stop: int,
+        done: Done[bytes],
+    ) -> Attempt:
         sink = BytesSink(start, stop, version)
-        get = partial(self._origin.get, ref, version, start, stop, sink, terms)
+        get = partial(self._origin.get, ref, version, start, stop, sink, options)
         return self._reported(get, lambda end: done(end if isinstance(end, Exception) else sink.data))
 
-    def _reported(self, get: Callable[[Done[Any]], Exchange], done: Done[Any]) -> Exchange:
+    def _reported(self, get: Callable[[Done[Any]], Attempt], done: Done[Any]) -> Attempt:
         """The server cannot tell which attempts reach the origin, so each of those is reported."""
 
         def report(outcome: Any) -> None:

@@ -16,10 +16,10 @@ from s3mountfs.cache.shared.client import SharedCacheClient
 from s3mountfs.cache.shared.entries import Entry, is_claim, new_claim
 from s3mountfs.errors import StoreError
 from s3mountfs.eventloop import Done
+from s3mountfs.store.backend import Attempt
 from s3mountfs.store.failures import Cancelled, Interrupted, TimedOut, Transient
-from s3mountfs.store.http.transport import Exchange
 
-AskOrigin = Callable[[int, int, Done[bytes]], Exchange]
+AskOrigin = Callable[[int, int, Done[bytes]], Attempt]
 """Starts a GET for a range of the object."""
 _CLAIM_SECONDS = 3.0
 _RENEW_SECONDS = 1.0
@@ -33,8 +33,11 @@ class NotShared(StoreError):
     """The shared cache has not taken an entry."""
 
 
-class SharedRead(Exchange):
+class SharedRead:
     """It stands in for the GET to the origin. Its outcome is the range's bytes."""
+
+    received = 0
+    on_stall: Callable[[float], None] | None = None
 
     def __init__(
         self,
@@ -45,10 +48,10 @@ class SharedRead(Exchange):
         ask_origin: AskOrigin,
         done: Done[bytes],
     ) -> None:
-        super().__init__(0, done)
+        self._done = done
         self._client, self._cache, self._entry, self._ask_origin = client, cache, entry, ask_origin
         self._start, self._stop = wanted
-        self._download: Exchange | None = None
+        self._download: Attempt | None = None
         self._claim: str | None = None
         """The ETag of ours, if we hold one."""
         self._has_room = self._is_answered = False
@@ -57,7 +60,7 @@ class SharedRead(Exchange):
         """A download for a claim goes on, since other nodes may be waiting for it."""
         self._answer(Cancelled("the request is no longer wanted"))
         if self._download and self._claim is None:
-            self._client.transport.cancel(self._download)
+            self._download.cancel()
 
     async def run(self, asks: bool) -> None:
         """Without `asks`, it takes a miss for granted."""
@@ -208,7 +211,7 @@ class SharedRead(Exchange):
     def _answer(self, outcome: bytes | Exception) -> None:
         if not self._is_answered:
             self._is_answered = True
-            self.done(outcome)
+            self._done(outcome)
 
     def _give_back_room(self) -> None:
         if self._has_room:

@@ -20,7 +20,8 @@ from s3mountfs.errors import ConfigError, NotFound, ObjectChanged, StoreError, U
 from s3mountfs.eventloop import Loop
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import DEMAND, KIB
-from s3mountfs.store.http.route import Route
+from s3mountfs.store.runtime.runtime import Runtime
+from s3mountfs.store.s3.client import S3Route
 from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -39,17 +40,17 @@ class SharedTier(SharedCacheReports):
         self.latest_failure = "it did not take them in time"
         self._workers, self._metrics = workers, metrics
         self._store = _open_store(location, workers.loop, is_first)
-        for threads in (self._store.tasks.demand, self._store.tasks.credentials):
+        for threads in (self._store.runtime.tasks.demand, self._store.runtime.tasks.credentials):
             threads.keep_one()
         self._reads, self._writes = Health(READ_PAUSES), Health(WRITE_PAUSES)
         self._reads.problem = _UNTRIED
         self._is_tried = threading.Event()
-        self._route: Route | None = None
+        self._route: S3Route | None = None
         self._misses_in_a_row = 0
         self._entry_size = 0
         """Of the latest one that was moved. Misses and claims queue behind those."""
         self._writing: set[int] = set()
-        self._instructions: tuple[Route | None, bool, bool] = None, True, False
+        self._instructions: tuple[S3Route | None, bool, bool] = None, True, False
         self._watcher = asyncio.run_coroutine_threadsafe(self._watch(), workers.loop)
 
     @property
@@ -151,13 +152,13 @@ class SharedTier(SharedCacheReports):
             await asyncio.sleep(_TICK_SECONDS)
 
     async def _renew(self, with_probe: bool) -> None:
-        def on_thread() -> Route:
+        def on_thread() -> S3Route:
             if with_probe:
                 self._probe()
-            return self._store.router.route(self.location.folder.bucket)
+            return self._store.s3.router.route(self.location.folder.bucket)
 
         try:
-            self._route = await asyncio.wrap_future(self._store.tasks.submit(on_thread, DEMAND))
+            self._route = await asyncio.wrap_future(self._store.runtime.tasks.submit(on_thread, DEMAND))
         except Exception as error:
             self._reads.pause(time.monotonic(), reworded(error))
         else:
@@ -167,7 +168,7 @@ class SharedTier(SharedCacheReports):
     def _probe(self) -> None:
         """The first request also signs in and connects, so it gets further chances."""
         get = partial(self._store.get, self.location.ref(PROBE), 0, 1)
-        self._store.router.refuse_prompts()
+        self._store.s3.router.refuse_prompts()
         for _ in range(3):
             began = time.monotonic()
             with suppress(NotFound, ObjectChanged):
@@ -179,7 +180,8 @@ class SharedTier(SharedCacheReports):
 
 
 def _open_store(location: Location, loop: Loop, signs_in: bool) -> Store:
-    store = partial(Store, location.connection, Metrics(), location.folder.bucket, loop)
+    connection, metrics = location.connection, Metrics()
+    store = partial(Store, connection, metrics, location.folder.bucket, Runtime(connection, metrics, loop))
     try:
         if signs_in:
             return store()
