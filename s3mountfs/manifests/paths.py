@@ -8,6 +8,7 @@ from s3mountfs.escaping import MARK, shown_path
 from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.limits import MAX_KEY_BYTES
 from s3mountfs.model import ObjectRef, Source, Version, is_hadoop_marker, is_valid_name
+from s3mountfs.store.uris import SCHEMES, is_bucket_name, split_uri
 
 OTHER_BUCKETS = "_buckets"
 URLS = "_urls"
@@ -16,8 +17,6 @@ URLS = "_urls"
 _PLAIN_PART = r"[^/\\\0.\ud800-\udfff\U0010fffd][^/\\\0\ud800-\udfff]{0,62}+"
 _is_plain = re.compile(rf"{_PLAIN_PART}(?:/{_PLAIN_PART})*+").fullmatch
 _SURELY_SHORT = MAX_KEY_BYTES // 4
-_URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/]*)/?(.*)", re.DOTALL)
-_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _URL_EXTENSION = re.compile(r"https?://[^/?#]+/[^?#]*?((?:\.tar)?\.[a-z0-9]{1,12})(?:[?#]|\Z)", re.IGNORECASE)
 
@@ -38,17 +37,17 @@ def is_url(text: str) -> bool:
 
 def parse_uri(text: str) -> ObjectRef | None:
     """The object or prefix of an s3:// or gs:// URI, or None for text that is no URI."""
-    if "://" not in text or not (match := _URI.fullmatch(text)):
+    if (uri := split_uri(text)) is None:
         return None
-    scheme, bucket, key = match.groups()
-    if scheme.lower() not in ("s3", "s3a", "gs"):
+    scheme, (bucket, key) = uri
+    if scheme not in (*SCHEMES, "s3a"):
         # Only the scheme is shown, since a URL may hold a secret.
         raise ParseError(f"{scheme}:// does not name an object. Write s3://BUCKET/KEY or gs://BUCKET/KEY.")
     return ObjectRef(checked_bucket(bucket), key)
 
 
 def checked_bucket(name: object) -> str:
-    if not isinstance(name, str) or not _BUCKET.fullmatch(name):
+    if not isinstance(name, str) or not is_bucket_name(name):
         raise ParseError(f"{quoted(str(name).rpartition('@')[2])} is not the name of a bucket.")
     return name
 
@@ -175,7 +174,7 @@ class PathMapper:
     def of_url(self, url: str) -> Named:
         if "\0" in url or not _is_unicode(url):
             raise ParseError("the URL holds a NUL or is not valid UTF-8.")
-        return Named(url_path(url), ObjectRef("", url))
+        return Named(url_path(url), ObjectRef.of_url(url))
 
 
 def _is_unicode(text: str) -> bool:

@@ -27,9 +27,7 @@ from s3mountfs.model import (
     ReadRange,
     Source,
     Version,
-    id_of,
     join,
-    pinned,
 )
 
 log = logging.getLogger(__name__)
@@ -88,8 +86,8 @@ def details_of(named: Named, rank: int) -> str:
         ref = ObjectRef(_QUOTED + ref.bucket, quote(ref.key))
     if version is None:
         return str(rank) if ref is None else f"{rank}\t\t\t\t\t{ref.bucket}\t{ref.key}"
-    (bucket, key), (size, etag, mtime, cold) = ref or ("", ""), version
-    marks = f"{cold:d}{version_id}" if (version_id := id_of(version)) else "1" if cold else ""
+    (bucket, key), (size, etag, mtime, cold, version_id) = ref or ("", ""), version
+    marks = f"{cold:d}{version_id}" if version_id else "1" if cold else ""
     return f"{rank}\t{size}\t{etag}\t{mtime}\t{marks}\t{bucket}\t{key}"
 
 
@@ -99,7 +97,7 @@ def parse_details(details: str) -> tuple[int, ObjectRef | None, Version | None]:
     rank, size, etag, mtime, marks, bucket, key = details.split("\t", 6)
     version = Version(int(size), etag, int(mtime), marks == "1") if size else None
     if marks and version:  # A digit for `cold`, and then the version id if there is one.
-        version = pinned(version._replace(cold=marks[0] == "1"), marks[1:])
+        version = version._replace(cold=marks[0] == "1", id=marks[1:])
     if bucket[:1] == _QUOTED:
         bucket, key = bucket[1:], unquote(key)
     return int(rank), ObjectRef(bucket, key) if key else None, version

@@ -65,7 +65,7 @@ class StoreLocator(FileLocator):
         self._found: dict[str, Document] = {}
 
     def existing(self, refs: Sequence[ObjectRef]) -> list[ObjectRef]:
-        answers = [self._store.tasks.submit(partial(self._exists, ref), DEMAND) for ref in refs]
+        answers = [self._store.runtime.tasks.submit(partial(self._exists, ref), DEMAND) for ref in refs]
         return [
             ref for ref, answer in zip(refs, answers, strict=True) if answer.result() or self._in_archive(ref)
         ]

@@ -15,7 +15,7 @@ from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.paths import parse_uri
 from s3mountfs.manifests.rows.context import Context, Rows
-from s3mountfs.model import Source, Version, id_of, pinned
+from s3mountfs.model import Source, Version
 
 DEFAULT_NAME = "s3mountfs.index.gz"
 _FORMAT = "s3mountfs-index"
@@ -71,7 +71,7 @@ def write(
         count = 0
         for key, version in objects:
             row = [key[len(source.prefix) :], version.size, version.etag, version.mtime, int(version.cold)]
-            text.write(f"{encode([*row, id_of(version)] if with_ids else row)}\n")
+            text.write(f"{encode([*row, version.id] if with_ids else row)}\n")
             count += 1
         text.write(f"{encode({'objects': count})}\n")
 
@@ -109,5 +109,5 @@ def _objects(values: Iterator[object], prefix: str, has_ids: bool) -> Objects:
             raise ParseError(f"the size, ETag or time of {quoted(key)} is not valid. {_AGAIN}")
         if has_ids and not (0 < len(version_id) <= 1024 and version_id.isprintable()):
             raise ParseError(f"the version id of {quoted(key)} is not valid. {_AGAIN}")
-        yield prefix + key, pinned(Version(size, etag, mtime, bool(cold)), version_id)
+        yield prefix + key, Version(size, etag, mtime, bool(cold), version_id)
     raise ParseError(f"the index is cut short. {_AGAIN}")

@@ -14,10 +14,10 @@ from functools import partial
 from s3mountfs.errors import ConfigError, NotFound, printable
 from s3mountfs.manifests.listing.parallel import Batch, list_all
 from s3mountfs.model import DEMAND, ObjectRef, RequestContext, Source
-from s3mountfs.store.failures import EXPIRY_CURE
-from s3mountfs.store.listing.page import Page
+from s3mountfs.store.backend import Page
+from s3mountfs.store.s3.history import NULL_ID, Event
+from s3mountfs.store.s3.refusals import EXPIRY_CURE
 from s3mountfs.store.store import Store
-from s3mountfs.store.versions import NULL_ID, Event, days_until_expiry, history_pages, versioning_status
 
 _CLOCK_SKEW = 60
 _DAY = 86_400
@@ -44,7 +44,7 @@ class History:
 
     def list_all(self, warn: Callable[[str], None], start_over: Callable[[], None]) -> Iterator[Batch]:
         """Every object once, with its version id, in no particular order."""
-        status = versioning_status(self._store, self._source.bucket)
+        status = self._store.s3.history.status(self._source.bucket)
         if status == "":
             raise self._unversioned("has no versioning")
         is_empty = True
@@ -100,7 +100,9 @@ class History:
         if self._first_bare_deletion:
             return f"{self._first_bare_deletion} was deleted after that time, and no version of it is left"
         if self._moment and self._has_met_later_key:
-            days = days_until_expiry(self._store, ObjectRef(self._source.bucket, self._source.prefix))
+            days = self._store.s3.history.days_until_expiry(
+                ObjectRef(self._source.bucket, self._source.prefix)
+            )
             if days is not None and time.time() - self._moment.timestamp() > days * _DAY:
                 return f"the bucket keeps replaced versions for only {days} day{'s' * (days != 1)}"
         return None
@@ -133,7 +135,7 @@ def _pages(
 ) -> Iterator[Page]:
     """Like `Store.pages`."""
     ref, reached = ObjectRef(bucket, prefix), start_after
-    for page in history_pages(store, ref, recursive=recursive, start_after=start_after, context=context):
+    for page in store.s3.history.pages(ref, recursive, start_after, context):
         chosen = Page(choose(page.events), page.prefixes, page.following is None)
         store.order(bucket).note(chosen, reached)
         reached = chosen.highest or reached

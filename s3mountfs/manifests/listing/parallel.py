@@ -12,7 +12,7 @@ from itertools import pairwise, takewhile
 from queue import SimpleQueue
 
 from s3mountfs.model import DEMAND, Priority, RequestContext, Source, Version
-from s3mountfs.store.listing.page import Page
+from s3mountfs.store.backend import Page
 from s3mountfs.store.store import Store
 
 Batch = list[tuple[str, Version]]
@@ -69,7 +69,7 @@ class _ParallelListing:
     def _start(self, after: str, last: str) -> None:
         with self._lock:
             self._chains += 1
-        self._store.tasks.start(lambda: self._run_chain(after, last), DEMAND)
+        self._store.runtime.tasks.start(lambda: self._run_chain(after, last), DEMAND)
 
     def _run_chain(self, after: str, last: str) -> None:
         try:

@@ -8,7 +8,7 @@ from typing import Literal
 from s3mountfs.errors import ManifestError
 from s3mountfs.manifests.catalog.builder import scratch_database
 from s3mountfs.manifests.formats.index import Objects
-from s3mountfs.model import Version, id_of, pinned
+from s3mountfs.model import Version
 
 Change = Literal["added", "changed", "removed", "expired"]
 
@@ -33,7 +33,7 @@ class Snapshot:
     def objects(self) -> Objects:
         rows = self._database.execute("SELECT * FROM live ORDER BY key")
         for key, size, etag, mtime, cold, version_id in rows:
-            yield _text(key), pinned(Version(size, etag, mtime, bool(cold)), version_id)
+            yield _text(key), Version(size, etag, mtime, bool(cold), version_id)
 
     def differences(self) -> Iterable[tuple[Change, str]]:
         """By key. An object that was written again with the same bytes has not changed."""
@@ -57,7 +57,7 @@ class Snapshot:
         self._database.close()
 
     def _insert(self, table: str, objects: Objects) -> None:
-        rows = ((key.encode(errors="surrogatepass"), *version, id_of(version)) for key, version in objects)
+        rows = ((key.encode(errors="surrogatepass"), *version) for key, version in objects)
         self._database.executemany(f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?)", rows)
 
 
