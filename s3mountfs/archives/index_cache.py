@@ -25,8 +25,8 @@ from s3mountfs.cache.object_file import open_object
 from s3mountfs.errors import ArchiveError, printable
 from s3mountfs.ipc.child import release_free_memory
 from s3mountfs.model import KIB, MIB, File, ObjectRef, Priority, RequestContext
-from s3mountfs.store.concurrency.shared_calls import SharedCalls
 from s3mountfs.store.failures import Cancelled
+from s3mountfs.store.runtime.shared_calls import SharedCalls
 from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class IndexCache:
         self._store = store
         self._encoding = encoding
         self._index_store = IndexStore(directory, store.endpoint, encoding) if directory else None
-        self._calls: SharedCalls[Identity, Index | str] = SharedCalls(store.tasks)
+        self._calls: SharedCalls[Identity, Index | str] = SharedCalls(store.runtime.tasks)
         self._prefetches = threading.Semaphore(PARALLEL_PREFETCHES)
         self._lock = threading.Lock()
         self._known: LRUCache[Identity, Index | str] = LRUCache(MEMORY_LIMIT, getsizeof=_weight)

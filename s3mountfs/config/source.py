@@ -5,11 +5,8 @@ import re
 from s3mountfs.cache.shared.location import reworded
 from s3mountfs.errors import ConfigError
 from s3mountfs.model import ObjectRef, Source
+from s3mountfs.store.uris import MAX_KEY_BYTES, SCHEMES, is_bucket_name, split_uri
 
-SCHEMES = ("s3", "gs")
-MAX_KEY_BYTES = 1024
-# Wider than AWS's rule of today, because old buckets and other stores allow more.
-_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
 _ACCESS_POINT = re.compile(r"arn:[\w-]+:s3[\w-]*:[\w-]*:\d+:")
 _BUCKET_ARN = re.compile(r"arn:[\w-]+:s3:::([\w./-]+)")
 _HOST_AND_PORT = re.compile(r"[\w.-]+:\d{1,5}")
@@ -45,24 +42,23 @@ def parse_object_uri(text: str) -> tuple[str, ObjectRef]:
 
 
 def _split(text: str, kind: str, part: str) -> tuple[str, str, str]:
-    # Not urlsplit: "?", "#" and "%" are ordinary characters in a key.
-    scheme, separator, rest = text.partition("://")
-    scheme = scheme.lower()
-    bucket, _, key = rest.partition("/")
-    if _ACCESS_POINT.match(rest if separator else text):
+    scheme, (bucket, key) = split_uri(text) or ("", ObjectRef("", ""))
+    rest = text[len(scheme) + len("://") :] if scheme else text
+    if _ACCESS_POINT.match(rest):
         raise ConfigError(
             f"Name an access point by its alias, not its ARN: s3://NAME-...-s3alias/{part}. "
             "`aws s3control get-access-point` shows the alias."
         )
-    if separator and (scheme in ("http", "https") or _HOST_AND_PORT.fullmatch(bucket)):
+    if scheme in ("http", "https") or _HOST_AND_PORT.fullmatch(bucket):
         raise ConfigError(f"Write s3://BUCKET/{part}, and give the store's address with --endpoint-url.")
-    if bucket_arn := _BUCKET_ARN.fullmatch(rest if separator else text):
+    if bucket_arn := _BUCKET_ARN.fullmatch(rest):
         raise ConfigError(f"Name a bucket without its ARN: s3://{bucket_arn[1]}.")
-    if "@" in bucket or (":" in bucket and "@" in key):  # A secret key may hold slashes.
+    # A secret key may hold slashes, and must not be echoed after a mistyped scheme either.
+    if "@" in bucket or (":" in (bucket if scheme else text) and "@" in rest):
         raise ConfigError("Credentials don't belong in the URI. Use --profile or --credentials-file.")
-    if not separator or scheme not in SCHEMES:
+    if scheme not in SCHEMES:
         raise ConfigError(f"{text!r} is not {kind}. Write s3://BUCKET/{part} or gs://BUCKET/{part}.")
-    if not _BUCKET.fullmatch(bucket):
+    if not is_bucket_name(bucket):
         raise ConfigError(f"{bucket!r} is not a bucket name, which has letters, digits, '.', '-' and '_'.")
     try:
         length = len(key.encode())

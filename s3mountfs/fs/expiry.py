@@ -13,15 +13,33 @@ from s3mountfs.namespace.base import Namespace
 from s3mountfs.threads import ThreadPool
 
 
+class KernelNames:
+    """What the kernel has cached of paths. Its methods need a thread."""
+
+    def __init__(self, inodes: Inodes) -> None:
+        self.expire: Callable[[int, str], None] = lambda node, path: None
+        """Makes the kernel ask about a node again. A driver sets it, once there is a mount."""
+        self._inodes = inodes
+
+    def expire_folder(self, path: str) -> None:
+        if (node := self._inodes.current(path)) is not None and self._inodes.is_folder(node):
+            self.expire(node, path)
+
+
 class Expiry:
-    def __init__(self, namespace: Namespace, inodes: Inodes, times: FolderTimes, threads: ThreadPool) -> None:
-        self.notify_kernel: Callable[[int, str], None] = lambda node, path: None
-        """Makes the kernel ask about a node again. It needs a thread."""
+    def __init__(
+        self,
+        namespace: Namespace,
+        inodes: Inodes,
+        times: FolderTimes,
+        kernel: KernelNames,
+        threads: ThreadPool,
+    ) -> None:
+        self.kernel = kernel
         self.latest_at = float("-inf")
         self.pending: list[str] = []
         """Archives' folders, with their slashes, whose members have yet to be marked as expired."""
         self._namespace, self._inodes, self._times, self._threads = namespace, inodes, times, threads
-        times.on_move = self._expire_folder
 
     def refresh(self, path: str) -> None:
         """On a thread: make the next stat, open or listing at or below `path` current."""
@@ -30,7 +48,7 @@ class Expiry:
         self._expire_above(path)
         for node, known in self._inodes.below(path):
             self._inodes.expire(node)
-            self.notify_kernel(node, known)
+            self.kernel.expire(node, known)
 
     def note_change(self, path: str) -> None:
         """The object behind a path has changed, so its folder expires. This never waits."""
@@ -55,12 +73,8 @@ class Expiry:
         self._expire_above(path)
         for node, known in nodes:
             if node in self._inodes:
-                self.notify_kernel(node, known)
+                self.kernel.expire(node, known)
 
     def _expire_above(self, path: str) -> None:
         for folder in self._times.forget(path):
-            self._expire_folder(folder)
-
-    def _expire_folder(self, path: str) -> None:
-        if (node := self._inodes.current(path)) is not None and self._inodes.is_folder(node):
-            self.notify_kernel(node, path)
+            self.kernel.expire_folder(folder)

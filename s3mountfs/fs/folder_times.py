@@ -19,7 +19,8 @@ from s3mountfs.errors import S3MountError
 from s3mountfs.fs.inodes import encode, inode_number
 from s3mountfs.model import Listing, is_below
 from s3mountfs.namespace.base import Namespace
-from s3mountfs.store.store import Store
+from s3mountfs.store.runtime.renewals import Overdue
+from s3mountfs.store.runtime.runtime import Runtime
 
 _PAGE = 1000
 _TIMEOUT_SECONDS = 1.0
@@ -46,14 +47,14 @@ class _Watched:
 class FolderTimes:
     """Thread-safe. Folders go by their inode numbers."""
 
-    def __init__(self, namespace: Namespace, store: Store, ttl: float, start: int) -> None:
+    def __init__(
+        self, namespace: Namespace, runtime: Runtime, ttl: float, start: int, on_move: Callable[[str], None]
+    ) -> None:
         """`start` is the time of every folder that has not been seen to change."""
-        self.on_move: Callable[[str], None] = lambda path: None
-        self._namespace, self._store, self._ttl, self._start = namespace, store, ttl, start
+        self._namespace, self._runtime, self._ttl, self._start = namespace, runtime, ttl, start
         self._lock = threading.Lock()
         self._watched: dict[int, _Watched] = {}
-        self._overdue: tuple[Future[None], float] | None = None
-        """A listing that goes on in the background, and when we stopped waiting for it."""
+        self._overdue, self._on_move = Overdue(runtime.scheduler), on_move
 
     def mtime(self, number: int) -> int:
         folder = self._watched.get(number)
@@ -106,11 +107,10 @@ class FolderTimes:
         return above
 
     def _await_renewal(self, folder: _Watched, now: float) -> None:
-        overdue = self._overdue
-        if overdue and not overdue[0].done() and self._store.answered_at < overdue[1]:
-            return  # Another would only wait too.
+        if self._overdue.is_unanswered:
+            return
         if (renewal := folder.renewal) is None or renewal[0].done():
-            future = self._store.renewals.start(partial(self._renew, folder))
+            future = self._runtime.renewals.start(partial(self._renew, folder))
             renewal = folder.renewal = future, now + _TIMEOUT_SECONDS
         future, until = renewal
         if until <= now:
@@ -118,7 +118,7 @@ class FolderTimes:
         if wait([future], until - now).done:
             folder.renewal = None
         else:
-            self._overdue = future, time.monotonic()
+            self._overdue.note(future)
 
     def _renew(self, folder: _Watched) -> None:
         with suppress(S3MountError):  # The old time serves, and a reader who lists meets the failure.
@@ -128,4 +128,4 @@ class FolderTimes:
     def _move(self, folder: _Watched) -> None:
         with self._lock:
             folder.mtime = max(int(time.time()), folder.mtime + 1)
-        self.on_move(folder.path)
+        self._on_move(folder.path)

@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from s3mountfs.archives.formats.tar_member import TarMember
 from s3mountfs.ipc.heap import REFERENCES, SPARE_A, SPARE_B, RecordHeap, words_of
-from s3mountfs.model import FOLDER, Entry, File, ObjectRef, Source, Version, id_of, is_below, pinned
+from s3mountfs.model import FOLDER, Entry, File, ObjectRef, Source, Version, is_below
 
 Stat = tuple[int, int, int, int]
 """The inode number, the size (-1 for a folder), mtime and ctime."""
@@ -59,7 +59,7 @@ class Inodes:
         """The node for what a lookup has found. It counts the lookup, which `forget` undoes."""
         number, heap = xxh3_64_intdigest(b"/" + raw_path) >> 1 or 1, self._heap
         if isinstance(entry, File):
-            size, _, mtime, is_cold = entry[1]
+            size, _, mtime, is_cold, _ = entry[1]
             size = size if entry[2] is None else entry[2].size
             record = self._record(number, path, raw_path, entry)
         else:
@@ -162,9 +162,7 @@ class Inodes:
         if (rest := pickle.loads(record[end:])) is None:
             return path, None
         bucket, key, object_size, derived, version_id = rest
-        return path, File(
-            ObjectRef(bucket, key), pinned(version._replace(size=object_size), version_id), derived
-        )
+        return path, File(ObjectRef(bucket, key), version._replace(size=object_size, id=version_id), derived)
 
     def flags(self, node: int) -> int:
         return self._heap.words[words_of(node) + _FLAGS]
@@ -186,21 +184,16 @@ class Inodes:
 
     def _record(self, number: int, path: str, raw_path: bytes, file: File) -> bytes:
         (bucket, key), version, derived = file
-        object_size, text, mtime, _ = version
+        object_size, text, mtime, _, version_id = version
         etag, size = text.encode(), object_size if derived is None else derived.size
         record = _FIELDS.pack(number, size, mtime, len(raw_path), len(etag)) + raw_path + etag
-        if (
-            derived is None
-            and type(version) is Version
-            and bucket == self._bucket
-            and key == self._prefix + path
-        ):
+        if derived is None and not version_id and bucket == self._bucket and key == self._prefix + path:
             return record
-        if type(derived) is TarMember and type(version) is Version:  # Too common to pickle.
+        if type(derived) is TarMember and not version_id:  # Too common to pickle.
             return record + _SLICE.pack(0, object_size, derived.span[0]) + encode(f"{bucket}/{key}")
         # What is derived from no bytes of the store is a manifest's rewritten copy.
         return record + _pickled(
-            (bucket, key, object_size, derived, id_of(version)) if object_size or not derived else None
+            (bucket, key, object_size, derived, version_id) if object_size or not derived else None
         )
 
 

@@ -16,9 +16,9 @@ from s3mountfs.fs.failures import LookAgain
 from s3mountfs.fs.inodes import EXPIRED, Inodes
 from s3mountfs.model import DEMAND, MIB, Fact, File, ObjectRef, Priority, RequestContext, Version
 from s3mountfs.namespace.base import Namespace
-from s3mountfs.store.concurrency.shared_calls import SharedCalls
 from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.http.replies import is_real_etag
+from s3mountfs.store.runtime.shared_calls import SharedCalls
 from s3mountfs.store.store import Store
 
 _LARGE_FILE = 8 * MIB
@@ -50,7 +50,7 @@ class OpenChecks:
         self._head, self._kernel_ttl, self._are_routine = head, kernel_ttl, are_routine
         self._epochs = Epochs()
         self._next_sample_at = _NEVER if are_routine else float("inf")
-        self._calls: SharedCalls[object, Version] = SharedCalls(store.tasks)
+        self._calls: SharedCalls[object, Version] = SharedCalls(store.runtime.tasks)
         self._answers: dict[ObjectRef, tuple[Version, float]] = {}
         """What the latest checks have found, and when they began."""
         self._outdated: dict[tuple[ObjectRef, str], float] = {}
@@ -75,7 +75,7 @@ class OpenChecks:
     def note_outdated(self, ref: ObjectRef, version: Version) -> None:
         if (key := (ref, version.etag)) not in self._outdated:
             self._outdated[key] = time.monotonic()
-            self._store.loop.call_later(self._kernel_ttl, self._outdated.pop, key)
+            self._store.runtime.loop.call_later(self._kernel_ttl, self._outdated.pop, key)
 
     def _is_due(self, path: str, size: int, now: float) -> bool:
         return self._are_routine and (size >= _LARGE_FILE or not self._epochs.note_open(path, now))
@@ -85,15 +85,16 @@ class OpenChecks:
         since = max(now - _CURRENT_SECONDS, outdated_at or _NEVER)
         if file.derived and not file.version.size:  # A manifest's rewritten copy is no object.
             return None
-        if (is_due and file.ref.bucket) or is_expired or outdated_at:
+        has_head = self._store.backend_for(file.ref).has_head
+        if (is_due and has_head) or is_expired or outdated_at:
             return (
                 None if self._is_vouched_for(path, file, since) else partial(self._check, path, file, since)
             )
         if now >= self._next_sample_at:
             self._next_sample_at = now + _SECONDS_BETWEEN_SAMPLES
-            if file.ref.bucket:
+            if has_head:
                 context = RequestContext(Priority.AHEAD)
-                self._store.tasks.start(partial(self._sample, path, file, since, context), context)
+                self._store.runtime.tasks.start(partial(self._sample, path, file, since, context), context)
         return None
 
     def _is_vouched_for(self, path: str, file: File, since: float) -> bool:
@@ -111,7 +112,7 @@ class OpenChecks:
             return
         ask = partial(self._ask, file.ref, DEMAND)
         try:
-            if _is_same(file.version, self._store.renewals.renew(ask, file.version, hedged=True)):
+            if _is_same(file.version, self._store.runtime.renewals.renew(ask, file.version, hedged=True)):
                 return
         except NotFound:
             pass
@@ -132,7 +133,7 @@ class OpenChecks:
             self._note_change(path, file)
 
     def _note_change(self, path: str, file: File) -> None:
-        self._store.loop.call_soon_threadsafe(self.note_outdated, file.ref, file.version)
+        self._store.runtime.loop.call_soon_threadsafe(self.note_outdated, file.ref, file.version)
         self._expiry.note_change(path)
 
     def _ask(self, ref: ObjectRef, context: RequestContext) -> Version:

@@ -15,9 +15,8 @@ from s3mountfs.eventloop import Done
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.lookahead.read_ahead import ReadAhead
 from s3mountfs.lookahead.waits import FileWaits
-from s3mountfs.model import Bytes, File, ReadRange, Version, id_of
+from s3mountfs.model import Bytes, File, ReadRange, Version
 from s3mountfs.store.store import Store
-from s3mountfs.store.versions import readable_by_id
 
 _ATTEMPTS_AFTER_A_CHANGE = 4
 """A read may join fetches that began before the version's id was known."""
@@ -59,8 +58,8 @@ class OpenFile:
             offset = self.file.span[0]
             self._read_object(offset + start, offset + stop, request, done)
         else:
-            self._store.tasks.decoding.run(
-                partial(_decoded, self._decode, start, stop), self._store.loop, done
+            self._store.runtime.tasks.decoding.run(
+                partial(_decoded, self._decode, start, stop), self._store.runtime.loop, done
             )
 
     def close(self) -> None:
@@ -112,10 +111,10 @@ class OpenFile:
     def _search_history(self) -> None:
         """A versioned bucket still has what was replaced, so the handle goes on by that version's id."""
         ref, version, _ = self.file
-        if not id_of(version):
+        if not version.id:
             self._awaiting_id = []
-            search = partial(readable_by_id, self._store, ref, version)
-            self._store.tasks.demand.run(search, self._store.loop, self._pin)
+            search = partial(self._store.backend_for(ref).kept_version, ref, version)
+            self._store.runtime.tasks.demand.run(search, self._store.runtime.loop, self._pin)
 
     def _pin(self, kept: Version | Exception | None) -> None:
         if isinstance(kept, Version):
@@ -130,7 +129,7 @@ class OpenFile:
         stop = min(stop, self.file.version.size)
         return [
             eventloop.wait_for(
-                self._store.loop, partial(self._read_object, at, min(at + REQUEST_SIZE, stop), 0)
+                self._store.runtime.loop, partial(self._read_object, at, min(at + REQUEST_SIZE, stop), 0)
             )
             for at in range(start, stop, REQUEST_SIZE)
         ]

@@ -50,7 +50,7 @@ class Operations:
     ) -> None:
         self.folder_times, self.attribute = folder_times, partial(xattrs.attribute, store)
         self.known_attributes, self.uri = partial(xattrs.known_attributes, store), store.uri
-        self.inodes, self.loop, self.expiry, self.checks = inodes, store.loop, expiry, checks
+        self.inodes, self.loop, self.expiry, self.checks = inodes, store.runtime.loop, expiry, checks
         self._namespace, self._store, self._cache = namespace, store, cache
         self._pages, self._lookahead, self._metrics = pages, lookahead, metrics
         self.waits = lookahead.waits
@@ -71,17 +71,17 @@ class Operations:
                 waiting.pop()(outcome)
 
         def give_up(asked_at: float) -> None:
-            if self._store.answered_at < asked_at:
+            if self._store.runtime.scheduler.answered_at < asked_at:
                 finish(Unavailable("the store has answered nothing since this queued behind other requests"))
 
         def job() -> None:
             if waiting:
                 self.loop.call_soon_threadsafe(finish, attempt(work))
 
-        tasks = self._store.tasks
+        tasks = self._store.runtime.tasks
         threads = tasks.reserve if tasks.demand.is_full and self._is_known(path) else tasks.demand
         if not threads.start(job):
-            self.loop.call_later(self._store.scheduler.deadline, give_up, time.monotonic())
+            self.loop.call_later(self._store.runtime.scheduler.deadline, give_up, time.monotonic())
 
     def _is_known(self, path: str) -> bool:
         with suppress(WouldBlock, ManifestError):
@@ -118,7 +118,7 @@ class Operations:
         if old is None or known_path != path:
             return self._namespace.lookup(path)
         try:
-            return self._store.renewals.renew(partial(self._namespace.lookup, path), old)
+            return self._store.runtime.renewals.renew(partial(self._namespace.lookup, path), old)
         except NotFound:
             self.inodes.expire(node)
             raise

@@ -3,7 +3,7 @@
 import errno
 
 from s3mountfs.fs.inodes import encode
-from s3mountfs.model import Entry, File, id_of
+from s3mountfs.model import Entry, File
 from s3mountfs.store.http.replies import is_real_etag
 from s3mountfs.store.store import Store
 
@@ -14,8 +14,9 @@ def known_attributes(store: Store, entry: Entry | None) -> dict[str, bytes]:
     """Those that take no request. Only they are listed, so that a copy with attributes takes none either."""
     if not isinstance(entry, File) or (entry.derived and not entry.version.size):
         return {}
-    etag = entry.version.etag if entry.ref.bucket and is_real_etag(entry.version.etag) else ""
-    values = {"etag": etag, "uri": store.uri(entry.ref), "version_id": id_of(entry.version)}
+    is_comparable = store.backend_for(entry.ref).has_head and is_real_etag(entry.version.etag)
+    etag = entry.version.etag if is_comparable else ""
+    values = {"etag": etag, "uri": store.uri(entry.ref), "version_id": entry.version.id}
     # A member must not pass for its archive.
     prefix = "user.s3.archive." if entry.derived else "user.s3."
     return {prefix + name: encode(value) for name, value in values.items() if value}
@@ -23,15 +24,13 @@ def known_attributes(store: Store, entry: Entry | None) -> dict[str, bytes]:
 
 def takes_a_request(entry: Entry | None, name: str) -> bool:
     """A listing does not tell version ids."""
-    if name != VERSION_ID or not isinstance(entry, File):
-        return False
-    return bool(entry.ref.bucket) and not entry.derived and not id_of(entry.version)
+    return name == VERSION_ID and isinstance(entry, File) and not (entry.derived or entry.version.id)
 
 
 def attribute(store: Store, entry: Entry | None, name: str) -> bytes | None:
     """It needs a thread if it `takes_a_request`."""
     if isinstance(entry, File) and takes_a_request(entry, name):
-        return encode(store.version_id(entry.ref, entry.version)) or None
+        return encode(store.backend_for(entry.ref).version_id(entry.ref, entry.version)) or None
     return known_attributes(store, entry).get(name)
 
 

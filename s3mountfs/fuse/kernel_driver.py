@@ -50,7 +50,7 @@ class KernelDriver:
         self._entry_lifetime = wire.Lifetime.of(entry_seconds)
         self._folder_lifetime = wire.Lifetime.of(max(entry_seconds, 1))
         self._directories = Directories(listings, operations, ownership, self._entry_lifetime, self._entry)
-        operations.expiry.notify_kernel = self._expire
+        operations.expiry.kernel.expire = self._expire
 
     def serve(self) -> None:
         self._device.serve(

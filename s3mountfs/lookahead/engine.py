@@ -47,11 +47,23 @@ class Lookahead:
     """Threads call `listing` and `listed`, and the loop the rest."""
 
     def __init__(
-        self, supply: Supply, orders: int, waits: Waits, mode: str, pattern: str, nodes: int
+        self,
+        supply: Supply,
+        controller: Controller,
+        orders: int,
+        waits: Waits,
+        mode: str,
+        pattern: str,
+        nodes: int,
     ) -> None:
         """`orders` is a descriptor of shared memory, `mode` is --prefetch and `pattern` --read-pattern."""
         namespace, cache, store, _ = self._supply = supply
-        self._namespace, self._cache, self._store, self._scheduler = namespace, cache, store, store.scheduler
+        self._namespace, self._cache, self._store, self._scheduler = (
+            namespace,
+            cache,
+            store,
+            store.runtime.scheduler,
+        )
         self._enabled, self._pattern, self._nodes = mode != "off", pattern, nodes
         self.waits = waits
         self._sample_began: tuple[float, float] | None = None
@@ -59,7 +71,7 @@ class Lookahead:
         self._is_order_known = self._is_link_full = False
         self._events: deque[Callable[[], None]] = deque()
         self._is_awake = False
-        self._controller = self._scheduler.observer = Controller(self._scheduler.limiter.share(Priority.BULK))
+        self._controller = controller
         self._scheduler.limiter.blind_limit = self._controller.places
         self._payoffs = self._controller.payoffs
         self._counted = 0, 0
@@ -90,7 +102,7 @@ class Lookahead:
         if mode == "all":
             everything = Dataset([Subtree("", deep=True)], None, 0)
             self._fills.append(Fill(everything, supply, self._wake, time.monotonic(), None))
-            store.loop.call_soon_threadsafe(self._wake)
+            store.runtime.loop.call_soon_threadsafe(self._wake)
 
     @property
     def is_idle(self) -> bool:
@@ -156,13 +168,13 @@ class Lookahead:
                 payoff.note(now, expected=len(groups))
             for group in groups:
                 context = RequestContext(Priority.AHEAD)
-                self._store.tasks.start(partial(self._list_ahead, group, context), context)
+                self._store.runtime.tasks.start(partial(self._list_ahead, group, context), context)
 
     def listed(self, path: str, listing: Listing) -> None:
         with self._walk_lock:
             self._walk.count(path, len(listing.names))
         if self._enabled and listing.names and (file := self._namespace.peek(join(path, listing.names[0]))):
-            self._store.loop.call_soon_threadsafe(self._cache.check_access_ahead, file)
+            self._store.runtime.loop.call_soon_threadsafe(self._cache.check_access_ahead, file)
 
     def opening(self, caller: Caller, path: str) -> None:
         now = time.monotonic()
@@ -188,7 +200,7 @@ class Lookahead:
             file,
             coverage,
             self._cache,
-            self._store.loop,
+            self._store.runtime.loop,
             self._controller,
             self._large_files,
             self._pattern,
@@ -230,7 +242,7 @@ class Lookahead:
     def _wake(self) -> None:
         if not self._is_awake:
             self._is_awake = True
-            self._store.loop.call_soon(self._run)
+            self._store.runtime.loop.call_soon(self._run)
 
     def _run(self) -> None:
         try:
@@ -241,7 +253,7 @@ class Lookahead:
             self._announced.clear(time.monotonic())
             self._run_queue.paths.clear()
         if self._is_awake:
-            self._store.loop.call_later(_TICK, self._run)
+            self._store.runtime.loop.call_later(_TICK, self._run)
 
     def _tick(self, now: float) -> bool:
         busy = bool(self._events)

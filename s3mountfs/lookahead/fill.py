@@ -140,10 +140,12 @@ class Fill:
         if context.allowance is not None and context.allowance <= 0 and earned > self._lists_granted:
             context.allowance = min(earned - self._lists_granted, 2 * _FREE_LISTS)
             self._lists_granted += context.allowance
-            self._store.scheduler.release_held()
+            self._store.runtime.scheduler.release_held()
         while self._folders and len(self._listings) < _LISTINGS_AHEAD:
             subtree, own = self._folders.popleft(), context.child()
-            listing = self._store.tasks.submit(partial(self._namespace.list, subtree.folder, own), own)
+            listing = self._store.runtime.tasks.submit(
+                partial(self._namespace.list, subtree.folder, own), own
+            )
             self._listings.append((subtree, listing))
             if self.is_blind and not self._is_watching_listings:
                 self._watch_listings(None)
@@ -167,13 +169,13 @@ class Fill:
         is_unfinished = not all(listing.done() for _, listing in self._listings)
         self._is_watching_listings = is_unfinished and self.reads != earlier_reads
         if self._is_watching_listings:
-            self._store.loop.call_later(_PAUSED_LISTING_SECONDS, self._watch_listings, self.reads)
+            self._store.runtime.loop.call_later(_PAUSED_LISTING_SECONDS, self._watch_listings, self.reads)
         elif is_unfinished:
             self._folders.extendleft(subtree for subtree, _ in reversed(self._listings))
             self._listings.clear()
             self._listing_context.cancelled = True
             self._listing_context = RequestContext(Priority.AHEAD, allowance=0)
-            self._store.scheduler.reconsider()
+            self._store.runtime.scheduler.reconsider()
 
     def _files_of(self, subtree: Subtree, listing: Listing) -> Iterator[str]:
         if subtree.deep:

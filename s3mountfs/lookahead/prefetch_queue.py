@@ -69,7 +69,7 @@ class PrefetchQueue:
         self.members_in_blocks = False
         self.largest: float = float("inf")
         """Larger files are left out."""
-        self.failures = Failures(supply.store, wake)
+        self.failures = Failures(supply.store.runtime, wake)
         self.fetched = 0
         """Files that have been fetched or found cached."""
         self.spent = 0
@@ -121,7 +121,11 @@ class PrefetchQueue:
         self._collect()
         if self.is_paused:
             return
-        priority, scheduler, tasks = self.context.priority, self._store.scheduler, self._store.tasks
+        priority, scheduler, tasks = (
+            self.context.priority,
+            self._store.runtime.scheduler,
+            self._store.runtime.tasks,
+        )
         is_blind = self.context.is_blind
         most = min(_BACKLOG, scheduler.limiter.share(priority, is_blind))
         while (
@@ -141,7 +145,7 @@ class PrefetchQueue:
         elif not self._await(
             path, file, 0, key[3]
         ):  # It was never sent: a reader took it, or the store is down.
-            if self._store.scheduler.is_failing:
+            if self._store.runtime.scheduler.is_failing:
                 self._retry(path, Unavailable(), key[3])
             else:
                 self.fetched += 1
@@ -202,12 +206,13 @@ class PrefetchQueue:
             if samples and not samples.is_known(file):
                 file = None
                 break
-            ref, (size, etag, _, is_cold), derived = file
+            ref, (size, etag, _, is_cold, _), derived = file
             key = new_tuple(ChunkKey, (ref, etag, 0, size))
             is_small = (
                 derived is None and 0 < size <= largest and (self._cold or not is_cold) and is_real_etag(etag)
             )
-            if not is_small or not ref[0] or ref[0] != (bucket or ref[0]) or in_table(key):
+            fits = ref[0] == bucket if members else self._store.backend_for(ref).serves_ranges
+            if not (is_small and fits) or in_table(key):
                 break
             if key not in in_batches and key not in members:
                 room -= size + OVERHEAD
@@ -285,7 +290,7 @@ class PrefetchQueue:
             self._cache.discover(discovery.ref, self.context, True, done)
         else:
             context = self.context.child()
-            self._store.tasks.start(partial(self._resolve, path, context, estimate), context)
+            self._store.runtime.tasks.start(partial(self._resolve, path, context, estimate), context)
         return True
 
     def _discovered(

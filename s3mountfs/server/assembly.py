@@ -26,7 +26,7 @@ from s3mountfs.config.values import format_size
 from s3mountfs.errors import AccessDenied, ConfigError, NotFound
 from s3mountfs.eventloop import Loop
 from s3mountfs.fs.attributes import Ownership
-from s3mountfs.fs.expiry import Expiry
+from s3mountfs.fs.expiry import Expiry, KernelNames
 from s3mountfs.fs.folder_times import FolderTimes
 from s3mountfs.fs.inodes import Inodes
 from s3mountfs.fs.open_checks import OpenChecks
@@ -35,18 +35,21 @@ from s3mountfs.fs.page_cache import PageCache
 from s3mountfs.ipc.child import without_collection
 from s3mountfs.ipc.mailbox import WorkerSettings
 from s3mountfs.ipc.state import SharedState
+from s3mountfs.lookahead.controller import Controller
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.lookahead.prefetch_queue import Supply
 from s3mountfs.lookahead.waits import Waits
 from s3mountfs.manifests.as_of import catalog_as_of, existed
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import MIB, ObjectRef
+from s3mountfs.model import MIB, ObjectRef, Priority
 from s3mountfs.namespace.archive.view import ArchiveNamespace
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.namespace.live.view import LiveNamespace
 from s3mountfs.namespace.manifest.opening import open_manifest_view
 from s3mountfs.namespace.manifest.pinned import PinnedNamespace
 from s3mountfs.namespace.manifest.view import ManifestNamespace
+from s3mountfs.store.runtime.limiter import share_of
+from s3mountfs.store.runtime.runtime import Runtime
 from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -79,12 +82,12 @@ class Parts:
         def look() -> bool:
             return (
                 self.cache.is_idle
-                and self.store.scheduler.is_idle
-                and self.store.tasks.busy <= self.store.scheduler.held
+                and self.store.runtime.scheduler.is_idle
+                and self.store.runtime.tasks.busy <= self.store.runtime.scheduler.held
                 and self.lookahead.is_idle
             )
 
-        return eventloop.call(self.store.loop, look)
+        return eventloop.call(self.store.runtime.loop, look)
 
 
 def kernel_ttl(settings: Settings) -> float:
@@ -125,13 +128,14 @@ class Assembly:
         state_dir = earlier.state_dir if earlier else _state_directory(settings, self._notify)
         if connection.sse_c_key:
             files.keep_scratch_in_memory()
+        controller = Controller(share_of(connection.usable_connections, Priority.BULK))
+        runtime = Runtime(connection, metrics, self._loop, observer=controller)
         with without_collection():
-            store = Store(
-                connection, metrics, settings.source.bucket, self._loop, earlier.endpoint if earlier else None
-            )
-        store.tasks.keep_threads()
+            endpoint = earlier.endpoint if earlier else None
+            store = Store(connection, metrics, settings.source.bucket, runtime, endpoint, state_dir)
+        runtime.tasks.keep_threads()
         if not earlier:
-            store.router.refuse_prompts()
+            store.s3.router.refuse_prompts()
         disk, mount_id = None, earlier.mount_id if earlier else new_mount_id()
         if state_dir and settings.cache_size != 0:
             disk = DiskCache(
@@ -142,7 +146,7 @@ class Assembly:
                     "Warning: the cache is on a network filesystem, so it keeps only "
                     f"{format_size(disk.limit)}. Point --cache-dir at a local disk, or give a --cache-size."
                 )
-        workers = Workers(self._loop, store.scheduler, metrics, settings.workers)
+        workers = Workers(store, metrics, settings.workers)
         shared = self._shared_tier(workers, is_first=not earlier)
         shared_write_limit = settings.memory_limit // _SHARED_WRITES_SHARE_OF_MEMORY if shared else 0
         checks: OpenChecks | None = None  # They read through the cache, so they are built later.
@@ -156,7 +160,7 @@ class Assembly:
             - shared_write_limit,
             disk=disk,
             shared=shared,
-            permissions=Permissions(self._state.permissions),
+            permissions=Permissions(self._state.permissions, lambda ref: store.backend_for(ref).uses_login),
             handoff=handoff,
             on_change=lambda ref, version: checks.note_outdated(ref, version) if checks else None,
         )
@@ -171,12 +175,11 @@ class Assembly:
                 state_dir,
                 settings.cache_size,
                 mount_id,
-                settings.ca_bundle,
                 shared_write_limit,
             ),
         )
         if earlier:
-            store.scheduler.answered_at = earlier.answered_at
+            runtime.scheduler.answered_at = earlier.answered_at
         root = earlier.root if earlier else _examine_source(settings, store, self._notify)
         if shared and (problem := shared.first_problem()):
             self._notify(f"Warning: mounting without the shared cache {shared.location} for now: {problem}")
@@ -232,7 +235,7 @@ class Assembly:
             state_dir,
             mount_id,
             int(time.time()),
-            store.answered_at,
+            runtime.scheduler.answered_at,
             store.endpoint,
             connection,
         )
@@ -241,6 +244,7 @@ class Assembly:
         pages = PageCache(inodes, cache, budget)
         lookahead = Lookahead(
             Supply(namespace, cache, store, pages),
+            controller,
             self._state.orders,
             Waits(metrics),
             settings.prefetch,
@@ -248,13 +252,9 @@ class Assembly:
             settings.nodes,
         )
         # A new server does not know what readers have listed, so every folder's time has to move.
-        times = FolderTimes(
-            namespace,
-            store,
-            _our_ttl(settings),
-            int(time.time()) + 1 if earlier else restart_state.mounted_at,
-        )
-        expiry = Expiry(namespace, inodes, times, store.tasks.notices)
+        start, kernel = int(time.time()) + 1 if earlier else restart_state.mounted_at, KernelNames(inodes)
+        times = FolderTimes(namespace, runtime, _our_ttl(settings), start, kernel.expire_folder)
+        expiry = Expiry(namespace, inodes, times, kernel, runtime.tasks.notices)
         are_routine = math.isfinite(settings.metadata_ttl)
         checks = OpenChecks(
             namespace, inodes, expiry, store, reader.head, kernel_ttl(settings), are_routine=are_routine

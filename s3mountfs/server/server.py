@@ -166,7 +166,7 @@ class Server:
         parts = self._parts
         shared = parts.cache.shared
         filler = SharedCacheFiller(shared, parts.cache.workers) if shared else None
-        warming = Warming(parts.namespace, parts.reader, parts.store, filler)
+        warming = Warming(parts.namespace, parts.reader, parts.store.runtime, filler)
         return warming.run(arguments["paths"], *arguments.get("shard", (0, 1)))
 
     def _idle(self, _: Message) -> Iterator[Message]:

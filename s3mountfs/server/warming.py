@@ -15,7 +15,7 @@ from s3mountfs.control import Message
 from s3mountfs.errors import ConfigError, ObjectChanged, S3MountError
 from s3mountfs.model import DEMAND, MIB, File, ObjectRef, Priority, RequestContext, Version, join, shard_of
 from s3mountfs.namespace.base import Namespace
-from s3mountfs.store.store import Store
+from s3mountfs.store.runtime.runtime import Runtime
 
 T = TypeVar("T")
 _REQUESTS_AHEAD = 192
@@ -34,9 +34,9 @@ class _Range(NamedTuple):
 
 class Warming:
     def __init__(
-        self, namespace: Namespace, cache: BlockingCache, store: Store, shared: SharedCacheFiller | None
+        self, namespace: Namespace, cache: BlockingCache, runtime: Runtime, shared: SharedCacheFiller | None
     ) -> None:
-        self._namespace, self._cache, self._store, self._shared = namespace, cache, store, shared
+        self._namespace, self._cache, self._runtime, self._shared = namespace, cache, runtime, shared
         self._context = RequestContext(Priority.BULK)
         self._files: dict[str, File] = {}
         self._failures: dict[str, str] = {}
@@ -84,7 +84,7 @@ class Warming:
             }
         finally:
             self._context.cancelled = True
-            self._store.reconsider()
+            self._runtime.reconsider()
 
     def _find(self, paths: list[str]) -> Iterator[Message]:
         seen: set[str] = set()
@@ -114,7 +114,7 @@ class Warming:
         while True:
             while len(pending) < width and (path := next(remaining, None)) is not None:
                 context = self._context.child()
-                pending.append((path, self._store.tasks.submit(partial(ask, path, context), context)))
+                pending.append((path, self._runtime.tasks.submit(partial(ask, path, context), context)))
             if not pending:
                 return
             # Starting narrow lets a listing answer for the neighbours.
@@ -131,7 +131,7 @@ class Warming:
         Only a request in demand gets past that.
         """
         while not answer.done():
-            is_any_paused = self._store.scheduler.held > 0
+            is_any_paused = self._runtime.scheduler.held > 0
             if is_any_paused and answer.cancel():
                 return False
             if wait([answer], _PAUSE_CHECK_SECONDS).not_done and is_any_paused:

@@ -18,7 +18,7 @@ from s3mountfs.indexing.writing import write_index
 from s3mountfs.manifests.formats import index
 from s3mountfs.model import Source
 from s3mountfs.store.connection import Connection
-from s3mountfs.store.failures import EXPIRY_CURE
+from s3mountfs.store.s3.refusals import EXPIRY_CURE
 
 
 @click.command(
