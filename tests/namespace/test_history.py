@@ -13,7 +13,7 @@ from s3mountfs.config import OPTIONS, Settings
 from s3mountfs.errors import ConfigError, S3MountError
 from s3mountfs.manifests.listing.history import History
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import Source, id_of
+from s3mountfs.model import Source
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.store import Store
 from tests.support import fails_with, faults
@@ -66,7 +66,7 @@ def view(s3, moment=JUNE_5, scheme="s3"):
     with closing(Store(Connection(endpoint_url=s3.url, retry_deadline=0), Metrics(), s3.name)) as store:
         batches = History(store, Source(scheme, s3.name, ""), moment).list_all(warnings.append, found.clear)
         for batch in batches:
-            found += ((key, id_of(version)) for key, version in batch)
+            found += ((key, version.id) for key, version in batch)
     return sorted(found), " ".join(warnings)
 
 

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from s3mountfs.store.backend import Page
 from s3mountfs.store.failures import Transient
-from s3mountfs.store.listing.page import Page, _parse_usual, parse_page
+from s3mountfs.store.s3.pages import _parse_usual, parse_page
 
 LOOKALIKE = (
     "<Contents><Key>ghost</Key><LastModified>2020-01-01T00:00:00Z</LastModified>"
@@ -89,6 +90,7 @@ def by_a_real_parser(body):
                 text(item, "ETag").strip('"'),
                 datetime.fromisoformat(text(item, "LastModified")).timestamp(),
                 text(item, "StorageClass") == "GLACIER",
+                "",
             ),
         )
         for item in children(root, "Contents")

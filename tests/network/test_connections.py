@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import trustme
 
-from s3mountfs.store.access import addresses
+from s3mountfs.store.s3 import addresses
 from tests.support import FaultyS3, KiB, faults, random_bytes, read_tree
 
 SMALL = random_bytes(300 * KiB)

@@ -17,8 +17,8 @@ from s3mountfs.errors import AccessDenied
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef
 from s3mountfs.store import store
-from s3mountfs.store.access import router, routes
 from s3mountfs.store.connection import Connection
+from s3mountfs.store.s3 import router, routes, session
 from tests.support import FaultyS3, fails_with, faults, read_tree, wait_until
 from tests.support.helpers import eventually
 from tests.support.messages import Reply
@@ -252,7 +252,7 @@ def test_a_role_is_asked_ever_more_rarely(s3, sts, sandbox, monkeypatch, keys_ar
     for name in NO_KEYS:
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_ENDPOINT_URL_STS", sts.url)
-    monkeypatch.setattr(router, "time", clock := SimpleNamespace())
+    monkeypatch.setattr(session, "time", clock := SimpleNamespace())
     asker = router.Router(Connection(endpoint_url=s3.url))
     for second in range(150):
         clock.monotonic = partial(float, second)
@@ -284,6 +284,6 @@ def test_a_login_that_stalls_holds_up_no_reader(s3, sts, role_store, pool, monke
     monkeypatch.setattr(routes, "_USE_FOR", 0)
     sts.heal()
     rule = sts.inject(faults.stall())
-    pool.submit(role_store.router.reload_credentials, keys_are_bad=True)
+    pool.submit(role_store.s3.router.reload_credentials, keys_are_bad=True)
     wait_until(lambda: rule.hits)
     assert pool.submit(role_store.get, ObjectRef(s3.name, "file"), 0, 1).result(5)[1] == b"x"

@@ -7,13 +7,13 @@ import shutil
 from contextlib import closing
 
 import pytest
-from s3mountfs.store.access.client import BotoSession
 
 import s3mountfs
 from s3mountfs.errors import AccessDenied, ConfigError
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef
 from s3mountfs.store.connection import Connection
+from s3mountfs.store.s3.session import BotoSession
 from s3mountfs.store.store import Store
 from tests.network.test_google_storage import PACKED, like_google
 from tests.support import KiB, MiB, faults, random_bytes, read_tree

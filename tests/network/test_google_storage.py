@@ -5,10 +5,10 @@ import re
 from dataclasses import replace
 
 import pytest
-from s3mountfs.store.access.client import make_client
 
 import s3mountfs
 from s3mountfs.store.connection import Connection
+from s3mountfs.store.s3.session import make_client
 from tests.archives.samples import make_tar
 from tests.support import MiB, faults, random_bytes, read_tree
 from tests.support.messages import Reply, error_reply

@@ -16,13 +16,15 @@ from s3mountfs import control
 from s3mountfs.errors import Unavailable
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import DEMAND, ObjectRef, Priority, RequestContext
-from s3mountfs.store import scheduler
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import Transient
+from s3mountfs.store.runtime import scheduler
+from s3mountfs.store.urls.backend import UrlBackend
 from tests.support import KiB, MiB, fails_with, faults, random_bytes, wait_until
 from tests.support.helpers import open_uncached
 from tests.support.processes import hear, python, replace_children, report_of, running
 
+BACKEND = UrlBackend(Connection(), None)
 SMALL = random_bytes(100 * KiB)
 READER = """
     import mmap, os, signal, sys, zlib
@@ -86,12 +88,12 @@ def test_the_kernels_repeat_of_a_failed_read_may_wait_for_memory_and_gets_no_sec
 
     monkeypatch.setattr(scheduler, "REMEMBERED_SECONDS", 0.05)
     loop = Mock(call_soon=lambda function, *arguments: function(*arguments))
-    queue = scheduler.Scheduler(loop, Mock(), Metrics(), Connection(retry_deadline=0))
-    queue.submit(Failing(ref := ObjectRef("bucket", "key"), DEMAND))
-    repeat = Failing(ref, DEMAND)
+    queue = scheduler.Scheduler(loop, Metrics(), Connection(retry_deadline=0))
+    queue.submit(Failing(BACKEND, ref := ObjectRef("bucket", "key"), DEMAND))
+    repeat = Failing(BACKEND, ref, DEMAND)
     repeat.began = queue._exhausted_at
     time.sleep(0.06)
-    for request in (repeat, later := Failing(ref, DEMAND)):
+    for request in (repeat, later := Failing(BACKEND, ref, DEMAND)):
         queue.submit(request)
     assert isinstance(repeat.outcome, Unavailable) and (repeat.attempts, later.attempts) == (0, 1)
 
@@ -190,8 +192,8 @@ def test_a_guess_gets_the_whole_deadline_once_a_reader_waits_for_it(is_told):
         def finish(self, outcome):
             self.outcome = outcome
 
-    queue = scheduler.Scheduler(Mock(), Mock(), Metrics(), Connection(retry_deadline=60))
-    queue.submit(guess := Guess(ObjectRef("bucket", "key"), RequestContext(Priority.AHEAD)))
+    queue = scheduler.Scheduler(Mock(), Metrics(), Connection(retry_deadline=60))
+    queue.submit(guess := Guess(BACKEND, ObjectRef("bucket", "key"), RequestContext(Priority.AHEAD)))
     guess.began -= 61
     if is_told:
         queue.promote(guess)

@@ -10,8 +10,9 @@ from botocore.credentials import Credentials
 from hypothesis import given
 from hypothesis import strategies as st
 
-from s3mountfs.store.http import signing
-from s3mountfs.store.http.route import Keys, Network, Route
+from s3mountfs.store.http.transport import Network
+from s3mountfs.store.s3 import signing
+from s3mountfs.store.s3.route import BucketAccess, Keys
 
 NOW = 1_700_000_000
 KEYS = st.text(st.characters(codec="utf-8") | st.sampled_from("./+ %"), min_size=1, max_size=30)
@@ -23,7 +24,7 @@ PAYER = (("x-amz-request-payer", "requester"),)
 
 def our_headers(signature, place, token, method, path, query=""):
     keys = Keys("access", "secret/+", token)
-    route = Route("bucket", *place, Network(), "eu-north-1", "s3", signature, keys, "", PAYER)
+    route = BucketAccess("bucket", *place, Network(), "eu-north-1", "s3", signature, keys, "", PAYER)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(signing.time, "time", lambda: NOW)
         lines = signing.Signer(route, True).headers(method, path, query)

@@ -12,8 +12,8 @@ from dataclasses import replace
 
 import pytest
 
-from s3mountfs.store.access.router import Router
 from s3mountfs.store.connection import Connection
+from s3mountfs.store.s3.router import Router
 from tests.support import FaultyS3, KiB, MiB, faults, random_bytes, read_tree
 from tests.support.disk import fetches
 from tests.support.helpers import digest

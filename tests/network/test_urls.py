@@ -1,6 +1,5 @@
 """http(s) URLs: their reader against servers of every kind, and then a mount."""
 
-import asyncio
 import errno
 import json
 import ssl
@@ -10,17 +9,13 @@ from dataclasses import replace
 import pytest
 import trustme
 
-from s3mountfs import eventloop
 from s3mountfs.errors import AccessDenied, NotFound, ObjectChanged, StoreError, Unavailable
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import DEMAND, ObjectRef, Version
+from s3mountfs.model import ObjectRef, Version
 from s3mountfs.store.connection import Connection
-from s3mountfs.store.http.download import BytesSink
-from s3mountfs.store.scheduler import Request
 from s3mountfs.store.store import Store
 from s3mountfs.store.urls import spool as url_spool
 from s3mountfs.store.urls import web as url_web
-from s3mountfs.store.urls.reader import UrlReader
 from tests.support import FaultyS3, KiB, MiB, fails_with, faults, random_bytes
 from tests.support.messages import Disconnect, Reply
 
@@ -66,45 +61,18 @@ SERVERS = {
 }
 
 
-class UrlRequest(Request):
+class Client:
     """What the server and a worker do together, in one process."""
 
-    def __init__(self, client, url, stop, sink, done):
-        super().__init__(ObjectRef("", url), DEMAND)
-        self.client, self.stop, self.sink, self.done = client, stop, sink, done
-
-    def attempt(self):
-        sink, scheduler = self.sink, self.client.store.scheduler
-        get = self.client.urls.get(self.ref, sink.version, sink.position, self.stop, sink, self.terms.timeout)
-        self.task = asyncio.ensure_future(get)
-        self.task.add_done_callback(
-            lambda task: scheduler.attempt_ended(self, task.exception() or task.result())
-        )
-
-    def abort(self):
-        raise AssertionError("nothing cancels it")
-
-    def finish(self, outcome):
-        self.done(outcome)
-
-
-class Client:
     def __init__(self, spool_dir, ca_bundle=None) -> None:
-        self.store = Store(
-            Connection(endpoint_url="http://127.0.0.1", retry_deadline=30), Metrics(), "unused"
-        )
-        self.urls = UrlReader(self.store.transport, ca_bundle, spool_dir)
+        connection = Connection(endpoint_url="http://127.0.0.1", retry_deadline=30, ca_bundle=ca_bundle)
+        self.store = Store(connection, Metrics(), "unused", spool_dir=spool_dir)
 
     def head(self, url: str) -> Version:
-        return self._get(url, 0, 1, None).version
+        return self.store.head(ObjectRef.of_url(url))
 
     def read(self, url: str, start: int = 0, stop: int = 4 * MiB, version: Version | None = None) -> bytes:
-        return self._get(url, start, stop, version).data
-
-    def _get(self, url, start, stop, version):
-        sink, submit = BytesSink(start, stop, version), self.store.scheduler.submit
-        eventloop.wait_for(self.store.loop, lambda done: submit(UrlRequest(self, url, stop, sink, done)))
-        return sink
+        return self.store.get(ObjectRef.of_url(url), start, stop, version)[1]
 
 
 @pytest.fixture

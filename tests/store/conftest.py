@@ -14,10 +14,10 @@ import boto3
 import pytest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
-from s3mountfs.store.access.google import GOOGLE_ENDPOINT
 
 from s3mountfs.config import parse_source
 from s3mountfs.model import Source
+from s3mountfs.store.s3.google import GOOGLE_ENDPOINT
 from tests.store.servers import SERVERS
 from tests.support import wait_until
 from tests.support.services import unique_bucket_name
