@@ -3,15 +3,13 @@
 A job may wait only for jobs of a pool further down in `TaskPool`, or for a `Task`.
 """
 
-from collections import OrderedDict, deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from s3mountfs.locks import BriefLock
 from s3mountfs.model import Priority, RequestContext
 from s3mountfs.store.runtime.limiter import share_of
-from s3mountfs.threads import Job, ThreadPool, run_logged
+from s3mountfs.threads import Job, ThreadPool
 
 T = TypeVar("T")
 _MOST_THREADS = 128
@@ -47,28 +45,24 @@ class Task(Future[T]):
 
 
 class TaskPool:
+    """Each priority has threads of its own, so only the scheduler has to put requests in order."""
+
     def __init__(self, connections: int, on_promotion: Callable[[], None]) -> None:
+        self._shares = [share_of(min(connections, _MOST_THREADS), priority) for priority in Priority]
         self.notices = ThreadPool("notices", 4)
         """Notifications to the kernel, which wait for the lookups under way."""
         self.decoding = ThreadPool("decoding", 32)
         """Reads of compressed archive members."""
         self.reserve = ThreadPool("reserve", 8)
         """Requests that need little or nothing from the store, while `demand` is full of those that do."""
+        self._bulk = ThreadPool("bulk", self._shares[Priority.BULK])
+        self._ahead = ThreadPool("ahead", self._shares[Priority.AHEAD])
         self.demand = ThreadPool("demand", _MOST_THREADS)
-        self._speculation = ThreadPool("speculation", _MOST_THREADS)
         self.renewals = ThreadPool("renewal", 32)
         self.parsing = ThreadPool("parsing", 2)
         self.credentials = ThreadPool("credentials", 8)
         self._pools = [pool for pool in vars(self).values() if isinstance(pool, ThreadPool)]
-        self._on_promotion = on_promotion
-        self._lock = BriefLock()
-        self._queues: dict[Priority, OrderedDict[RequestContext, deque[Job]]] = {
-            Priority.AHEAD: OrderedDict(),
-            Priority.BULK: OrderedDict(),
-        }
-        slots = min(connections, _MOST_THREADS)
-        self._slots = {priority: share_of(slots, priority) for priority in self._queues}
-        self._speculating = 0
+        self._by_priority, self._on_promotion = (self.demand, self._ahead, self._bulk), on_promotion
 
     @property
     def busy(self) -> int:
@@ -79,48 +73,19 @@ class TaskPool:
             pool.keep_one()
 
     def backlog(self, priority: Priority) -> int:
-        """How many contexts of a speculative priority wait for a thread."""
-        return len(self._queues[priority])
+        """How many jobs of a speculative priority wait for a thread."""
+        return max(0, self._by_priority[priority].unfinished - self._shares[priority])
 
     def start(self, job: Job, context: RequestContext) -> None:
-        """Run a job that deals with its own outcome. Speculation queues by priority."""
-        with self._lock:
-            if is_speculative := (priority := context.priority) is not Priority.DEMAND:
-                self._queues[priority].setdefault(context, deque()).append(job)
-                if self._speculating >= self._slots[priority]:
-                    return
-                self._speculating += 1
-        if is_speculative:
-            self._speculation.start(self._speculate)
-        else:
-            self.demand.start(job)
+        """Run a job that deals with its own outcome."""
+        self._by_priority[context.priority].start(job)
 
     def submit(self, job: Callable[[], T], context: RequestContext) -> Future[T]:
         self.start((task := Task(job)).run, context)
         return task
 
     def promote(self, context: RequestContext) -> None:
-        """Somebody has begun to wait for this context: run it now, with all its retries."""
-        with self._lock:
-            if context.priority is Priority.DEMAND:
-                return
-            jobs = self._queues[context.priority].pop(context, ())
+        """Somebody has begun to wait for this context, so its requests go first, with all their retries."""
+        if context.priority is not Priority.DEMAND:
             context.priority = Priority.DEMAND
-        for job in jobs:
-            self.demand.start(job)
-        self._on_promotion()
-
-    def _speculate(self) -> None:
-        while job := self._take_queued():
-            run_logged(job)
-
-    def _take_queued(self) -> Job | None:
-        with self._lock:
-            for priority, queue in self._queues.items():
-                if queue and self._speculating <= self._slots[priority]:
-                    context, jobs = next(iter(queue.items()))
-                    if len(jobs) == 1:
-                        del queue[context]
-                    return jobs.popleft()
-            self._speculating -= 1
-            return None
+            self._on_promotion()
