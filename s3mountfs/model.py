@@ -157,7 +157,7 @@ class RequestContext:
     cancelled: bool = False
     parent: RequestContext | None = None
     is_blind: bool = False
-    """It fills the cache on nothing but a guess, and so takes only what readers leave."""
+    """It fills the cache in no known order, and so takes only the connections that readers leave."""
     allowance: int | None = None
     """How many more requests its parts may make while nobody waits for them."""
 

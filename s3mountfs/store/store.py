@@ -64,9 +64,7 @@ class Store:
         try:
             return self.backend_for(ref).head(ref, context) or self._get(ref, 0, 1, None, context)[0]
         except ObjectChanged:  # An empty object has no range to give.
-            raise StoreError(
-                f"{self.uri(ref)} is empty, and the store's reply to HEAD is of no use"
-            ) from None
+            raise StoreError(f"{self.uri(ref)} is empty, and HEAD does not tell its version") from None
 
     def get(
         self,

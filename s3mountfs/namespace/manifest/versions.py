@@ -35,7 +35,7 @@ _ROOT = "\0"
 
 
 class _OpenPredictor:
-    """Whether the files that readers stat are the ones that they open. It is a guess, so it needs no lock."""
+    """Whether the files that readers stat are the ones that they open. A race does no harm, so no lock."""
 
     _OPEN, _STAT, _CONVINCING, _HIGHEST = 4, 3, 16, 40
 

@@ -34,10 +34,10 @@ class SharedCalls(Generic[Key, T]):
                     own, future = self._running[key] = context.child(), Future()
                     break
                 other, future = self._running[key]
-            was_a_guess = other.priority > context.priority
+            was_less_urgent = other.priority > context.priority
             if context.priority is Priority.DEMAND:
                 self._tasks.promote(other)
-            if not was_a_guess or future.exception() is None:
+            if not was_less_urgent or future.exception() is None:
                 return future.result()
         try:
             try:
