@@ -42,7 +42,7 @@ class ModelLoad:
         if following not in self._downloads:
             self._downloads[following] = None
             context = RequestContext(Priority.AHEAD)
-            self._supply.store.tasks.start(partial(self._look_up, following, context), context)
+            self._supply.store.runtime.tasks.start(partial(self._look_up, following, context), context)
         elif window and (download := self._downloads[following]):
             download.advance(window, length)
 
@@ -50,7 +50,7 @@ class ModelLoad:
         """On a thread."""
         namespace, cache, store, _ = self._supply
         try:
-            file = namespace.resolve(path, context)
+            file = namespace.lookup(path, context, to_read=True)
             if isinstance(file, File) and not store.storage_classes.sample(file, context).version.cold:
                 self._downloads[path] = Download(file, cache)
         except S3MountError as error:
