@@ -48,7 +48,7 @@ class IndexCache:
         self._cache = cache
         self._store = store
         self._encoding = encoding
-        self._index_store = IndexStore(directory, store.endpoint, encoding) if directory else None
+        self._index_store = IndexStore(directory, store.cache_name, encoding) if directory else None
         self._calls: SharedCalls[Identity, Index | str] = SharedCalls(store.runtime.tasks)
         self._prefetches = threading.Semaphore(PARALLEL_PREFETCHES)
         self._lock = threading.Lock()

@@ -112,6 +112,8 @@ class Settings:
         "Where the disk cache lives. Default: ~/.cache/s3mountfs.")
     cache_size: int | None = option(CACHING, values.size(), "SIZE", None,
         "Limit of the disk cache; 0 turns it off. Default: half of the free space; less on a network.")
+    cache_partition: str | None = option(CACHING, values.text, "NAME", None,
+        "Share cached data only with mounts that give the same name. The limit stays common to all.")
     memory_limit: int = option(CACHING, values.size(machine.MIN_MEMORY_LIMIT), "SIZE",
         machine.default_memory_limit,
         "Memory for chunks, read-ahead and cache writes. Default: a quarter of RAM, up to 4GiB.")
@@ -217,6 +219,7 @@ class Settings:
             sse_c_key=_read_sse_c_key(self.sse_c_key_file) if self.sse_c_key_file else None,
             max_connections=self.max_connections,
             retry_deadline=self.retry_deadline,
+            cache_partition=self.cache_partition,
         )
 
     def shared_location(self) -> Location | None:

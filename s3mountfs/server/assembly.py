@@ -139,7 +139,7 @@ class Assembly:
         disk, mount_id = None, earlier.mount_id if earlier else new_mount_id()
         if state_dir and settings.cache_size != 0:
             disk = DiskCache(
-                state_dir, settings.cache_size, store.endpoint, mount_id=mount_id, is_checked=bool(earlier)
+                state_dir, settings.cache_size, store.cache_name, mount_id=mount_id, is_checked=bool(earlier)
             )
             if not (earlier or settings.cache_size) and limit.is_on_network(state_dir):
                 self._notify(
@@ -171,7 +171,7 @@ class Assembly:
                 connection.usable_connections,
                 settings.chunk_size,
                 settings.memory_limit,
-                store.endpoint,
+                store.cache_name,
                 state_dir,
                 settings.cache_size,
                 mount_id,

@@ -26,6 +26,7 @@ class Connection:
     sse_c_key: bytes | None = field(default=None, repr=False)
     max_connections: int = 128
     retry_deadline: float = 120.0
+    cache_partition: str | None = None
 
     @property
     def usable_connections(self) -> int:

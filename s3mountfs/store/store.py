@@ -41,6 +41,8 @@ class Store:
         self.runtime, self.endpoint = runtime or Runtime(connection, metrics), router.endpoint
         self.s3, self._urls = S3Backend(connection, router, self.runtime), UrlBackend(connection, spool_dir)
         """Outside this folder, `s3` is for what only S3 has: regions, histories and the shared cache."""
+        self.cache_name = " ".join(filter(None, [connection.cache_partition, self.endpoint]))
+        """Stands for the store in the identity of all that is cached."""
         self.storage_classes = StorageClasses(self.head, are_listed=self.s3.lists_storage_classes)
         self._scheme, self._bucket, self._metrics = connection.scheme, bucket, metrics
         self._orders: dict[str, NameOrder] = {}

@@ -67,7 +67,7 @@ def open_manifest_view(
     if not job.manifests:
         return live
     try:
-        catalog, summary = load_catalog(job, store.endpoint, state_dir)
+        catalog, summary = load_catalog(job, store.cache_name, state_dir)
     except NotAManifest:
         notify(printable(f"{job.names()} has no field file_name. To use it, give --manifest-key FIELD."))
         return live
