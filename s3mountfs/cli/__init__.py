@@ -16,6 +16,7 @@ SECTIONS = {
         "mount": "Show a bucket as a folder.",
         "unmount": "Remove mounts.",
         "run": "Mount, run a command, and unmount.",
+        "csi": "Serve volumes to the pods of a Kubernetes node.",
     },
     "Look inside": {
         "list": "Show the mounts.",
