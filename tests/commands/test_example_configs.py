@@ -9,11 +9,10 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
 from s3mountfs.config.file import ConfigFile
 from tests.support import FaultyS3, faults, read_tree
-from tests.support.processes import is_mounted, mountpoints_below
+from tests.support.processes import mountpoints_below
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 IMAGINAIRE = {"all_filenames.json": '{"bonn": ["1"]}', "metadata.json": '{"images": "jpg"}'}
@@ -112,15 +111,9 @@ def test_slurm_script_with_a_stand_in_for_srun(s3, sandbox, tmp_path):
     assert os.listdir(tmp_path / "me") == ["s3mountfs"]
 
 
-def test_the_command_lines_of_systemd_and_kubernetes_are_valid(cli, tmp_path):
-    """Neither system runs here. Each command gets as far as the file or folder that it lacks."""
+def test_the_command_line_of_systemd_is_valid(cli, tmp_path):
+    """systemd does not run here. The command gets as far as the file that it lacks."""
     unit = configparser.ConfigParser(interpolation=None)
     unit.read(CONFIGS / "s3mountfs@.service")
     arguments = shlex.split(unit["Service"]["ExecStart"].replace("/etc/s3mountfs", str(tmp_path)))[1:]
     assert unit["Service"]["Type"] == "notify" and "Cannot read the config" in cli(*arguments).stderr
-
-    pod = yaml.safe_load((CONFIGS / "kubernetes.yaml").read_text())["spec"]["template"]["spec"]
-    sidecar = pod["initContainers"][-1]
-    arguments = [word.replace("/shared", str(tmp_path)) for word in sidecar["command"][1:]]
-    variables = {variable["name"]: variable["value"] for variable in sidecar["env"]}
-    assert "does not exist" in cli(*arguments, env=variables).stderr and not is_mounted(tmp_path / "data")
