@@ -9,6 +9,7 @@ LARGE_VENV := .tools/venv
 PROGRAMS := $(CURDIR)/.tools/programs
 OLD_LIBFUSE := $(CURDIR)/.tools/old-libfuse
 SLURM := .tools/slurm
+KUBERNETES := $(CURDIR)/.tools/kubernetes
 ENVIRONMENTS := $(CURDIR)/.tools/environments
 # For test-store. Only the command line sets these, so that no stray variable can pick a bucket.
 BUCKET :=
@@ -24,10 +25,10 @@ unexport PYTHONDONTWRITEBYTECODE
 # Tests mostly wait, so more processes than cores pay. With loadfile, a file's tests share its mounts.
 PYTEST := -m pytest --numprocesses 4 --durations 10
 
-.PHONY: help demo test test-slow test-real test-installs test-store test-guest test-slurm lint soak bench clean fuse real-tools guest-tools
+.PHONY: help demo test test-slow test-real test-installs test-store test-guest test-slurm test-kubernetes lint soak bench clean fuse real-tools guest-tools
 
 help: ## Show this list
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
 
 demo: fuse $(VENV)/has-demo ## Mount and read a sample dataset (ARGS=--keep leaves it mounted)
 	@$(VENV)/bin/s3mountfs demo $(ARGS)
@@ -60,6 +61,11 @@ test-slurm: fuse $(LARGE_VENV)/has-dev $(LARGE_VENV)/has-loaders $(SLURM) ## Tes
 	. $(LARGE_VENV)/bin/activate && UNPACKED_SLURM=$(SLURM) unshare --net --pid --mount-proc --kill-child \
 		sh -c 'ip link set lo up && python -m pytest --verbose --tb short tests/slurm "$$@"; exit' sh $(ARGS)
 
+test-kubernetes: fuse $(LARGE_VENV)/has-dev $(LARGE_VENV)/has-loaders $(KUBERNETES)/bin/kubelet $(KUBERNETES)/debian ## Test the CSI driver on a private node (as root)
+	@scripts/system-packages ip openssl
+	@scripts/conda-programs $(PROGRAMS) minio:minio-server
+	tests/kubernetes/cluster.sh $(KUBERNETES) $(LARGE_VENV)/bin/python -m pytest --verbose --tb short tests/kubernetes $(ARGS)
+
 lint: $(VENV)/has-dev ## Check style, types and the order of imports between layers
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
@@ -88,7 +94,13 @@ guest-tools:
 	@test -d $(GUEST_KERNEL) || scripts/debian-kernel $(GUEST_KERNEL) $(KERNEL)
 
 $(SLURM):
-	@scripts/debian-slurm $@
+	@scripts/debian-packages $@ slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge
+
+$(KUBERNETES)/debian:
+	@scripts/debian-packages $@ containerd runc busybox-static
+
+$(KUBERNETES)/bin/kubelet:
+	@scripts/conda-programs $(KUBERNETES) $(foreach part,server node client,kubernetes-$(part):kubernetes-$(part)=1.34) own-etcd:etcd
 
 $(OLD_LIBFUSE)/lib:
 	@scripts/conda-programs $(OLD_LIBFUSE) old-libfuse:libfuse=3.10

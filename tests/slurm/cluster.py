@@ -1,4 +1,4 @@
-"""A private Slurm cluster of two nodes on this host, from the packages that scripts/debian-slurm unpacks.
+"""A private Slurm cluster of two nodes on this host, from the packages that scripts/debian-packages unpacks.
 
 Each node has its own name and mount table, and its own disk at `scratch`. Slurm's commands listen on every
 address whatever the config says, so all of this needs a network namespace with nothing but loopback.
