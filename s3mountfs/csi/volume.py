@@ -118,6 +118,8 @@ def _chosen_login(
 
 
 def _web_identity(attributes: Mapping[str, str], context: Mapping[str, str]) -> WebIdentity:
+    if attributes["source"].lower().startswith("gs:"):  # Lacking keys, it would look for the node's login.
+        raise ConfigError("role-arn does not work on gs://. Give the volume a Secret with HMAC keys.")
     if not re.fullmatch(r"arn:[!-~]{16,2044}", role := attributes["role-arn"]):
         raise ConfigError("role-arn: expected an ARN such as arn:aws:iam::123456789012:role/reader.")
     try:

@@ -43,6 +43,7 @@ def parse(attributes, secret=KEYS, **pod):
         ({}, KEYS | {"AWS_SESSION_TOKEN": "secret-of\nx"}, "Copy it again"),
         (ROLE, KEYS, "only one"),
         ({"no-sign-request": "true"}, KEYS, "only one"),
+        (ROLE | {"source": "gs://bucket"}, {}, "HMAC keys"),
         ({"role-arn": "reader"}, {}, "expected an ARN"),
         (ROLE | {"sts-endpoint-url": "sts"}, {}, "expected a URL"),
         ({"sts-endpoint-url": "http://127.0.0.1:9"}, {}, "needs a role-arn"),
