@@ -69,8 +69,7 @@ def kill(pids: set[int]) -> None:
 
 
 def kubelet() -> int:
-    (pid,) = wait_until(lambda: processes("kubelet --config"))
-    return pid
+    return min(wait_until(lambda: processes("kubelet --config")))  # Others are its forks.
 
 
 def on_node(path: str) -> Path:

@@ -266,6 +266,15 @@ def test_a_dead_mount_is_replaced_and_the_old_mounter_leaves_with_its_last():
     wait_until(lambda: old_mounter not in system_pods("mounter"), every=0.5)
 
 
+def test_a_deleted_mounter_goes_on_beside_its_successor():
+    (deleted,) = system_pods("mounter")
+    supervisors = processes("mount --foreground", mountpoint_of("reader"))
+    kubectl("delete", "pod", *SYSTEM, deleted, "--wait=false")
+    wait_until(lambda: sorted(system_pods("mounter").values()) == [False, True], every=0.2)
+    assert run_in("reader", "ls", "/data") == "file\n"
+    assert processes("mount --foreground", mountpoint_of("reader")) == supervisors
+
+
 def test_volumes_come_back_after_a_reboot():
     again = pod("again", {"persistentVolumeClaim": {"claimName": "imagenet"}})
     again["spec"]["containers"][0]["command"] = ["sh", "-c", "cat /data/a; echo; sleep 9999"]
