@@ -8,6 +8,7 @@ Time limits are ours too, since libcurl's look at an average speed: an exchange 
 import os
 import re
 import select
+import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,9 +18,11 @@ from typing import Any
 import pycurl
 
 from s3mountfs._version import __version__
+from s3mountfs.errors import StoreError
 from s3mountfs.eventloop import Done, Loop
 from s3mountfs.model import KIB, MIB
 from s3mountfs.store.failures import Cancelled, TimedOut, TlsFailed, Transient, Untrusted
+from s3mountfs.store.http.metadata_services import is_metadata_service
 
 USER_AGENT = f"s3mountfs/{__version__}"
 STOP = -1
@@ -111,6 +114,14 @@ class _Handle(pycurl.Curl):
     network: Network | None
     method: str
     is_small: bool
+    refusal: StoreError | None
+
+    def open_socket(self, _purpose: int, target: Any) -> socket.socket | int:
+        """This sees the address after DNS and after any redirect."""
+        if is_metadata_service(address := target.addr[0]):
+            self.refusal = StoreError(f"{address} is the cloud's metadata service, which is never read from")
+            return pycurl.SOCKET_BAD
+        return socket.socket(target.family, target.socktype, target.protocol)
 
 
 class Transport:
@@ -205,8 +216,8 @@ class Transport:
         exchange.done(verdict or outcome)
 
     def _on_sockets(self) -> None:
-        for socket, _ in self._epoll.poll(0):
-            self._multi.socket_action(socket, 0)
+        for descriptor, _ in self._epoll.poll(0):
+            self._multi.socket_action(descriptor, 0)
         self._collect()
 
     def _on_timer(self, due: float) -> None:
@@ -222,17 +233,18 @@ class Transport:
             self._end(handle, None)  # type: ignore[arg-type]
         for handle, code, message in failed:
             failure = _FAILURES.get(code, Transient)(message or f"libcurl error {code}")
-            self._end(handle, failure)  # type: ignore[arg-type]
+            refusal, handle.refusal = handle.refusal, None  # type: ignore[attr-defined]
+            self._end(handle, failure, refusal)  # type: ignore[arg-type]
 
-    def _watch_socket(self, what: int, socket: int, _multi: object, _data: object) -> None:
+    def _watch_socket(self, what: int, descriptor: int, _multi: object, _data: object) -> None:
         if what != pycurl.POLL_REMOVE:
-            change = self._epoll.modify if socket in self._sockets else self._epoll.register
-            change(socket, _EPOLL_EVENTS.get(what, 0))
-            self._sockets.add(socket)
-        elif socket in self._sockets:
-            self._sockets.remove(socket)
+            change = self._epoll.modify if descriptor in self._sockets else self._epoll.register
+            change(descriptor, _EPOLL_EVENTS.get(what, 0))
+            self._sockets.add(descriptor)
+        elif descriptor in self._sockets:
+            self._sockets.remove(descriptor)
             with suppress(OSError, ValueError):
-                self._epoll.unregister(socket)
+                self._epoll.unregister(descriptor)
 
     def _set_timer(self, milliseconds: int) -> None:
         """A timer that fires early costs little, so a later one does not replace it."""
@@ -258,7 +270,8 @@ class Transport:
 
 def _new_handle() -> _Handle:
     handle = _Handle()
-    handle.network, handle.method, handle.is_small = None, "GET", False
+    handle.network, handle.method, handle.is_small, handle.refusal = None, "GET", False, None
+    handle.setopt(pycurl.OPENSOCKETFUNCTION, handle.open_socket)
     handle.setopt(pycurl.PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS)
     # HTTP/2 would squeeze all requests through one connection, and a store limits the speed of each.
     handle.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)
