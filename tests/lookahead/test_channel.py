@@ -112,7 +112,7 @@ def in_a_container(folder, code):
     """With a network of its own and `folder` at /mnt. As another user too, if root runs the tests."""
     preamble = f"""
         import os, s3mountfs
-        from s3mountfs.prefetch_hook.s3mountfs_prefetch import channel
+        from s3mountfs import *  # The other user may be unable to read the code.
         if {os.geteuid() == 0}:
             os.setgid(65534)
             os.setuid(65534)

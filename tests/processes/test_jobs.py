@@ -178,7 +178,7 @@ def test_eight_ranks_share_a_daemon_until_the_last_is_gone(s3, sandbox):
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    heavy = "{'boto3', 'mfusepy', 'pycurl', 'rich', 'torch', 'yaml'}"
+    heavy = "{'botocore', 'mfusepy', 'pycurl', 'rich', 'torch', 'yaml'}"
     assert (
         run_python(f"import sys, s3mountfs.cli.commands.mount; print({heavy} & set(sys.modules))") == "set()"
     )

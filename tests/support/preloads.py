@@ -3,7 +3,7 @@
 import gc
 import importlib
 
-import boto3
+import botocore.session
 
 import s3mountfs.cli
 import s3mountfs.client.foreground
@@ -15,5 +15,7 @@ from tests.support.services import parse_botocore_models_once
 for command in s3mountfs.cli.SUMMARIES:
     importlib.import_module(f"s3mountfs.cli.commands.{command}")
 parse_botocore_models_once()
-boto3.Session("key", "secret", region_name="us-east-1").client("s3")
+botocore.session.Session().create_client(
+    "s3", "us-east-1", aws_access_key_id="key", aws_secret_access_key="secret"
+)
 gc.freeze()

@@ -4,7 +4,6 @@ import os
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
-import boto3
 from botocore.credentials import Credentials, RefreshableCredentials
 from botocore.exceptions import ClientError
 from botocore.session import Session
@@ -46,12 +45,12 @@ class KeyLogin:
     def __init__(
         self,
         connection: Connection,
-        session: boto3.Session,
+        profile_name: str,
         credentials: Credentials | None,
         profiles: dict[str, Any],
     ) -> None:
         self._is_anonymous, self._credentials, self._profiles = connection.anonymous, credentials, profiles
-        self._profile, self._method = session.profile_name, credentials.method if credentials else ""
+        self._profile, self._method = profile_name, credentials.method if credentials else ""
         self.is_issued_on_request = isinstance(credentials, RefreshableCredentials)
         profile, token = f"the profile {self._profile!r}", os.environ.get("AWS_WEB_IDENTITY_TOKEN_FILE")
         self.source = {

@@ -9,10 +9,9 @@ import time
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
 
-import boto3
 import botocore.session
 from botocore import UNSIGNED
 from botocore.config import Config
@@ -61,10 +60,12 @@ class BotoSession:
         are_named = bool(connection.profile or keys["aws_access_key_id"])
         # The chain may hold keys for another store, which Google would only refuse.
         wants_hmac_keys = is_gs and not are_named and is_google(self._endpoint)
-        core = botocore.session.Session(profile=connection.profile)
+        # boto3's own session adds nothing that is needed here, and its imports would slow the start.
+        core = self._session = botocore.session.Session(profile=connection.profile)
         try:
-            self._session = boto3.Session(botocore_session=core, **keys)
-            find = partial(find_hmac_keys, core) if wants_hmac_keys else self._session.get_credentials
+            if key := keys["aws_access_key_id"]:
+                core.set_credentials(key, self._arguments["aws_secret_access_key"], keys["aws_session_token"])
+            find = partial(find_hmac_keys, core) if wants_hmac_keys else core.get_credentials
             credentials = None if connection.anonymous else find()
             profiles = core.full_config["profiles"]
             configured_bundle = core.get_config_variable("ca_bundle")
@@ -80,7 +81,7 @@ class BotoSession:
         self.verify: str | bool = connection.ca_bundle or self._arguments.get(
             "verify", configured_bundle or os.environ.get("REQUESTS_CA_BUNDLE") or True
         )
-        self.login: Login = KeyLogin(connection, self._session, credentials, profiles)
+        self.login: Login = KeyLogin(connection, core.profile or "default", credentials, profiles)
         if is_gs and credentials is None and not (connection.anonymous or are_named):
             self.login = GoogleLogin(connection, self._endpoint)
         elif is_gs and connection.billing_project:
@@ -107,7 +108,7 @@ class BotoSession:
             user_agent_extra=USER_AGENT,
         )
         try:
-            client = self._session.client(
+            client = self._session.create_client(
                 "s3",
                 endpoint_url=self._endpoint or None,
                 region_name=region or connection.region or self._arguments.get("region_name"),
@@ -125,7 +126,7 @@ class BotoSession:
                 client.meta.events.register(f"before-send.s3.{operation}", _accept_stored_bytes)
         if connection.signature_version == "s3":
             client.meta.events.register("before-sign.s3", _sign_the_path_as_sent)
-        return client
+        return cast("S3Client", client)
 
 
 class Sessions:
