@@ -181,6 +181,7 @@ def test_hints_and_commands_carry_over(s3, mount, cli, pool, stalled):
     kill_all(children_of(mounted.path, "server"))
     stall.lift()
     warming.result()
+    assert (mounted / keys[0]).read_text() == keys[0]  # That tells the new server where the reader is.
     wait_until(lambda: {request.key for request in s3.requests("GET")} == {*keys, "warmed"})
 
 
