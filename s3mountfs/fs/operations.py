@@ -145,7 +145,7 @@ class Operations:
         if node in self.inodes and self.inodes.forget(node, count):
             self._close(node)
             if node in self._pages.unread:
-                self._pages.take_receipt(node)
+                self._pages.take_unread(node)
 
     # Files
 
@@ -239,7 +239,7 @@ class Operations:
 
     def _note_pushed_read(self, node: int) -> None:
         """No READ will come, so the open stands for it."""
-        size, mark, tell_fill = self._pages.take_receipt(node)
+        size, mark, tell_fill = self._pages.take_unread(node)
         self._metrics.bytes_read += size
         if tell_fill is not None:
             self._metrics.memory_hits += 1

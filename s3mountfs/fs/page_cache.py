@@ -15,14 +15,13 @@ from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.cache.messages import Delivery
 from s3mountfs.fs.inodes import Inodes
 from s3mountfs.fs.open_file import is_verbatim
+from s3mountfs.lookahead.prefetch_queue import PushedFile
 from s3mountfs.model import KIB, MIB, File
 
 _LARGEST_FILE = MIB
 _MOST_UNDER_WAY = 256
 _LEAST_COST = 32 * KIB
 """Of a tiny file, so that the budget also bounds our records of them."""
-Receipt = tuple[int, int, Callable[[int], None] | None]
-"""A pushed file's size. For one of a fill that is on the disk, also its chunk's hash, and whom to tell."""
 
 
 class PageCache:
@@ -30,7 +29,7 @@ class PageCache:
         """With a budget of 0, nothing is pushed."""
         self.under_way: dict[int, ChunkKey | None] = {}
         """The nodes that a worker may push to. Those of a batch have their chunk."""
-        self.unread: dict[int, Receipt] = {}
+        self.unread: dict[int, PushedFile] = {}
         self._inodes, self._cache, self._budget = inodes, cache, budget
         self._waiting: dict[int, list[Callable[[], None]]] = {}
         self._single_pushes = 0
@@ -51,12 +50,12 @@ class PageCache:
         # What has been in the page cache is likely to be there still, unless it has even left the disk.
         return node, has_pages
 
-    def settle(self, node: int, receipt: Receipt | None) -> None:
-        """No worker will push to the node any more. With a receipt, one has."""
+    def settle(self, node: int, pushed: PushedFile | None) -> None:
+        """No worker will push to the node any more. With `pushed`, one has."""
         del self.under_way[node]
-        if receipt and node not in self.unread and self._inodes.note_pages(node):
-            self.unread[node] = receipt
-            self._unread_size += max(receipt[0], _LEAST_COST)
+        if pushed and node not in self.unread and self._inodes.note_pages(node):
+            self.unread[node] = pushed
+            self._unread_size += max(pushed[0], _LEAST_COST)
 
     def offer(self, path: str, file: File, is_bulk: bool) -> None:
         """For a file outside any batch, all of which is cached or on its way."""
@@ -73,11 +72,11 @@ class PageCache:
         else:
             self._waiting.setdefault(node, []).append(resume)
 
-    def take_receipt(self, node: int) -> Receipt:
+    def take_unread(self, node: int) -> PushedFile:
         """A pushed file has been opened or forgotten."""
-        receipt = self.unread.pop(node)
-        self._unread_size -= max(receipt[0], _LEAST_COST)
-        return receipt
+        pushed = self.unread.pop(node)
+        self._unread_size -= max(pushed[0], _LEAST_COST)
+        return pushed
 
     def _push(self, node: int, file: File) -> None:
         start, stop = file.span

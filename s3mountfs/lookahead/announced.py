@@ -6,7 +6,7 @@ from collections.abc import Callable
 from s3mountfs.ipc.heap import RecordHeap
 from s3mountfs.lookahead.hints import FARTHEST_JUMP, HintWindow
 from s3mountfs.lookahead.orders import Order, Owner
-from s3mountfs.lookahead.prefetch_queue import PrefetchQueue, Supply
+from s3mountfs.lookahead.prefetch_queue import PrefetchDependencies, PrefetchQueue
 from s3mountfs.model import MIB, Priority
 
 log = logging.getLogger(__name__)
@@ -29,13 +29,23 @@ class Announced:
     """One list."""
 
     def __init__(
-        self, order: Order, supply: Supply, wake: Callable[[], None], now: float, *, is_resumed: bool = False
+        self,
+        order: Order,
+        dependencies: PrefetchDependencies,
+        wake: Callable[[], None],
+        now: float,
+        *,
+        is_resumed: bool = False,
     ) -> None:
         """A resumed one fetches nothing until an open shows how far its readers have come."""
         self.order, self.window, self.stopped = order, HintWindow(now), ""
-        self.queue = PrefetchQueue(supply, Priority.AHEAD, wake, cold=True)
-        self.queue.depth, self.queue.members_in_blocks = HEAD_OF_LARGE_FILE, True
-        self._namespace, self._cache, self._is_resumed = supply.namespace, supply.cache, is_resumed
+        self.queue = PrefetchQueue(dependencies, Priority.AHEAD, wake, is_announced=True)
+        self.queue.depth = HEAD_OF_LARGE_FILE
+        self._namespace, self._cache, self._is_resumed = (
+            dependencies.namespace,
+            dependencies.cache,
+            is_resumed,
+        )
 
     def feed(self, room: int, blocks: int = _BLOCKS_AT_ONCE) -> bool:
         """Unpack what the window may need soon. Returns whether there is more of that."""
@@ -77,10 +87,12 @@ class Announced:
 class Announcements:
     """Each user's lists are bounded in number and size. Those that were used longest ago give way."""
 
-    def __init__(self, descriptor: int, supply: Supply, wake: Callable[[], None], now: float) -> None:
-        self._heap, self._supply, self._wake = RecordHeap(descriptor), supply, wake
+    def __init__(
+        self, descriptor: int, dependencies: PrefetchDependencies, wake: Callable[[], None], now: float
+    ) -> None:
+        self._heap, self._dependencies, self._wake = RecordHeap(descriptor), dependencies, wake
         self.lists = {
-            order.owner: Announced(order, supply, wake, now, is_resumed=True)
+            order.owner: Announced(order, dependencies, wake, now, is_resumed=True)
             for order in Order.left_in(self._heap)
         }
         for each in self.lists.values():
@@ -103,7 +115,9 @@ class Announcements:
         if owner not in self.lists:
             if not paths:
                 return None
-            self.lists[owner] = Announced(Order(owner, self._heap, start), self._supply, self._wake, now)
+            self.lists[owner] = Announced(
+                Order(owner, self._heap, start), self._dependencies, self._wake, now
+            )
         announced = self.lists[owner]
         announced.window.used_at = now
         if announced.stopped:
@@ -134,7 +148,7 @@ class Announcements:
                 log.warning("no longer fetching an announced list: %s", NOT_READ_IN_ORDER)
                 each.stop(NOT_READ_IN_ORDER, now)
         active = sum(now - each.window.used_at < _ACTIVE_SECONDS for each in self.lists.values())
-        memory, busy = self._supply.cache.table.prefetch_limit * 7 // 8 // max(active, 1), False
+        memory, busy = self._dependencies.cache.table.prefetch_limit * 7 // 8 // max(active, 1), False
         for owner, each in self.lists.items():
             busy |= each.order.has_more and each.feed(self._room(owner.uid))
             busy |= each.advance(memory, now) or now - each.window.used_at < busy_seconds

@@ -15,7 +15,7 @@ from statistics import median
 from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.model import MIB
 
-_FIRST_PLACES = 4
+_FIRST_SLOTS = 4
 _TOLERATED_SLOWDOWN = 1.1
 _TOLERATED_THROTTLING = 0.01
 _SHORTEST_STEP, _LONGEST_STEP = 0.08, 1.0
@@ -29,7 +29,7 @@ _REQUESTS_AHEAD = 2
 _FIRST_SUSPENSION, _LONGEST_SUSPENSION = 30.0, 960.0
 
 
-class Guess(Enum):
+class PrefetchKind(Enum):
     """Each kind, with how much of it to expect to be read before judging, and the share that has to be."""
 
     FILL = "filling the cache", 64, 0.25
@@ -39,19 +39,19 @@ class Guess(Enum):
     NEXT_FOLDERS = "listing the next folders", 128, 0.15
 
 
-class Payoff:
+class HitRateGate:
     """Suspends a kind of guess that does not get read, for twice as long each time."""
 
-    def __init__(self, kind: Guess) -> None:
+    def __init__(self, kind: PrefetchKind) -> None:
         _, self._evidence, self._least_share = kind.value
         self._expected = self._observed = 0.0
         self._suspension, self._resumes_at = _FIRST_SUSPENSION, float("-inf")
 
-    def pays(self, now: float) -> bool:
+    def is_open(self, now: float) -> bool:
         return now >= self._resumes_at
 
     def note(self, now: float, *, expected: float = 0, observed: float = 0) -> None:
-        if not self.pays(now):
+        if not self.is_open(now):
             return
         self._expected += expected
         self._observed += observed
@@ -67,11 +67,11 @@ class Payoff:
 
 class Controller:
     def __init__(self, connections: int) -> None:
-        self.places = min(_FIRST_PLACES, connections)
+        self.slots = min(_FIRST_SLOTS, connections)
         """How many requests a blind fill may have in flight."""
         self.restraint = ""
         """Why that is not more, if readers are the reason."""
-        self.payoffs = {kind: Payoff(kind) for kind in Guess}
+        self.gates = {kind: HitRateGate(kind) for kind in PrefetchKind}
         self.reader_requests = 0
         self._connections = connections
         self._baselines: dict[int, list[float]] = {}
@@ -119,9 +119,9 @@ class Controller:
         Returns whether there was enough to decide on.
         """
         is_late = now - self._decided_at >= _LONGEST_STEP
-        if self._throttled > _TOLERATED_THROTTLING * self._replies and self.places:
+        if self._throttled > _TOLERATED_THROTTLING * self._replies and self.slots:
             self._retreat(now, 0.5, "the store throttles")
-        elif len(self._slowdowns) >= (1 if is_late else _SAMPLES) and self.places:
+        elif len(self._slowdowns) >= (1 if is_late else _SAMPLES) and self.slots:
             slowdown = median(self._slowdowns)
             if (harm := slowdown * (1 - coming_hits)) > _TOLERATED_SLOWDOWN:
                 self._retreat(
@@ -129,7 +129,7 @@ class Controller:
                 )
             else:
                 self._advance(now)
-        elif not self.places or not (readers_wait or self._slowdowns):
+        elif not self.slots or not (readers_wait or self._slowdowns):
             self._advance(now)
         else:
             return False
@@ -138,15 +138,15 @@ class Controller:
         return True
 
     def _retreat(self, now: float, factor: float, reason: str) -> None:
-        self.places, self.restraint, self._growth = int(self.places * factor), reason, 2
+        self.slots, self.restraint, self._growth = int(self.slots * factor), reason, 2
         if now >= self._grows_at:  # Otherwise this is still the same retreat.
             self._grows_at, self._hold = now + self._hold, min(2 * self._hold, _LONGEST_HOLD)
 
     def _advance(self, now: float) -> None:
         if now < self._grows_at:
             return
-        if now > self._grows_at + 2 * _LONGEST_STEP and self.places:  # The step before has done no harm.
+        if now > self._grows_at + 2 * _LONGEST_STEP and self.slots:  # The step before has done no harm.
             self._hold = max(self._hold / 2, _SHORTEST_HOLD)
-        self.places = min(max(1, self.places * self._growth), self._connections)
-        if self.places == self._connections:
+        self.slots = min(max(1, self.slots * self._growth), self._connections)
+        if self.slots == self._connections:
             self.restraint = ""

@@ -17,18 +17,19 @@ from s3mountfs.errors import S3MountError
 from s3mountfs.lookahead.advice import advise
 from s3mountfs.lookahead.announced import HEAD_OF_LARGE_FILE, Announcements
 from s3mountfs.lookahead.completion import Coverage
-from s3mountfs.lookahead.controller import Controller, Guess
+from s3mountfs.lookahead.controller import Controller, PrefetchKind
 from s3mountfs.lookahead.fill import Fill
 from s3mountfs.lookahead.models import ModelLoads
 from s3mountfs.lookahead.open_log import OpenLog
 from s3mountfs.lookahead.order import Runs, in_listings, numbered
 from s3mountfs.lookahead.orders import Owner
-from s3mountfs.lookahead.prefetch_queue import PrefetchQueue, Supply, is_small_member
+from s3mountfs.lookahead.prefetch_queue import PrefetchDependencies, PrefetchQueue, is_small_member
 from s3mountfs.lookahead.read_ahead import ReadAhead
 from s3mountfs.lookahead.shuffle import LARGEST_FILLED_FILE, Dataset, Shuffle, Subtree
 from s3mountfs.lookahead.waits import Summary, Waits
 from s3mountfs.lookahead.walk import Walk
 from s3mountfs.model import MIB, Caller, File, Listing, Priority, RequestContext, join, split
+from s3mountfs.prefetch_hook.s3mountfs_prefetch import channel
 
 log = logging.getLogger(__name__)
 _TICK = 0.008
@@ -48,7 +49,7 @@ class Lookahead:
 
     def __init__(
         self,
-        supply: Supply,
+        dependencies: PrefetchDependencies,
         controller: Controller,
         orders: int,
         waits: Waits,
@@ -57,7 +58,7 @@ class Lookahead:
         nodes: int,
     ) -> None:
         """`orders` is a descriptor of shared memory, `mode` is --prefetch and `pattern` --read-pattern."""
-        namespace, cache, store, _ = self._supply = supply
+        namespace, cache, store, _ = self._dependencies = dependencies
         self._namespace, self._cache, self._store, self._scheduler = (
             namespace,
             cache,
@@ -72,13 +73,13 @@ class Lookahead:
         self._events: deque[Callable[[], None]] = deque()
         self._is_awake = False
         self._controller = controller
-        self._scheduler.limiter.blind_limit = self._controller.places
-        self._payoffs = self._controller.payoffs
+        self._scheduler.limiter.blind_limit = self._controller.slots
+        self._gates = self._controller.gates
         self._counted = 0, 0
         """The fills' reads and the readers' requests, when the controller last decided."""
 
         self._large_files: set[ReadAhead] = set()
-        self._models = ModelLoads(supply)
+        self._models = ModelLoads(dependencies)
         self._coverage: LRUCache[object, Coverage] = LRUCache(
             _CHUNKS_REMEMBERED, getsizeof=lambda each: min(len(each) + 256, _CHUNKS_REMEMBERED)
         )
@@ -90,18 +91,18 @@ class Lookahead:
                 self._numbered,
             )
         )
-        self._run_queue = PrefetchQueue(supply, Priority.AHEAD, self._wake)
+        self._run_queue = PrefetchQueue(dependencies, Priority.AHEAD, self._wake)
         self._run_queue.depth = cache.chunk_size
         self._run_read_at = float("-inf")
         self._shuffle = Shuffle()
         self._fills: list[Fill] = []
         self._announced, self.open_log = (
-            Announcements(orders, supply, self._wake, time.monotonic()),
+            Announcements(orders, dependencies, self._wake, time.monotonic()),
             OpenLog(),
         )
         if mode == "all":
             everything = Dataset([Subtree("", deep=True)], None, 0)
-            self._fills.append(Fill(everything, supply, self._wake, time.monotonic(), None))
+            self._fills.append(Fill(everything, dependencies, self._wake, time.monotonic(), None))
             store.runtime.loop.call_soon_threadsafe(self._wake)
 
     @property
@@ -136,8 +137,8 @@ class Lookahead:
                 doing.append(f"holding back on filling {where}, as {reason}")
             else:
                 doing.append(f"filling the cache with {where}")
-        unpaid = [kind.value[0] for kind, payoff in self._payoffs.items() if not payoff.pays(now)]
-        doing += [f"not {action}, as too little of that was read" for action in unpaid]
+        suspended = [kind.value[0] for kind, gate in self._gates.items() if not gate.is_open(now)]
+        doing += [f"not {action}, as too little of that was read" for action in suspended]
         return "; ".join(doing) or ("idle" if self._enabled else "off")
 
     def advice(self, waits: Summary) -> str:
@@ -161,11 +162,11 @@ class Lookahead:
     def listing(self, path: str) -> None:
         """A folder is about to be listed."""
         if self._enabled and path and (parent := self._namespace.peek_list(split(path)[0])):
-            now, payoff = time.monotonic(), self._payoffs[Guess.NEXT_FOLDERS]
+            now, gate = time.monotonic(), self._gates[PrefetchKind.NEXT_FOLDERS]
             with self._walk_lock:
-                payoff.note(now, observed=self._walk.share_of_a_request(path))
-                groups = self._walk.visit(path, parent) if payoff.pays(now) else []
-                payoff.note(now, expected=len(groups))
+                gate.note(now, observed=self._walk.share_of_a_request(path))
+                groups = self._walk.visit(path, parent) if gate.is_open(now) else []
+                gate.note(now, expected=len(groups))
             for group in groups:
                 context = RequestContext(Priority.AHEAD)
                 self._store.runtime.tasks.start(partial(self._list_ahead, group, context), context)
@@ -231,7 +232,7 @@ class Lookahead:
     def announce(self, uid: int, name: str, start: int, paths: list[str], lead: int) -> str | None:
         """These belong at position `start` of a list. Gives the reason, if that list is not followed."""
         if not self._enabled:
-            return "it was mounted with --prefetch off"
+            return channel.PREFETCH_IS_OFF
         self._wake()
         return self._announced.announce(Owner(uid, name), start, paths, lead, time.monotonic())
 
@@ -266,14 +267,14 @@ class Lookahead:
             busy |= not (self._run_queue.idle or self._run_queue.is_paused)
         else:
             self._run_queue.paths.clear()
-        pays = self._payoffs[Guess.FILL].pays(now) and not self._expects_order(now)
-        active = [fill for fill in self._fills if fill.is_being_read(now) and (pays or not fill.is_blind)]
+        may_fill = self._gates[PrefetchKind.FILL].is_open(now) and not self._expects_order(now)
+        active = [fill for fill in self._fills if fill.is_being_read(now) and (may_fill or not fill.is_blind)]
         for fill in active:
             busy |= fill.advance(now)
         if blind := [fill for fill in active if fill.is_blind and not fill.is_done and not fill.restraint]:
             self._control(blind, now)
         elif self._scheduler.backlog(Priority.BULK, is_blind=True):  # What is queued holds memory.
-            self._scheduler.limit_blind(max(1, self._controller.places))
+            self._scheduler.limit_blind(max(1, self._controller.slots))
         return busy
 
     def _control(self, fills: list[Fill], now: float) -> None:
@@ -284,11 +285,13 @@ class Lookahead:
             counted = sum(fill.reads for fill in self._fills), controller.reader_requests
             reads, misses = (max(0, new - old) for new, old in zip(counted, self._counted, strict=True))
             expected = reads * min(fill.coverage for fill in fills)
-            self._payoffs[Guess.FILL].note(now, expected=expected, observed=reads - misses if expected else 0)
+            self._gates[PrefetchKind.FILL].note(
+                now, expected=expected, observed=reads - misses if expected else 0
+            )
             self._counted = counted
             for fill in fills:
                 fill.restart_pace(now)
-        self._scheduler.limit_blind(controller.places)
+        self._scheduler.limit_blind(controller.slots)
 
     def _expects_order(self, now: float) -> bool:
         """A blind fill yields to that."""
@@ -314,7 +317,7 @@ class Lookahead:
                     self._nodes,
                 )
             others = [each for each in self._fills[-_MOST_FILLS:] if each is not fill]
-            self._fills = [*others, Fill(dataset, self._supply, self._wake, now, self._nodes)]
+            self._fills = [*others, Fill(dataset, self._dependencies, self._wake, now, self._nodes)]
             self._counted = sum(each.reads for each in self._fills), self._controller.reader_requests
 
     def _shuffled_dataset(self, path: str, size: int, now: float) -> Dataset | None:
@@ -328,8 +331,8 @@ class Lookahead:
 
     def _follow_order(self, path: str, file: File, now: float) -> bool:
         """Whether the file is part of a run."""
-        queue, payoff = self._run_queue, self._payoffs[Guess.NEXT_FILES]
-        if not payoff.pays(now):
+        queue, gate = self._run_queue, self._gates[PrefetchKind.NEXT_FILES]
+        if not gate.is_open(now):
             return False
         predicted = self._runs.was_predicted(path)
         being_read: set[str] = set()
@@ -341,7 +344,7 @@ class Lookahead:
         upcoming = self._runs.observe(path, cost, now, being_read)
         if upcoming or predicted:
             weight = max(1, cost // MIB)
-            payoff.note(now, expected=len(upcoming) * weight, observed=predicted * weight)
+            gate.note(now, expected=len(upcoming) * weight, observed=predicted * weight)
             queue.paths.extend(upcoming)
             self._run_read_at = now
         return bool(upcoming) or predicted

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from functools import partial
 from itertools import islice
 
-from s3mountfs.lookahead.prefetch_queue import PrefetchQueue, Supply
+from s3mountfs.lookahead.prefetch_queue import PrefetchDependencies, PrefetchQueue
 from s3mountfs.lookahead.shuffle import LARGEST_FILLED_FILE, Dataset, Subtree
 from s3mountfs.model import MIB, Listing, Priority, RequestContext, join
 
@@ -34,7 +34,7 @@ class Fill:
     def __init__(
         self,
         dataset: Dataset,
-        supply: Supply,
+        dependencies: PrefetchDependencies,
         wake: Callable[[], None],
         now: float,
         nodes: int | None,
@@ -46,9 +46,13 @@ class Fill:
         self.restraint = ""
         """Why it is not fetching."""
         self._nodes, self._bytes_read = nodes, dataset.bytes_read
-        self._namespace, self._cache, self._store = supply.namespace, supply.cache, supply.store
-        self._queue = PrefetchQueue(supply, Priority.BULK, wake)
-        self._queue.on_read, self._wake = self._note_pushed_read, wake
+        self._namespace, self._cache, self._store = (
+            dependencies.namespace,
+            dependencies.cache,
+            dependencies.store,
+        )
+        self._queue = PrefetchQueue(dependencies, Priority.BULK, wake, on_read=self._note_pushed_read)
+        self._wake = wake
         self._listing_context = RequestContext(Priority.AHEAD)  # Or it would queue behind the data.
         if nodes is not None:
             self._queue.context.is_blind, self._queue.largest = True, LARGEST_FILLED_FILE

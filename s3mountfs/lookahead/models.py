@@ -12,7 +12,7 @@ from cachetools import TTLCache
 
 from s3mountfs.errors import S3MountError
 from s3mountfs.lookahead.download import Download
-from s3mountfs.lookahead.prefetch_queue import Supply
+from s3mountfs.lookahead.prefetch_queue import PrefetchDependencies
 from s3mountfs.model import File, Priority, RequestContext
 
 log = logging.getLogger(__name__)
@@ -24,14 +24,14 @@ _FORGET_AFTER = 30.0
 
 
 class ModelLoad:
-    def __init__(self, supply: Supply) -> None:
+    def __init__(self, dependencies: PrefetchDependencies) -> None:
         self.is_proved = False
         """Most of a shard has been read."""
         self.is_scattered = False
         """Tensors are not read in the order of their file."""
         self.window = 0
         """The widest that a stream has needed."""
-        self._supply = supply
+        self._dependencies = dependencies
         self._downloads: dict[str, Download | None] = {}
         """By shard. None while it is looked up, and if it is not to be fetched."""
 
@@ -42,13 +42,13 @@ class ModelLoad:
         if following not in self._downloads:
             self._downloads[following] = None
             context = RequestContext(Priority.AHEAD)
-            self._supply.store.runtime.tasks.start(partial(self._look_up, following, context), context)
+            self._dependencies.store.runtime.tasks.start(partial(self._look_up, following, context), context)
         elif window and (download := self._downloads[following]):
             download.advance(window, length)
 
     def _look_up(self, path: str, context: RequestContext) -> None:
         """On a thread."""
-        namespace, cache, store, _ = self._supply
+        namespace, cache, store, _ = self._dependencies
         try:
             file = namespace.lookup(path, context, to_read=True)
             if isinstance(file, File) and not store.storage_classes.sample(file, context).version.cold:
@@ -58,17 +58,17 @@ class ModelLoad:
 
 
 class ModelLoads:
-    def __init__(self, supply: Supply) -> None:
-        self._supply = supply
+    def __init__(self, dependencies: PrefetchDependencies) -> None:
+        self._dependencies = dependencies
         self._loads: TTLCache[str, ModelLoad] = TTLCache(_MOST_MODELS, _FORGET_AFTER)
 
     def of(self, path: str) -> ModelLoad | None:
         """None unless the file is named as weights are. Asking keeps a load from being forgotten."""
         if shard := _SHARD.fullmatch(path):
             name = shard[1] + shard[3]
-            load = self._loads[name] = self._loads.get(name) or ModelLoad(self._supply)
+            load = self._loads[name] = self._loads.get(name) or ModelLoad(self._dependencies)
             return load
-        return ModelLoad(self._supply) if path.endswith(_WEIGHTS) else None
+        return ModelLoad(self._dependencies) if path.endswith(_WEIGHTS) else None
 
 
 def next_shard(path: str) -> str | None:

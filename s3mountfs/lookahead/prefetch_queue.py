@@ -30,18 +30,22 @@ _MOST_RESOLVING = 160
 _STEP = 4 * REQUEST_SIZE
 
 
+PushedFile = tuple[int, int, Callable[[int], None] | None]
+"""Its size. For one of a fill that is on the disk, also its chunk's hash, and whom to tell of its open."""
+
+
 class PageCache(Protocol):
     @property
     def is_busy(self) -> bool: ...
 
     def claim(self, path: str, file: File, key: ChunkKey, is_bulk: bool) -> tuple[int, bool]: ...
 
-    def settle(self, node: int, receipt: tuple[int, int, Callable[[int], None] | None] | None) -> None: ...
+    def settle(self, node: int, pushed: PushedFile | None) -> None: ...
 
     def offer(self, path: str, file: File, is_bulk: bool) -> None: ...
 
 
-class Supply(NamedTuple):
+class PrefetchDependencies(NamedTuple):
     """What look-ahead works with."""
 
     namespace: Namespace
@@ -60,24 +64,32 @@ class PrefetchQueue:
     """Only the loop calls it. Threads add to its deques."""
 
     def __init__(
-        self, supply: Supply, priority: Priority, wake: Callable[[], None], *, cold: bool = False
+        self,
+        dependencies: PrefetchDependencies,
+        priority: Priority,
+        wake: Callable[[], None],
+        *,
+        is_announced: bool = False,
+        on_read: Callable[[int], None] | None = None,
     ) -> None:
-        """`cold` allows storage classes with retrieval fees."""
+        """What `is_announced` is fetched in spite of retrieval fees, and without an archive's other members.
+
+        `on_read` hears the size of each pushed file that is opened, in place of the engine.
+        """
         self.paths: deque[str] = deque()
         self.depth: int | None = None
         """How much of each file to fetch, or None for all."""
-        self.members_in_blocks = False
         self.largest: float = float("inf")
         """Larger files are left out."""
-        self.failures = Failures(supply.store.runtime, wake)
+        self.failures = Failures(dependencies.store.runtime, wake)
         self.fetched = 0
         """Files that have been fetched or found cached."""
         self.spent = 0
         """Bytes asked of the store, with an estimate for files whose size is not known yet."""
         self.mean_size = 128 * KIB
         self.context = RequestContext(priority)
-        self._namespace, self._cache, self._store, self._pages = supply
-        self._cold = cold
+        self._namespace, self._cache, self._store, self._pages = dependencies
+        self._is_announced, self._on_read = is_announced, on_read
         self._files: deque[tuple[str, File, int]] = deque()
         """With the offset to go on from."""
         self._resolved: deque[tuple[str, File | Exception | None, int]] = deque()
@@ -90,8 +102,6 @@ class PrefetchQueue:
         """Where the latest range ended."""
         self._batched = self._awaited = 0
         self._is_closed = False
-        self.on_read: Callable[[int], None] | None = None
-        """Hears the size of each pushed file that is opened, in place of the engine."""
 
     @property
     def idle(self) -> bool:
@@ -152,7 +162,7 @@ class PrefetchQueue:
         if outcome == "cached":
             self.spent -= key[3]
         if node:
-            tell = self.on_read if outcome in ("cached", "stored") else None
+            tell = self._on_read if outcome in ("cached", "stored") else None
             self._pages.settle(node, (key[3], hash(key), tell) if is_pushed else None)
 
     def _await(self, path: str, file: File, start: int, stop: int) -> bool:
@@ -199,7 +209,7 @@ class PrefetchQueue:
         )
         room = cache.table.room_for(priority)
         classes = self._store.storage_classes
-        samples = None if self._cold or classes.are_listed else classes
+        samples = None if self._is_announced or classes.are_listed else classes
         members: dict[ChunkKey, Member] = {}
         total, bucket, file, is_stopped = 0, "", None, False
         while paths and len(members) < most and (file := peek(paths[0])) is not None:
@@ -209,7 +219,10 @@ class PrefetchQueue:
             ref, (size, etag, _, is_cold, _), derived = file
             key = new_tuple(ChunkKey, (ref, etag, 0, size))
             is_small = (
-                derived is None and 0 < size <= largest and (self._cold or not is_cold) and is_real_etag(etag)
+                derived is None
+                and 0 < size <= largest
+                and (self._is_announced or not is_cold)
+                and is_real_etag(etag)
             )
             fits = ref[0] == bucket if members else self._store.backend_for(ref).serves_ranges
             if not (is_small and fits) or in_table(key):
@@ -240,7 +253,7 @@ class PrefetchQueue:
         start, stop = file.span
         if stop - start <= self.largest:
             self._measure(min(stop - start, self.depth or stop), 1)
-        if (self._cold or not file.version.cold) and stop - start <= self.largest:
+        if (self._is_announced or not file.version.cold) and stop - start <= self.largest:
             self._files.append((path, file, start))
 
     def _fetch(self, allowance: float) -> bool:
@@ -268,7 +281,7 @@ class PrefetchQueue:
         cache, (ref, end), self._latest = self._cache, self._latest, (file.ref, stop)
         missing = cache.missing(file.ref, file.version, start, stop)
         is_next = ref == file.ref and 0 <= start - end < cache.chunk_size
-        if self.members_in_blocks and is_small_member(file, cache.chunk_size) and not is_next:
+        if self._is_announced and is_small_member(file, cache.chunk_size) and not is_next:
             return [block for key in missing for block in cache.missing_blocks(key, start, stop)]
         return missing
 
@@ -313,7 +326,7 @@ class PrefetchQueue:
         try:
             found = self._namespace.lookup(path, context, to_read=True)
             if isinstance(found, File):
-                entry = found if self._cold else self._store.storage_classes.sample(found, context)
+                entry = found if self._is_announced else self._store.storage_classes.sample(found, context)
         except S3MountError as error:
             log.debug("not fetching %s ahead: %s", path, error)
             entry = error
@@ -330,5 +343,5 @@ class PrefetchQueue:
                 start, stop = file.span
                 fetched = not self._cache.missing(file.ref, file.version, start, start + 1)
                 self.spent += min(stop - start, self._cache.chunk_size) * fetched - estimate
-                self._met_cold |= fetched and file.version.cold and not self._cold
+                self._met_cold |= fetched and file.version.cold and not self._is_announced
                 self._accept(path, file)

@@ -7,7 +7,7 @@ from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.eventloop import Loop
 from s3mountfs.lookahead.completion import Completion, Coverage
-from s3mountfs.lookahead.controller import Controller, Guess
+from s3mountfs.lookahead.controller import Controller, PrefetchKind
 from s3mountfs.lookahead.download import Download, missing_parts
 from s3mountfs.lookahead.models import ModelLoad
 from s3mountfs.lookahead.streams import Stream, Streams, window_of_one
@@ -99,15 +99,17 @@ class ReadAhead:
             return self._pattern == "random"
         if self._model and self._model.is_proved:
             return False
-        if stream.start == self._first and self._controller.payoffs[Guess.FIRST_CHUNK].pays(now):
+        if stream.start == self._first and self._controller.gates[PrefetchKind.FIRST_CHUNK].is_open(now):
             return False  # Most programs that begin at the beginning go on.
         return self.streams.is_sparse(stream)
 
     def _judge(self, stream: Stream, now: float) -> None:
-        payoffs = self._controller.payoffs
-        payoffs[Guess.READ_AHEAD].note(now, expected=stream.guessed, observed=stream.guessed - stream.unread)
+        gates = self._controller.gates
+        gates[PrefetchKind.READ_AHEAD].note(
+            now, expected=stream.guessed, observed=stream.guessed - stream.unread
+        )
         if stream.start == self._first:
-            payoffs[Guess.FIRST_CHUNK].note(now, expected=1, observed=stream.taken > _USED_HEAD)
+            gates[PrefetchKind.FIRST_CHUNK].note(now, expected=1, observed=stream.taken > _USED_HEAD)
 
     def _follow(self, stream: Stream, start: int, now: float) -> None:
         cache, (ref, version, _) = self._cache, self._file
@@ -118,7 +120,7 @@ class ReadAhead:
         is_announced = self._pattern == "sequential"
         if self._model and self._is_loaded() and not self._model.is_scattered:
             is_announced, stream.window = True, max(stream.window, self._model.window)
-        if not (is_announced or self._controller.payoffs[Guess.READ_AHEAD].pays(now)):
+        if not (is_announced or self._controller.gates[PrefetchKind.READ_AHEAD].is_open(now)):
             window = min(window, stream.taken // 2)
         is_excerpt = stream.start - self._first > cache.chunk_size and not self.streams.dense
         if is_excerpt and self._model and not is_announced:

@@ -37,7 +37,7 @@ from s3mountfs.ipc.mailbox import WorkerSettings
 from s3mountfs.ipc.state import SharedState
 from s3mountfs.lookahead.controller import Controller
 from s3mountfs.lookahead.engine import Lookahead
-from s3mountfs.lookahead.prefetch_queue import Supply
+from s3mountfs.lookahead.prefetch_queue import PrefetchDependencies
 from s3mountfs.lookahead.waits import Waits
 from s3mountfs.manifests.as_of import catalog_as_of, existed
 from s3mountfs.metrics import Metrics
@@ -243,7 +243,7 @@ class Assembly:
         budget = machine.available_memory() // _PUSHED_SHARE_OF_MEMORY if settings.driver == "kernel" else 0
         pages = PageCache(inodes, cache, budget)
         lookahead = Lookahead(
-            Supply(namespace, cache, store, pages),
+            PrefetchDependencies(namespace, cache, store, pages),
             controller,
             self._state.orders,
             Waits(metrics),

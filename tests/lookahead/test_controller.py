@@ -2,7 +2,7 @@
 
 import pytest
 
-from s3mountfs.lookahead.controller import Controller, Guess, Payoff
+from s3mountfs.lookahead.controller import Controller, HitRateGate, PrefetchKind
 from s3mountfs.model import KIB, MIB
 
 READERS, SIZE, CONNECTIONS, ROUND_TRIP = 4, 100 * KIB, 96, 0.02
@@ -24,7 +24,7 @@ class Link:
         """The readers' rate, as a share of their rate without a fill."""
         began, rounds = self.now, 0
         while self.now < began + seconds:
-            self._round(self.controller.places)
+            self._round(self.controller.slots)
             rounds += 1
             if self.controller.is_due(self.now):
                 self.controller.update(self.now, True, coming_hits)
@@ -43,7 +43,7 @@ class Link:
 def test_a_fast_link_opens_up_within_a_second():
     link = Link(megabits=10_000)
     assert link.run(1) == pytest.approx(1)
-    assert (link.controller.places, link.controller.restraint) == (CONNECTIONS, "")
+    assert (link.controller.slots, link.controller.restraint) == (CONNECTIONS, "")
 
 
 @pytest.mark.parametrize("megabits", [20, 100, 300, 1000])
@@ -58,7 +58,7 @@ def test_a_slowdown_is_accepted_if_the_fill_soon_makes_up_for_it():
     cautious, bold = Link(300), Link(300)
     cautious.run(5)
     bold.run(5, coming_hits=0.9)
-    assert bold.controller.places > 4 * max(1, cautious.controller.places)
+    assert bold.controller.slots > 4 * max(1, cautious.controller.slots)
 
 
 def test_it_opens_up_again_when_the_link_clears():
@@ -66,7 +66,7 @@ def test_it_opens_up_again_when_the_link_clears():
     link.run(60)
     link.bytes_per_second *= 100
     link.run(40)
-    assert link.controller.places == CONNECTIONS
+    assert link.controller.slots == CONNECTIONS
 
 
 def test_it_stays_below_the_rate_that_is_throttled():
@@ -74,7 +74,7 @@ def test_it_stays_below_the_rate_that_is_throttled():
     link.run(10)
     for _ in range(300):
         link.run(0.1)
-        places.append(link.controller.places)
+        places.append(link.controller.slots)
     assert sum((READERS + each) / ROUND_TRIP > 400 for each in places) < 0.1 * len(places)
     assert link.controller.restraint == "the store throttles"
 
@@ -97,13 +97,13 @@ def test_the_window_is_wide_enough_for_a_link_of_100_gbit():
 
 
 def test_guesses_that_are_not_read_are_suspended_for_ever_longer():
-    payoff = Payoff(Guess.NEXT_FILES)
-    payoff.note(0, expected=1000, observed=900)
-    assert payoff.pays(0)
-    payoff.note(0, expected=1000, observed=10)
-    assert (payoff.pays(29), payoff.pays(30)) == (False, True)
-    payoff.note(30, expected=1000, observed=10)
-    assert (payoff.pays(89), payoff.pays(90)) == (False, True)
-    payoff.note(90, expected=1000, observed=900)
-    payoff.note(90, expected=1000, observed=10)
-    assert payoff.pays(120)
+    gate = HitRateGate(PrefetchKind.NEXT_FILES)
+    gate.note(0, expected=1000, observed=900)
+    assert gate.is_open(0)
+    gate.note(0, expected=1000, observed=10)
+    assert (gate.is_open(29), gate.is_open(30)) == (False, True)
+    gate.note(30, expected=1000, observed=10)
+    assert (gate.is_open(89), gate.is_open(90)) == (False, True)
+    gate.note(90, expected=1000, observed=900)
+    gate.note(90, expected=1000, observed=10)
+    assert gate.is_open(120)

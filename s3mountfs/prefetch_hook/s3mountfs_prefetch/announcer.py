@@ -37,7 +37,7 @@ class Announcer:
             start = self._lengths.get(mountpoint, 0)
             reply = channel.announce(mountpoint, self._owner, start, group, math.ceil(spread * len(group)))
             self._lengths[mountpoint] = start + len(group)
-            if reply["stopped"] and "--prefetch off" not in reply["stopped"]:
+            if reply["stopped"] not in (None, channel.PREFETCH_IS_OFF):
                 reason = reply["stopped"]
         return reason
 

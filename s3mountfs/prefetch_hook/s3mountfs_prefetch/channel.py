@@ -22,6 +22,7 @@ IOCTL = 3 << 30 | BUFFER_SIZE << 16 | ord("3") << 8 | PROTOCOL
 HEADER = struct.Struct("=IQ")
 """The length of the whole message, and the token of one that does not fit."""
 ROOM = BUFFER_SIZE - HEADER.size
+PREFETCH_IS_OFF = "it was mounted with --prefetch off"
 _ROOM_FOR_PATHS = ROOM - 1024
 _LONGEST_OWNER = 128
 _ATTEMPTS = 5
