@@ -57,17 +57,14 @@ def test_cached_files_outlast_an_outage_and_others_do_not_look_missing(s3, mount
             (mounted / "b.bin").stat()
 
 
-def test_objects_that_the_manifest_omits_are_warned_about_once(s3, mount):
+def test_a_subset_gets_no_warning_and_the_rest_opens_by_name(s3, mount):
     named = put_named(s3, "", [f"{folder}/{number}" for folder in "ab" for number in range(6)])
     s3.put("b/unnamed", "b")
-    s3.page_size = 8  # So that the first page does not reveal it.
     mounted = mount(manifest="{a,b}/{0..5}")
     assert read_tree(mounted.path) == named
     assert (mounted / "b/unnamed").read_text() == "b"
     mounted.settle()
-    assert mounted.log.count("the manifest omits, such as b/unnamed") == 1
-    s3.page_size = 1000
-    assert "the manifest omits, such as b/unnamed" in mount(manifest="{a,b}/{0..5}").output
+    assert "warning" not in (mounted.output + mounted.log).lower()
 
 
 def test_a_broken_manifest_is_refused_before_mounting(s3, cli, tmp_path):

@@ -4,18 +4,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from s3mountfs.cache.blocking import BlockingCache
-from s3mountfs.errors import AccessDenied, printable
+from s3mountfs.errors import printable
 from s3mountfs.manifests.catalog.reader import Catalog
 from s3mountfs.manifests.documents.locator import StoreLocator
 from s3mountfs.manifests.finding import find_manifests
 from s3mountfs.manifests.loading import load_catalog, reopen_catalog
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.parsing import NotAManifest, ParseJob, Summary, location_of
-from s3mountfs.manifests.paths import OTHER_BUCKETS, why_unshowable
-from s3mountfs.model import (
-    Source,
-    is_hadoop_marker,
-)
+from s3mountfs.manifests.paths import OTHER_BUCKETS
+from s3mountfs.model import Source
 from s3mountfs.namespace.archive.view import ArchiveNamespace
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.namespace.live.view import LiveNamespace
@@ -23,7 +20,6 @@ from s3mountfs.namespace.manifest.members import ArchiveMembers
 from s3mountfs.namespace.manifest.pinned import PinnedNamespace
 from s3mountfs.namespace.manifest.versions import ManifestVersions
 from s3mountfs.namespace.manifest.view import ManifestNamespace
-from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.store import Store
 
 _MOST_NAMED_IN_A_NOTE = 3
@@ -74,33 +70,14 @@ def open_manifest_view(
 
     # An index is a snapshot on purpose, and promises a mount that sends no LIST.
     is_snapshot = set(summary.formats) == {"index"}
-    listed = _first_paths(store, source, live) if live.can_list and not is_snapshot else []
+    if live.can_list and not is_snapshot:
+        live.can_list = store.check(source.prefix) is not None
     if summary.prefers_live and live.can_list:
         notify(printable(" ".join([f"Found {job.names()}.", *summary.remarks])))
         return live
     for line in _description(job, catalog, summary):
         notify(printable(line))
-    view = view_of(catalog)
-    if isinstance(view, ManifestNamespace) and (warning := view.omission_among(listed)):
-        notify(warning)
-    return view
-
-
-def _first_paths(store: Store, source: Source, live: LiveNamespace) -> list[str]:
-    """One page of what is really there. This also finds out whether LIST is allowed."""
-    try:
-        page = next(store.pages(source.bucket, source.prefix, recursive=True))
-    except BadCredentials:
-        raise
-    except AccessDenied:
-        live.can_list = False
-        return []
-    paths = (
-        key[len(source.prefix) :]
-        for key, version in page.objects
-        if not key.endswith("/") and not is_hadoop_marker(key, version.size)
-    )
-    return [path for path in paths if not why_unshowable(path)]
+    return view_of(catalog)
 
 
 def _description(job: ParseJob, catalog: Catalog, summary: Summary) -> list[str]:

@@ -24,8 +24,6 @@ from s3mountfs.model import (
     RequestContext,
     Source,
     Version,
-    join,
-    split,
 )
 from s3mountfs.namespace.base import Discovery, Namespace
 from s3mountfs.namespace.live.view import LiveNamespace
@@ -36,7 +34,6 @@ from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)
-_MOST_COMPARED_FOLDERS = 10_000
 
 
 class ManifestNamespace(Namespace):
@@ -56,8 +53,6 @@ class ManifestNamespace(Namespace):
         self._catalog, self._live, self._versions = catalog, live, versions
         self._source, self._members, self._is_labelled = source, members, is_labelled
         self._ahead = StatAhead(catalog, versions, store.runtime.tasks)
-        self._has_warned = is_labelled  # Labels show no object at its key, so there is nothing to compare.
-        self._compared: set[str] = set()
 
     @property
     def catalog_file(self) -> int:
@@ -91,10 +86,8 @@ class ManifestNamespace(Namespace):
     def peek(self, path: str, by_reader: bool = False) -> File | None:
         item = self._catalog.find(path)
         file = self._peek(path, item)
-        if by_reader and file and item and not item.version:
-            if self._versions.takes_a_request_each(file.ref):
-                self._ahead.note(item)
-            self._compare_with_live(split(path)[0])
+        if by_reader and file and item and not item.version and self._versions.takes_a_request_each(file.ref):
+            self._ahead.note(item)
         return file
 
     def _peek(self, path: str, item: CatalogItem | None) -> File | None:
@@ -186,9 +179,7 @@ class ManifestNamespace(Namespace):
             self._ahead.pause()
         elif not to_read and context is DEMAND and self._versions.takes_a_request_each(ref):
             self._ahead.note(item)
-        version = self._versions.lookup(path, ref, context, to_read)
-        self._compare_with_live(split(path)[0])
-        return version
+        return self._versions.lookup(path, ref, context, to_read)
 
     def _unlisted(self, path: str, context: RequestContext) -> Entry:
         try:
@@ -198,12 +189,3 @@ class ManifestNamespace(Namespace):
                 raise
             # Without LIST the store answers 403 for a missing key, and loaders probe for optional files.
             raise NotFound(f"{path} is not in the manifest") from None
-
-    def _compare_with_live(self, folder: str) -> None:
-        if self._has_warned or len(self._compared) >= _MOST_COMPARED_FOLDERS:
-            return
-        if folder in self._compared or (listing := self._live.peek_list(folder)) is None:
-            return
-        self._compared.add(folder)
-        if warning := self.omission_among(join(folder, name) for name in listing.names):
-            log.warning("%s", warning)
