@@ -1,5 +1,6 @@
 # A dataset described by imaginaire's all_filenames.json and metadata.json.
 # It shows as TYPE/SEQUENCE/STEM.EXTENSION, and needs no LIST permission.
+# With that permission every object shows, unless `manifest:` names all_filenames.json.
 #
 #   s3mountfs mount --config configs/imaginaire.yaml
 defaults:

@@ -2,7 +2,7 @@
 
     python imaginaire_object_store.py s3://bucket/harbour credentials.json
 
-The prefix holds all_filenames.json and metadata.json. The mount finds them, and shows the dataset as
+The prefix holds all_filenames.json and metadata.json. The mount shows what they name, as
 <type>/<sequence>/<stem>.<ext>, which is what imaginaire's own folder mode reads.
 """
 
@@ -15,7 +15,7 @@ import s3mountfs
 
 
 def main(source: str, login: str) -> None:
-    with s3mountfs.mount(source, credentials_file=login) as root:
+    with s3mountfs.mount(source, manifest=f"{source}/all_filenames.json", credentials_file=login) as root:
         for data_type, extension in json.loads((root / "metadata.json").read_text()).items():
             for path in sorted((root / data_type).rglob(f"*.{extension}")):
                 with Image.open(path) as image:

@@ -18,7 +18,7 @@ from s3mountfs.config.option import Option, suggestion
 from s3mountfs.config.source import parse_source, shared_cache
 from s3mountfs.errors import ConfigError
 from s3mountfs.ipc.state import MOST_WORKERS
-from s3mountfs.manifests.options import FORMATS, LAYOUTS, SEPARATORS, ManifestOptions
+from s3mountfs.manifests.options import FORMATS, LABEL_SEPARATORS, LAYOUTS, SEPARATORS, ManifestOptions
 from s3mountfs.model import KIB, MIB, Source
 from s3mountfs.store.connection import Connection
 
@@ -92,17 +92,23 @@ class Settings:
     manifest_format: str | None = option(CONTENTS, values.Choice(*FORMATS), "FORMAT", None,
         "The manifest's format. Default: recognised from its content.")
     manifest_key: tuple[str, ...] = option(CONTENTS, values.field, "FIELD[=FOLDER]", (),
-        "Field of the manifest's rows that names a file, or a column's number from 1.")
+        "What names a file in each row: a field's path, a column's number from 1, or a template.")
     manifest_label: str | None = option(CONTENTS, values.field, "FIELD", None,
         "Field or column whose value is the folder that each file shows in.")
+    manifest_label_separator: str | None = option(CONTENTS, values.Choice(*LABEL_SEPARATORS), "NAME", None,
+        "What separates several labels in one cell: tab, comma, semicolon, bar, space or none.")
     manifest_separator: str | None = option(CONTENTS, values.Choice(*SEPARATORS), "NAME", None,
-        "What separates columns: tab, comma, semicolon, bar or space. Default: the one that names objects.")
+        "What separates columns: tab, comma, semicolon, bar or space. Default: found in the first lines.")
+    manifest_ignore: tuple[str, ...] = option(CONTENTS, values.field, "WORD", (),
+        "A word among the manifest's names that is no file, such as a header or a total.")
     manifest_url_key: tuple[str, ...] = option(CONTENTS, values.text, "FIELD", (),
         "Field that holds an http(s) URL to show as a file.")
     manifest_layout: str | None = option(CONTENTS, values.Choice(*LAYOUTS), "LAYOUT", None,
         "Where an imaginaire dataset keeps its objects. Default: found by probing.")
     as_of: datetime | None = option(CONTENTS, values.moment, "TIME", None,
         "Show a versioned bucket as it was then. ISO 8601, in UTC unless it has a zone.")
+    allow_missing: bool = switch(CONTENTS,
+        "Mount although objects of the manifest, or versions that --as-of needs, are missing.")
     archives: bool = switch(CONTENTS,
         "Show each tar and zip as a folder too.")
     archive_encoding: str | None = option(CONTENTS, values.encoding, "NAME", None,
@@ -234,6 +240,9 @@ class Settings:
             layout=self.manifest_layout,
             label=self.manifest_label,
             separator=self.manifest_separator,
+            label_separator=self.manifest_label_separator,
+            ignored=self.manifest_ignore,
+            allow_missing=self.allow_missing,
         )
 
 

@@ -89,7 +89,8 @@ def _tour(demo: Demo) -> None:
     demo.run("stats", str(shapes))
 
     _heading("An imaginaire dataset, listed from its all_filenames.json")
-    demo.load(loaders.paired_frames, demo.mount("videos"))
+    names = f"s3://{BUCKET}/videos/all_filenames.json"
+    demo.load(loaders.paired_frames, demo.mount("videos", "--manifest", names))
 
     _heading("A JSON Lines dataset, listed from its rows")
     manifest = ("--manifest", f"s3://{BUCKET}/captions/train.jsonl", "--manifest-key", "image")

@@ -24,6 +24,8 @@ class Comparison(NamedTuple):
     source: Source
     has_ids: bool
     """An index with version ids outlasts overwrites, so its only change is "expired"."""
+    lost: int
+    """As in `Index`."""
     listed: int
     changes: Iterable[tuple[Change, str]]
     """With their keys, in order. A stream, which lasts as long as the `with` block."""
@@ -33,14 +35,16 @@ class Comparison(NamedTuple):
 def compare_index(location: str, connection: Connection, progress: Progress) -> Iterator[Comparison]:
     with scratch_snapshot() as snapshot:
         with _fetched(location, connection) as document, document.locating_errors():
-            source, has_ids, objects = index.parse(document)
+            source, has_ids, lost, objects = index.parse(document)
             snapshot.add_indexed(objects)
         if has_ids:
             listed, _ = list_into(snapshot, source, connection, every_version, progress)
         else:
             itself = document.stored and document.stored.ref
             listed, _ = list_into(snapshot, source, connection, list_all, progress, leaving_out=itself)
-        yield Comparison(source, has_ids, listed, snapshot.expired() if has_ids else snapshot.differences())
+        yield Comparison(
+            source, has_ids, lost, listed, snapshot.expired() if has_ids else snapshot.differences()
+        )
 
 
 @contextmanager

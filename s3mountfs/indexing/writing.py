@@ -40,9 +40,14 @@ def write_index(
     *,
     with_ids: bool,
     as_of: datetime | None,
+    allow_missing: bool,
 ) -> Written:
+    lost: set[str] = set()
+
     def pinned_objects(store: Store, source: Source, start_over: Callable[[], None]) -> Iterator[Batch]:
-        return History(store, source, as_of).list_all(warn, start_over)
+        history = History(store, source, as_of, allow_missing)
+        yield from history.list_all(warn, start_over)
+        lost.update(history.lost)
 
     lister = pinned_objects if with_ids else list_all
     with scratch_snapshot() as snapshot, _destination(output, connection) as (path, ref, name):
@@ -52,7 +57,7 @@ def write_index(
                 count, size = list_into(snapshot, source, connection, lister, progress, leaving_out=ref)
                 if not count:
                     raise NotFound(f"There are no objects below {source}. Check the prefix.")
-                index.write(file, source, snapshot.objects(), with_ids=with_ids, as_of=as_of)
+                index.write(file, source, snapshot.objects(), with_ids=with_ids, as_of=as_of, lost=len(lost))
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:

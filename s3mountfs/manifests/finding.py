@@ -1,12 +1,15 @@
 """Which manifests a mount uses."""
 
-from s3mountfs.errors import ConfigError
+from contextlib import suppress
+
+from s3mountfs.errors import ConfigError, ManifestError
 from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.documents.locator import FileLocator
 from s3mountfs.manifests.formats import braces, imaginaire, index
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.parsing import Manifest
-from s3mountfs.manifests.rows.fields import given_keys
+from s3mountfs.manifests.paths import PathMapper
+from s3mountfs.manifests.rows.context import Context
 from s3mountfs.model import ObjectRef, Source
 
 _HUGGING_FACE = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
@@ -21,7 +24,7 @@ def find_manifests(
         return _named(options, locator)
     if document := _found_at_root(options, source, locator, can_list):
         return [document]
-    if given_keys(options) or options.label:
+    if options.fields or options.label:
         raise ConfigError(
             f"There is no metadata.* in {source} to take fields from. Name one with --manifest."
         )
@@ -44,11 +47,22 @@ def _found_at_root(
         refs = [ObjectRef(source.bucket, source.prefix + name) for name in names]
         return [f"{source.scheme}://{bucket}/{key}" for bucket, key in locator.existing(refs)]
 
-    if given_keys(options) or options.label:
+    if options.fields or options.label:
         return next(map(locator.get, present(*_HUGGING_FACE)), None)
-    if (found := present(imaginaire.NAMES)) and present(imaginaire.EXTENSIONS):
+    is_wanted = not can_list or bool(options.layout or options.format)
+    # Nothing in a bucket lies outside its root.
+    if (
+        (is_wanted or source.prefix)
+        and (found := present(imaginaire.NAMES))
+        and present(imaginaire.EXTENSIONS)
+    ):
         document = locator.get(found[0])
-        with document.locating_errors():
-            if not document.head.startswith("["):  # Other projects use the name for a plain list.
-                return document
+        if is_wanted:
+            with document.locating_errors():
+                if not document.head.startswith("["):  # Other projects use the name for a plain list.
+                    return document
+        else:
+            with suppress(ManifestError), document.locating_errors():
+                if imaginaire.lies_elsewhere(document, Context(options, PathMapper(source), locator)):
+                    return document
     return None if can_list else next(map(locator.get, present(index.DEFAULT_NAME, *_HUGGING_FACE)), None)

@@ -6,6 +6,8 @@ MAX_ENTRIES = 100_000_000
 MAX_LINE = 16 * MIB
 """Characters in a line, or bytes in one value of a JSON document."""
 MAX_NESTING = 100
+MAX_CONTAINERS = 500_000
+"""Arrays and objects in one row. An empty one takes 20 times the memory of its text."""
 MAX_BYTES = 64 * GIB
 """Of one file, after decompression."""
 MAX_EXPANSION = 500

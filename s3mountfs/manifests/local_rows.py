@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from os import PathLike, fspath
 
+from s3mountfs.manifests.checking import check
 from s3mountfs.manifests.documents.locator import FileLocator
 from s3mountfs.manifests.errors import ParseError, quoted
-from s3mountfs.manifests.formats import BY_NAME, format_of
+from s3mountfs.manifests.formats import READERS, format_of
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.paths import Named, PathMapper, is_url, object_path, parse_uri, url_path
 from s3mountfs.manifests.rows.context import Context
+from s3mountfs.manifests.rows.sample import names_to_check
 from s3mountfs.model import ObjectRef, Source, Version, is_hadoop_marker
 
 
@@ -35,8 +37,8 @@ class _AsWritten(PathMapper):
             return self.of_key(*ref)
         return self.of_key(base.bucket, posixpath.normpath(posixpath.join(base.key, name.replace("\\", "/"))))
 
-    def of_listed_key(self, bucket: str, key: str, version: Version | None, size: int) -> Named | None:
-        return None if is_hadoop_marker(key, size) else self.of_key(bucket, key)
+    def of_listed_key(self, bucket: str, key: str, version: Version | None, size: int | None) -> Named | None:
+        return None if is_hadoop_marker(key, size or 0) else self.of_key(bucket, key)
 
     def of_key(self, bucket: str, key: str, *, checked: bool = False) -> Named | None:
         if key == "." or key.endswith("/"):
@@ -64,15 +66,17 @@ def rows_of_local_file(
     """For each row, in order, the paths, s3:// URIs and URLs that it holds. Raises ManifestError.
 
     `source` gives a bucket to the keys of `aws s3 ls`, and drops the keys of listings that lie outside it.
-    `exists` is asked about a few paths and URIs, to tell names from columns.
+    `exists` is asked about a few paths and URIs, to tell names from headers and columns.
     """
     locator = _LocalLocator(exists)
-    options = replace(options, layout=options.layout or "folder")  # There is no store to probe.
+    # There is no store to probe, and whoever fetches the files reports each that is missing.
+    options = replace(options, layout=options.layout or "folder", allow_missing=True)
     context = Context(options, _AsWritten(source or Source("s3", "", "")), locator)
     document = locator.get(fspath(path))
     with document.locating_errors():
-        for row in BY_NAME[format_of(document, options)].read(document, context):
+        for row in READERS[format_of(document, options)](document, context):
             yield [named.path for named in row]
+    check(context, *names_to_check(context.samples), is_folder=lambda path: False)
 
 
 def path_in_mount(source: Source, uri: str) -> str | None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from s3mountfs.errors import ConfigError
+from s3mountfs.manifests.keys import Key, parse_key
 
 AUTO = "auto"
 OFF = "off"
@@ -23,6 +24,7 @@ FORMATS = (
 )
 LAYOUTS = ("folder", "bucket-root", "base-folder", "lmdb")
 SEPARATORS = {"tab": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
+LABEL_SEPARATORS = SEPARATORS | {"none": ""}
 
 
 @dataclass(frozen=True)
@@ -33,29 +35,46 @@ class ManifestOptions:
     """Object URIs, local files and brace patterns, or one of AUTO and OFF."""
     format: str | None = None
     keys: tuple[str, ...] = ()
-    """Each is FIELD or FIELD=FOLDER."""
+    """As `parse_key` takes them."""
     url_keys: tuple[str, ...] = ()
     layout: str | None = None
     label: str | None = None
     separator: str | None = None
     """A key of SEPARATORS."""
+    label_separator: str | None = None
+    """A key of LABEL_SEPARATORS."""
+    ignored: tuple[str, ...] = ()
+    """Words that stand among the names, and name no file."""
+    allow_missing: bool = False
 
     def __post_init__(self) -> None:
         for word in (AUTO, OFF):
             if word in self.locations and len(self.locations) > 1:
                 raise ConfigError(f"--manifest {word} cannot be combined with another --manifest.")
-        if self.format not in (None, *FORMATS):
-            raise ConfigError(f"--manifest-format must be one of {', '.join(FORMATS)}.")
-        if self.layout not in (None, *LAYOUTS):
-            raise ConfigError(f"--manifest-layout must be one of {', '.join(LAYOUTS)}.")
-        if self.separator not in (None, *SEPARATORS):
-            raise ConfigError(f"--manifest-separator must be one of {', '.join(SEPARATORS)}.")
+        for name, choices in {"format": FORMATS, "layout": LAYOUTS, "separator": SEPARATORS}.items():
+            if getattr(self, name) not in (None, *choices):
+                raise ConfigError(f"--manifest-{name} must be one of {', '.join(choices)}.")
+        if self.label_separator and not self.label:
+            raise ConfigError("--manifest-label-separator needs --manifest-label.")
         if self.label and self.off:
             raise ConfigError("--manifest-label needs a manifest. Leave it out, or --manifest off.")
         if not all(self.locations):
             raise ConfigError("--manifest is empty. Give auto, off, a file, an s3:// URI or a brace pattern.")
-        if not all(key.partition("=")[0] for key in self.keys + self.url_keys):
+        if not all(field.strip() for field in self.fields):
             raise ConfigError("--manifest-key and --manifest-url-key need the name of a field.")
+
+    @property
+    def selection(self) -> list[Key]:
+        keys = list(map(parse_key, dict.fromkeys(self.keys)))
+        taken = {key.fields for key in keys}
+        return keys + [
+            Key(field, (field,)) for field in dict.fromkeys(self.url_keys) if (field,) not in taken
+        ]
+
+    @property
+    def fields(self) -> list[str]:
+        """All that the keys are made of."""
+        return list(dict.fromkeys(field for key in self.selection for field in key.fields))
 
     @property
     def off(self) -> bool:

@@ -29,6 +29,8 @@ class Named(NamedTuple):
     """None where the key is the source's prefix and then the path."""
     version: Version | None = None
     """What our own index pins the object to."""
+    has_content: bool = False
+    """A listing of the bucket has shown that it is an object, and not just a folder's name."""
 
 
 def is_url(text: str) -> bool:
@@ -43,12 +45,14 @@ def parse_uri(text: str) -> ObjectRef | None:
     if scheme not in (*SCHEMES, "s3a"):
         # Only the scheme is shown, since a URL may hold a secret.
         raise ParseError(f"{scheme}:// does not name an object. Write s3://BUCKET/KEY or gs://BUCKET/KEY.")
-    return ObjectRef(checked_bucket(bucket), key)
+    if not is_bucket_name(bucket):
+        raise ParseError(f"{quoted(text)} does not begin with the name of a bucket.")
+    return ObjectRef(bucket, key)
 
 
 def checked_bucket(name: object) -> str:
     if not isinstance(name, str) or not is_bucket_name(name):
-        raise ParseError(f"{quoted(str(name).rpartition('@')[2])} is not the name of a bucket.")
+        raise ParseError(f"{quoted(name)} is not the name of a bucket.")
     return name
 
 
@@ -154,9 +158,9 @@ class PathMapper:
             return Named(shown_path(path, has_content=False), ObjectRef(bucket, key))
         return Named(path, ref)
 
-    def of_listed_key(self, bucket: str, key: str, version: Version | None, size: int) -> Named | None:
+    def of_listed_key(self, bucket: str, key: str, version: Version | None, size: int | None) -> Named | None:
         """A key that a store has listed, which shows as it does in a live listing."""
-        if is_hadoop_marker(key, size):
+        if is_hadoop_marker(key, size or 0):
             return None
         check_length(key)
         ref = ObjectRef(bucket, key)
@@ -164,9 +168,9 @@ class PathMapper:
         if not _is_plain(path):
             if not _is_unicode(path):
                 raise ParseError(f"{quoted(key)} is not valid UTF-8.")
-            if (escaped := shown_path(path, has_content=size > 0)) != path:
-                return Named(escaped, ref, version)
-        return Named(path, None if is_inside(self.source, ref) else ref, version) if path else None
+            if (escaped := shown_path(path, has_content=bool(size))) != path:
+                return Named(escaped, ref, version, size != 0)
+        return Named(path, None if is_inside(self.source, ref) else ref, version, size != 0) if path else None
 
     def ref_of(self, named: Named) -> ObjectRef:
         return named.ref or ObjectRef(self.root.bucket, self.root.key + named.path)

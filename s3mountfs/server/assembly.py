@@ -39,7 +39,8 @@ from s3mountfs.lookahead.controller import Controller
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.lookahead.prefetch_queue import PrefetchDependencies
 from s3mountfs.lookahead.waits import Waits
-from s3mountfs.manifests.as_of import catalog_as_of, existed
+from s3mountfs.manifests.as_of import catalog_as_of
+from s3mountfs.manifests.listing.history import History
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import MIB, ObjectRef, Priority
 from s3mountfs.namespace.archive.view import ArchiveNamespace
@@ -199,9 +200,8 @@ class Assembly:
         with_archives = partial(ArchiveNamespace, cache=reader, store=store, indexes=indexes)
         namespace: Namespace = live
         if settings.as_of:
-            namespace = PinnedNamespace(
-                catalog_as_of(store, source, root.archive, settings.as_of, catalog_file, self._notify)
-            )
+            history = History(store, source, settings.as_of, settings.allow_missing)
+            namespace = PinnedNamespace(catalog_as_of(history, root.archive, catalog_file, self._notify))
         elif root.archive is None and (not earlier or catalog_file is not None):
             namespace = open_manifest_view(
                 settings.manifest_options(),
@@ -281,7 +281,7 @@ def _examine_source(settings: Settings, store: Store, notify: Notify) -> Root:
     folder, slash, name = ref.key.rpartition("/")
     if settings.as_of:
         store.check(source.prefix)
-        if is_archive_name(name) and existed(store, source, ref.key, settings.as_of):
+        if is_archive_name(name) and History(store, source, settings.as_of).of_key(ref.key):
             return Root(source._replace(prefix=folder + slash), name, False)
         return Root(source, None, False)
 

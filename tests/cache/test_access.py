@@ -171,8 +171,7 @@ def test_with_an_sse_c_key_nothing_reaches_a_disk(s3, mount, sandbox, tmp_path):
     s3.put("rows.txt", "\n".join(["shard.tar", *(f"{'long' * 50}/{n}" for n in range(100_000))]))
     untouched = scratch.stat().st_mtime_ns
     options = {"sse_c_key_file": tmp_path / "key", "manifest": s3.source("rows.txt"), "archives": True}
-    s3.put(f"{'long' * 50}/0")
-    mounted = mount(**options, env={"SQLITE_TMPDIR": str(scratch)})
+    mounted = mount(**options, allow_missing=True, env={"SQLITE_TMPDIR": str(scratch)})
     assert (mounted / "shard" / SECRET.decode()).read_bytes() == SECRET
     replace_children(mounted.path, "server")
     assert read(mounted, f"shard/{SECRET.decode()}") == SECRET

@@ -61,11 +61,12 @@ def test_chunks_and_archive_indexes_are_used_even_after_new_writes(s3, mount, sa
     assert files_in(samples / "cache/archives") == before
 
 
-def test_a_parsed_manifest_is_used(s3, mount, samples):
+def test_a_parsed_manifest_is_made_again_from_cached_bytes(s3, mount, samples):
+    """Its readers guessed, so its tree may be wrong."""
     before = files_in(samples / "cache/manifests")
     assert read_tree(mount(cache_dir=samples / "cache", **FLAGS, **MANIFEST).path) == LISTED
     assert not FILES.keys() & fetches(s3)
-    assert files_in(samples / "cache/manifests") == before
+    assert len(files_in(samples / "cache/manifests").keys() - before.keys()) == 1
 
 
 def test_an_index_file_mounts_and_checks(s3, mount, cli, samples):

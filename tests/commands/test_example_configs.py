@@ -22,7 +22,12 @@ EXAMPLES = {
     "imagefolder.yaml": ({}, "imagenet/train/cat/1.JPEG", "imagenet/train/cat/1.JPEG", False),
     "checkpoints.yaml": ({}, "runs/step-1/model.pt", "checkpoints/step-1/model.pt", False),
     "minio.yaml": ({}, "a.txt", "minio/a.txt", False),
-    "webdataset.yaml": ({}, "shards/train-0127.tar", "shards/train-0127.tar", True),
+    "webdataset.yaml": (
+        {f"shards/train-{number:04}.tar": "" for number in range(127)},
+        "shards/train-0127.tar",
+        "shards/train-0127.tar",
+        True,
+    ),
     "imaginaire.yaml": (
         {
             f"cityscapes/{split}/{name}": content

@@ -28,7 +28,7 @@ def test_a_stale_size_never_cuts_or_pads_a_file(s3, mount, tmp_path):
 def test_a_listed_object_that_is_missing_fails_alone_and_is_logged(s3, mount, deny_list, number):
     s3.put("here.jpg", "x")
     s3.deny_list = deny_list
-    mounted = mount(manifest="{here,gone}.jpg")
+    mounted = mount(manifest="{here,gone}.jpg", allow_missing=True)
     assert sorted(os.listdir(mounted.path)) == ["gone.jpg", "here.jpg"]
     with fails_with(number):
         (mounted / "gone.jpg").read_bytes()
@@ -37,7 +37,7 @@ def test_a_listed_object_that_is_missing_fails_alone_and_is_logged(s3, mount, de
 
 
 def test_a_replaced_object_is_seen_after_refresh(s3, mount, cli):
-    s3.put("d/a.bin", "old")
+    s3.put_many({"d/a.bin": "old", "d/b.bin": ""})
     s3.deny_list = True
     mounted = mount(manifest="d/{a,b}.bin", metadata_ttl="indefinite")
     assert (mounted / "d/a.bin").read_text() == "old"
@@ -82,23 +82,22 @@ def test_the_parsed_form_is_reused_until_a_manifest_changes(s3, mount, sandbox):
     put_named(s3, "", ["rgb/s/x.jpg", "rgb/s/x.png"])
     s3.put("all_filenames.json", '{"s": ["x"]}')
     s3.put("metadata.json", '{"rgb": "jpg"}')
+    s3.deny_list = True
     mount().unmount()
     (catalog,) = catalogs(sandbox)
     inode = catalog.stat().st_ino
-    s3.clear_log()
     assert os.listdir(mount() / "rgb/s") == ["x.jpg"]
     assert catalog.stat().st_ino == inode
-    assert s3.count(key="rgb/s/x.jpg") == 0
     s3.put("metadata.json", '{"rgb": "png"}')
     assert os.listdir(mount() / "rgb/s") == ["x.png"]
 
 
 def test_damage_to_the_parsed_form_never_shortens_a_listing(s3, mount, sandbox):
     pattern, names = "f/{00000..19999}", [f"{number:05}" for number in range(20_000)]
-    running = mount(manifest=pattern)
+    running = mount(manifest=pattern, allow_missing=True)
     (catalog,) = catalogs(sandbox)
     with closing(sqlite3.connect(catalog)) as database, database:
         database.execute("UPDATE blocks SET data = zeroblob(length(data)) WHERE number % 7 = 3")
     os.truncate(catalog, catalog.stat().st_size // 2)
-    assert os.listdir(mount(manifest=pattern) / "f") == names
+    assert os.listdir(mount(manifest=pattern, allow_missing=True) / "f") == names
     assert os.listdir(running / "f") == names

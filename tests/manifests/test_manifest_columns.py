@@ -1,17 +1,18 @@
 """Lists with more than a name on each line, JSON objects and labels, against a bucket that is a dict."""
 
+import io
 import json
+import re
 
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from s3mountfs.errors import ManifestError
 from s3mountfs.manifests import limits
-from s3mountfs.manifests.catalog.blocks import BlockWriter
-from s3mountfs.manifests.formats import plain_list
 from s3mountfs.model import is_valid_name
-from tests.manifests.samples import Parsed, parquet, parsed_among
+from tests.manifests.samples import Parsed, jsonl, parquet, parsed_among
 
 NAMES = ["a/1.jpg", "a/grey  heron.jpg"]
 LAYOUTS = {
@@ -57,21 +58,20 @@ def test_the_advised_key_takes_the_whole_of_a_name_after_a_size():
     [
         ("a.jpg b.png\nc d.jpg e f.png\n", ["1", "2"], ["a.jpg", "b.png", "c d.jpg", "e f.png"]),
         (
-            "a.jpg 0\nMr.Smith at home.jpg 1\na.jpg (1).jpg 2\n",
+            'a.jpg 0\nMr.Smith at home.jpg 1\n"a.jpg (1).jpg" 2\n',
             ["1"],
             ["a.jpg", "Mr.Smith at home.jpg", "a.jpg (1).jpg"],
         ),
-        ("ab 0\ncd ef 1\n", ["1"], ["ab", "cd ef"]),
+        ('ab 0\n"cd ef" 1\n', ["1"], ["ab", "cd ef"]),
         ("     12 READ ME\n   1234 a.jpg\n", ["2-"], ["READ ME", "a.jpg"]),
         ('"a b.jpg" 0\n', ["1"], ["a b.jpg"]),
         ('"a,b.jpg","two\nlines"\nc.jpg,x\n', ["1"], ["a,b.jpg", "c.jpg"]),
         ('a.wav|"Stray quote\nb.wav|x\n', ["1"], ["a.wav", "b.wav"]),
-        ("# made by make.py\npath label\na.jpg 0\nTotal 1\nb.jpg\n", ["1"], ["a.jpg", "b.jpg"]),
+        ("# made by make.py\na.jpg 0\nb.jpg\n", ["1"], ["a.jpg", "b.jpg"]),
         ("Path label\na b.jpg 0\n", ["path"], ["a b.jpg"]),
-        ("id,label\n7,1\n", ["1=x/{}.jpg"], ["x/7.jpg"]),
-        ("Birds\nid,label\n7,1\nid,label\n8,1\n", ["1=x/{}.jpg"], ["x/7.jpg", "x/8.jpg"]),
-        ("id,avg. score\n7,1\n", ["1=x/{}.jpg"], ["x/7.jpg"]),
-        ("id,label\n7,1\nowl,1\n8,0\nTotal,3\n", ["id=x/{}.jpg"], ["x/7.jpg", "x/owl.jpg", "x/8.jpg"]),
+        ("7,1\n", ["1=x/{}.jpg"], ["x/7.jpg"]),
+        ("Birds\nid,label\n7,1\nid,label\n8,1\n", ["id=x/{}.jpg"], ["x/7.jpg", "x/8.jpg"]),
+        ("id,label\n7,1\nowl,1\n8,0\n", ["id=x/{}.jpg"], ["x/7.jpg", "x/owl.jpg", "x/8.jpg"]),
         ("a.jpg,1\nb.jpg,2\n", ["1"], ["a.jpg", "b.jpg"]),
         ("s3://bucket/d/a b.jpg 0\n", ["1"], ["a b.jpg"]),
         ("a b.jpg\nc.jpg\n", ["1=x"], ["x/a b.jpg", "x/c.jpg"]),
@@ -104,28 +104,32 @@ def test_the_listings_of_common_tools_need_no_flag(line, footer):
         (
             "a/1.jpg\n" * 300 + "a/1.jpg 0\n",
             {},
-            "line 301: .*Give --manifest-key 1, or --manifest-format list",
+            "line 301: .*Give --manifest-key 1",
         ),
-        ("elsewhere.jpg 0\n", {}, "line 1: .*more than a name.*--manifest-key 1"),
+        ("elsewhere.jpg 0\n", {}, "line 1: 'elsewhere.jpg 0' was not found.*their column"),
         ("a/1.jpg 0\n", {"format": "list"}, "line 1: .*Give --manifest-key 1"),
         ("\n1.jpg\n2.jpg\n", {}, "line 2: '1.jpg' was not found.*--manifest-key 1=FOLDER"),
         ("s3://bucket/e/1.jpg\n", {}, "line 1: .* was not found"),
-        ('[{"prefix": "s3://bucket/d/a"},\n"1.jpg"]', {}, "line 2: .*d/a1.jpg' was not found.*last slash"),
+        ('[{"prefix": "s3://bucket/d/a"},\n"1.jpg"]', {}, "line 2: .*was not found.*d/a1.jpg'.*last slash"),
         ("a/1.jpg 0\n", {"keys": ("2",)}, "line 1: '0' was not found"),
-        ("0 a/1.jpg\n1\n", {"keys": ("2",)}, "line 2: '1' has too few columns"),
-        ("cat a/1.jpg\nbig cat a/1.jpg\n", {"keys": ("2",)}, "line 2: .*unclear where the name ends"),
-        ("a/1.jpg 0\n" * 300 + "a/1.jpg,0\n", {"keys": ("1",)}, "line 301: .*--manifest-separator"),
-        ('a/1.jpg\t"A heron.\nAt dusk."\na/1.jpg\tx\n', {"keys": ("1",)}, "line 2: .*cell that began above"),
-        ("x.jpg a,b\n", {"keys": ("1",)}, "line 1: .*comma or space. Choose with --manifest-separator"),
+        ("0 a/1.jpg\na/1.jpg\n", {"keys": ("2",)}, "line 2: the row has too few columns"),
+        ("cat a/1.jpg\nbig cat a/1.jpg\n", {"keys": ("2",)}, "line 2: 'cat a/1.jpg' was not found"),
+        (
+            "a/1.jpg 0\na/1.jpg 0\na/1.jpg (1).jpg 0\n",
+            {"keys": ("1",)},
+            "line 3: .*unclear where the name ends",
+        ),
+        ("a/1.jpg 0\n" * 300 + "a/1.jpg,0\n", {"keys": ("1",)}, "line 301: 'a/1.jpg,0' is unlike"),
+        ("x.jpg a,b\n", {"keys": ("1",)}, "line 1: .*--manifest-separator space"),
         ("a/1.jpg grey heron\n", {"keys": ("1",), "label": "2"}, "line 1: .*--manifest-label 2-"),
-        ("a/1.jpg 0\n", {"keys": ("1",), "label": "class"}, "line 1: no column is called 'class'"),
-        ("a/1.jpg 0\n", {"label": "2"}, ".*Give --manifest-key too"),
-        ("file_name,kind\na/1.jpg,0\n", {"label": "label"}, "line 2: .*no field 'label'.*'kind'"),
+        ("a/1.jpg 0\n", {"keys": ("1",), "label": "class"}, ": no file has a label in 'class'"),
+        ("a/1.jpg 0\n", {"label": "2"}, ".*give --manifest-key too"),
+        ("file_name,kind\na/1.jpg,0\n", {"label": "label"}, ": no file has a label in 'label'.*'kind'"),
         ("file_name,n,N\na/1.jpg,0,1\n", {"label": "n"}, "line 1: the header repeats"),
         (f"file_name,n\na/1.jpg,{'x' * 256}\n", {"label": "n"}, "line 2: .*over 255 bytes"),
         ('{"file_names": ["a/1.jpg", "b"], "n": [1, 2]}', {"label": "n"}, "line 1: .*which go together"),
         ("2025/06/01 12:00:00    4  a/1.jpg\n      DIR  b/\n", {}, "line 2: .*recursively"),
-        ('{\n"images": [{"path": "a"}]}', {}, ".*--manifest-key among these: 'images.path'"),
+        ('{\n"images": [{"path": "a"}]}', {}, ".*--manifest-key .*among these: 'images.path'"),
         ('{"images": [{"path": "a"}]}', {}, ".*--manifest-key .*among these: 'images.path'"),
         ('{\n"images": [{"file_name": "1.jpg"}]}', {}, "line 2: '1.jpg' was not found"),
         ('{\n"images": [{"file_name": "a/1.jpg"}],\n"more": [', {}, "line 3: this is not valid JSON"),
@@ -137,25 +141,116 @@ def test_what_is_unclear_is_refused_with_its_line_and_flag(content, options, mes
         parsed_among(content, NAMES, **options)
 
 
-@pytest.mark.parametrize("keys", [(), ("1",)])
-def test_lines_of_annotations_between_the_names_are_not_mounted(keys):
-    content = "".join(f"{name}\n2\n449 330 122 149\n361 98 263 339\n" for name in NAMES)
-    with pytest.raises(ManifestError, match=r"line 2: '2' .*Keep only the lines that name files"):
-        parsed_among(content, NAMES, keys=keys)
+@pytest.mark.parametrize("keys", [(), ("clip",), ("1",)])
+@pytest.mark.parametrize("separator", "\t|")
+@given(
+    st.lists(st.sampled_from(['"Stay," she said.', '"Open', 'close"', '"Whole"', 'a "b" c', '"']), min_size=1)
+)
+def test_quotes_in_sentences_lose_no_row(keys, separator, sentences):
+    names = [f"{number}.mp3" for number in range(len(sentences))]
+    header = [] if keys == ("1",) else [(*(keys or ["file_name"]), "sentence", "votes")]
+    rows = [*header, *((name, text, "2") for name, text in zip(names, sentences, strict=True))]
+    assert parsed_among("\n".join(map(separator.join, rows)), names, keys=keys).rows == names
 
 
-def test_many_words_may_be_files_or_folders():
-    words = [f"n{number}" for number in range(30)]
-    assert parsed_among("\n".join([*words, "a.jpg"]), [*words, "a.jpg"]).rows == [*words, "a.jpg"]
-    files = [f"{word}/{number}.jpg" for word in words[:2] for number in range(5)]
-    assert parsed_among("\n".join(words + files), files).catalog.listing("n1").names[0] == "0.jpg"
+@pytest.mark.parametrize("separator", "\t,")
+def test_a_cell_spans_lines_unless_it_would_take_in_a_row(separator):
+    def rows(content, **options):
+        return Parsed({"d/m": content.replace("~", separator)}, **options).rows
+
+    assert rows('file_name~text\na.jpg~"A heron.\n\nAt dusk."\nb.jpg~x\n') == ["a.jpg", "b.jpg"]
+    assert rows('file_name~text\na.jpg~"Open\nb.jpg~x\nc.jpg~close"\n') == ["a.jpg", "b.jpg", "c.jpg"]
+    unclear = 'file_name~text\na.jpg~"Open\n\nb.jpg~x\nc.jpg~close"\n'
+    with pytest.raises(ManifestError, match=r"line 4: .*--manifest-format columns.*--manifest-format csv"):
+        rows(unclear)
+    assert rows(unclear, format="columns") == ["a.jpg", "b.jpg", "c.jpg"]
+    assert rows(unclear, format="csv") == ["a.jpg"]
 
 
-def test_a_manifest_of_which_only_later_files_exist_mounts_with_a_warning():
-    names = [f"{number}.jpg" for number in range(1000)]
-    parsed = parsed_among("\n".join(names), names[500:900])
-    assert parsed.rows == names
-    assert "Warning" in parsed.remarks
+CLIPS = [{"fold": 1, "clip": "a.wav", "kind": "owl"}, {"fold": 2, "clip": "b.wav", "kind": "cat"}]
+CLIP_ROWS = [list(clip.values()) for clip in CLIPS]
+
+
+@pytest.mark.parametrize(
+    ("content", "fold", "clip", "kind"),
+    [
+        ("Fold,clip,kind\n1,a.wav,owl\n2,b.wav,cat\n", "fold", "clip", "kind"),
+        ("1 a.wav owl\n2 b.wav cat\n", "1", "2", "3"),
+        (jsonl(*CLIPS), "fold", "clip", "kind"),
+        (jsonl(*CLIP_ROWS), "1", "2", "3"),
+        (json.dumps(CLIPS), "fold", "clip", "kind"),
+        (json.dumps(CLIP_ROWS), "1", "2", "3"),
+        (parquet(CLIPS), "fold", "clip", "kind"),
+        (parquet(CLIPS), "1", "2", "3"),
+        *(
+            (json.dumps(value, indent=indent), *(path + field for field in fields))
+            for indent in (None, 1)
+            for value, path, fields in [
+                ({"set": {"train": CLIPS}}, "set.train.", list(CLIPS[0])),
+                ({"train": CLIP_ROWS, "n": 2}, "train.", "123"),
+                ({"a.wav": CLIPS[0], "b.wav": CLIPS[1]}, "*.", list(CLIPS[0])),
+                ({"by": {"x": CLIP_ROWS[0], "y": CLIP_ROWS[1]}}, "by.*.", "123"),
+            ]
+        ),
+    ],
+    ids=range(16),
+)
+def test_a_key_means_the_same_in_every_format(content, fold, clip, kind):
+    stored = ["audio/fold=1/a.wav", "audio/fold=2/b.wav", "a.wav", "b.wav"]
+    template = f"audio/fold={{{fold}}}/{{{clip}}}"
+    assert parsed_among(content, stored, keys=(clip,)).rows == stored[2:]
+    assert parsed_among(content, stored, keys=(template,)).rows == stored[:2]
+    labelled = parsed_among(content, stored, keys=(template,), label=kind)
+    assert labelled.keys() == {"owl/a.wav": f"d/{stored[0]}", "cat/b.wav": f"d/{stored[1]}"}
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize(
+    ("value", "wrong", "key"),
+    [
+        ({"train": [["a.png", "owl"], ["b.png", "cat"]]}, "train", "train.1"),
+        (
+            {"metadata": {"size": 1}, "weight_map": {"l.0.w": "a.png", "l.1.w": "b.png"}},
+            "weight_map",
+            "weight_map.*",
+        ),
+    ],
+)
+def test_the_advised_key_works(value, wrong, key, indent):
+    content, names = json.dumps(value, indent=indent), ["a.png", "b.png"]
+    for keys in (("other",), (wrong,)):
+        with pytest.raises(ManifestError, match=re.escape(key)):
+            parsed_among(content, names, keys=keys)
+    assert parsed_among(content, names, keys=(key,)).rows == names
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("value", [["a", "b", "c"], [["a", "b"], ["c"]], {"x": "a", "y": ["b", "c"]}])
+def test_a_star_takes_all_values(value, indent):
+    assert parsed_among(json.dumps({"v": value}, indent=indent), "abc", keys=("v.*",)).rows == list("abc")
+
+
+def test_a_star_takes_the_values_of_a_map_in_parquet():
+    file, kind = io.BytesIO(), pyarrow.map_(pyarrow.string(), pyarrow.string())
+    pyarrow.parquet.write_table(
+        pyarrow.table({"views": pyarrow.array([[("l", "a"), ("r", "b")]], kind)}), file
+    )
+    assert parsed_among(file.getvalue(), "ab", keys=("views.*",)).rows == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("write", "key"),
+    [
+        (lambda rows: jsonl(*rows), "image"),
+        (json.dumps, "image"),
+        (lambda rows: json.dumps({"data": rows}), "data.image"),
+        (lambda rows: json.dumps({"data": rows}, indent=1), "data.image"),
+    ],
+)
+def test_rows_without_the_field_are_counted(write, key):
+    parsed = parsed_among(write([{"text": "hi"}] * 300 + [{"image": "a.jpg"}]), ["a.jpg"], keys=(key,))
+    assert parsed.rows == ["a.jpg"]
+    assert parsed.remarks.startswith("Rows that name no file: 300 ")
 
 
 @pytest.mark.parametrize("keys", [(), ("images.file_name",), ("Images.File_Name", "more.deep.file_name")])
@@ -182,16 +277,16 @@ def test_each_table_of_a_json_object_must_name_objects(indent, count):
         {key: [{"file_name": name} for name in tables[key]] for key in tables}, indent=indent
     )
     stored = images + [f"masks/{name}" for name in masks]
-    with pytest.raises(ManifestError, match=r"'0.png' was not found.*key annotations.file_name=FOLDER"):
+    with pytest.raises(ManifestError, match=r"\.png' was not found.*key annotations.file_name=FOLDER"):
         parsed_among(panoptic, stored)
     keys = ("images.file_name", "annotations.file_name=masks")
     assert parsed_among(panoptic, stored, keys=keys).rows == stored
 
 
-def test_an_object_of_many_tables_may_lack_a_file():
+def test_an_object_may_have_many_tables():
     clips = {str(number): [{"file_name": f"{number}/{frame}.jpg"} for frame in "ab"] for number in range(9)}
     names = [frame["file_name"] for frames in clips.values() for frame in frames]
-    assert parsed_among(json.dumps(clips, indent=1), names[1:-2]).rows == names
+    assert parsed_among(json.dumps(clips, indent=1), names).rows == names
 
 
 ROWS = [{"file_name": "a/1.jpg", "kind": 0}, {"file_name": "a/grey  heron.jpg", "kind": 10}]
@@ -200,9 +295,9 @@ ROWS = [{"file_name": "a/1.jpg", "kind": 0}, {"file_name": "a/grey  heron.jpg", 
 @pytest.mark.parametrize(
     ("content", "options"),
     [
-        ("a/1.jpg 0 first\na/grey  heron.jpg 10\n", {"keys": ("1",), "label": "2"}),
+        ("a/1.jpg 0\na/grey  heron.jpg 10\n", {"keys": ("1",), "label": "2"}),
         ("0 | a/1.jpg\n10 | a/grey  heron.jpg\n", {"keys": ("2",), "label": "1"}),
-        ("file_name;Kind\na/1.jpg; 0\na/grey  heron.jpg;10\na/unlabelled.jpg;\n", {"label": "kind"}),
+        ("file_name;Kind\na/1.jpg; 0\na/grey  heron.jpg;10\na/1.jpg;\n", {"label": "kind"}),
         ("\n".join(map(json.dumps, ROWS)), {"label": "kind"}),
         (parquet([row | {"kind": float(row["kind"])} for row in ROWS]), {"label": "kind"}),
         (json.dumps({"images": ROWS}), {"label": "images.kind"}),
@@ -212,8 +307,8 @@ ROWS = [{"file_name": "a/1.jpg", "kind": 0}, {"file_name": "a/grey  heron.jpg", 
 )
 def test_labels_come_from_any_rows(content, options):
     parsed = parsed_among(content, NAMES, **options)
-    assert parsed.keys() == {"0/1.jpg": "d/a/1.jpg", "10/grey  heron.jpg": "d/a/grey  heron.jpg"}
-    assert parsed.catalog.listing("").names == ["0", "10"]
+    assert parsed.keys() == {"00/1.jpg": "d/a/1.jpg", "10/grey  heron.jpg": "d/a/grey  heron.jpg"}
+    assert parsed.catalog.listing("").names == ["00", "10"]
 
 
 @pytest.mark.parametrize(
@@ -221,6 +316,67 @@ def test_labels_come_from_any_rows(content, options):
 )
 def test_a_flag_settles_where_a_label_ends(options, folder):
     assert parsed_among("a/1.jpg big cat\n", NAMES, keys=("1",), **options).rows == [f"{folder}/1.jpg"]
+
+
+@pytest.mark.parametrize("spelling", ["{}", "{}.0", "{:02}"])
+def test_numbers_sort_as_numbers(spelling):
+    content = "".join(f"a/1.jpg,{spelling.format(number)}\n" for number in reversed(range(1000)))
+    parsed = parsed_among(content, NAMES, keys=("1",), label="2")
+    assert list(map(int, sorted(parsed.catalog.listing("").names))) == list(range(1000))
+    assert parsed.remarks == ""
+
+
+@pytest.mark.parametrize(
+    ("labels", "folders", "warning"),
+    [
+        ("0 1 10", "00 01 10", "gives 10 the class number 2"),
+        ("1 2", "1 2", "gives 1 the class number 0"),
+        ("-1 0 1", "-1 0 1", "gives 0 the class number 1"),
+        ("0.5 1.0 10", "0.5 1.0 10", "^$"),
+    ],
+)
+def test_numbers_that_image_folder_changes_get_a_warning(labels, folders, warning):
+    parsed = parsed_among(
+        "".join(f"a/1.jpg {label}\n" for label in labels.split()), NAMES, keys=("1",), label="2"
+    )
+    assert parsed.catalog.listing("").names == folders.split()
+    assert re.search(warning, parsed.remarks)
+
+
+@pytest.mark.parametrize(
+    ("content", "label", "separator", "folders"),
+    [
+        ("a/1.jpg 0 3\n", "2-", "space", ["0", "3"]),
+        ("a/1.jpg,0,3\na/1.jpg,0,3\na/1.jpg,0\n", "2-", "comma", ["0", "3"]),
+        ("a/1.jpg,0 3\n", "2", "space", ["0", "3"]),
+        ("a/1.jpg,rust|mould\n", "2", "bar", ["mould", "rust"]),
+        ("a/1.jpg\trust; mould\n", "2", "semicolon", ["mould", "rust"]),
+        ("a/1.jpg\t['rust', 'mould']\n", "2", "comma", ["mould", "rust"]),
+    ],
+)
+def test_several_labels_are_refused_with_the_flag_that_splits_them(content, label, separator, folders):
+    with pytest.raises(ManifestError, match=f"line 1: .*--manifest-label-separator {separator}"):
+        parsed_among(content, NAMES, keys=("1",), label="2")
+    for name, expected in ((separator, len(folders)), ("none", content.count("\n") // 3 + 1)):
+        shown = parsed_among(content, NAMES, keys=("1",), label=label, label_separator=name).catalog.listing(
+            ""
+        )
+        assert len(shown.names) == expected
+        assert (shown.names == folders) == (name == separator)
+
+
+def test_a_label_that_joins_others_gets_a_warning():
+    parsed = parsed_among("a/1.jpg,scab\na/1.jpg,rust\na/1.jpg,scab rust\n", NAMES, keys=("1",), label="2")
+    assert "'scab rust' is one folder" in parsed.remarks
+
+
+def test_a_rewritten_copy_has_the_padded_labels():
+    rows = jsonl(*({"url": f"https://host/{number}.jpg", "n": number} for number in (1, 10)))
+    parsed = Parsed({"d/m.jsonl": rows}, url_keys=("url",), label="n")
+    copy = parsed.catalog.copy("m.local.jsonl")
+    lines = b"".join(copy.derived.open(None)(0, copy.size)).splitlines()
+    assert [json.loads(line)["url"] for line in lines] == [f"/mnt/{path}" for path in parsed.rows]
+    assert parsed.rows[0].startswith("01/")
 
 
 labels = st.lists(st.sampled_from(["/", ".", "%", "2F", "%2E", "\0", "a"]), min_size=1, max_size=3).map(
@@ -241,30 +397,3 @@ def test_labels_and_names_stay_distinct_and_inside_the_tree(pairs):
     for path, key in keys.items():
         assert list(map(is_valid_name, path.split("/"))) == [True, True]
         assert path.endswith(".jpg") == key.endswith(".jpg")
-
-
-def keep_as_before_revisions(objects, folder):
-    finish = BlockWriter.finish
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plain_list, "has_separator", lambda name: False)
-        patch.setattr(
-            BlockWriter,
-            "finish",
-            lambda self, header: finish(self, {part: header[part] for part in ("contents", "summary")}),
-        )
-        Parsed(objects, folder)
-    (path,) = folder.iterdir()
-    return path
-
-
-def test_an_older_catalog_is_used_unless_it_may_have_columns_for_names(tmp_path):
-    sound = {"d/m": "a.jpg\n", "d/a.jpg": ""}
-    path = keep_as_before_revisions(sound, tmp_path / "sound")
-    inode = path.stat().st_ino
-    assert Parsed(sound, path.parent).rows == ["a.jpg"]
-    assert path.stat().st_ino == inode
-
-    misread = {"d/m": "a.jpg\na.jpg 0\n", "d/a.jpg": ""}
-    path = keep_as_before_revisions(misread, tmp_path / "misread")
-    with pytest.raises(ManifestError, match="--manifest-key 1"):
-        Parsed(misread, path.parent)

@@ -1,9 +1,8 @@
 """The parsers and the catalog, without a mount."""
 
-import csv
 import gzip
-import io
 import json
+import math
 import tempfile
 from pathlib import Path
 
@@ -15,35 +14,13 @@ from hypothesis import strategies as st
 from s3mountfs.errors import ManifestError
 from s3mountfs.manifests import limits
 from s3mountfs.manifests.catalog import reader as catalog_module
-from s3mountfs.manifests.formats import BY_NAME, index
+from s3mountfs.manifests.formats import READERS
 from s3mountfs.manifests.local_rows import rows_of_local_file
 from s3mountfs.manifests.options import FORMATS, ManifestOptions
-from s3mountfs.model import ObjectRef, Version, is_valid_name
-from tests.manifests.samples import SOURCE, Parsed, parquet
-from tests.support.tree_model import expected_tree, files_in
+from s3mountfs.model import ObjectRef, is_valid_name
+from tests.manifests.samples import SOURCE, WRITERS, Parsed, as_index, parquet, parsed_among
+from tests.support.tree_model import MARK, expected_tree, files_in
 
-
-def as_csv(names, delimiter=","):
-    text = io.StringIO()
-    csv.writer(text, delimiter=delimiter).writerows([("label", "file_name"), *enumerate(names)])
-    return text.getvalue()
-
-
-def as_index(names):
-    file = io.BytesIO()
-    index.write(file, SOURCE, [(f"d/{name}", Version(1, "etag", 2)) for name in names])
-    return gzip.decompress(file.getvalue()).decode()
-
-
-WRITERS = {
-    "list": lambda names: "\n".join(f"./{name}" for name in names),
-    "json": lambda names: json.dumps(names, indent=1),
-    "jsonl": lambda names: "\n".join(json.dumps({"file_name": name}, ensure_ascii=False) for name in names),
-    "csv": as_csv,
-    "aws-ls": lambda names: "".join(f"2025-06-01 12:00:00         12 d/{name}\n" for name in names),
-    "sagemaker": lambda names: json.dumps([{"prefix": "s3://bucket/d/"}, *names]),
-    "index": as_index,
-}
 SAVERS = {
     "plain": str.encode,
     "bom": lambda text: text.encode("utf-8-sig"),
@@ -60,14 +37,14 @@ paths = st.lists(parts, min_size=1, max_size=3).map("/".join)
 
 
 def test_every_format_can_be_named():
-    assert set(FORMATS) == set(BY_NAME)
+    assert set(FORMATS) == set(READERS)
 
 
 @settings(max_examples=200)
 @given(st.lists(paths, min_size=1, max_size=8), st.sampled_from(list(WRITERS)), st.sampled_from(list(SAVERS)))
 def test_names_come_back_from_every_format_however_it_is_saved(names, kind, saved):
     parsed = Parsed({"d/manifest": SAVERS[saved](WRITERS[kind](names))} | {f"d/{name}": "" for name in names})
-    assert parsed.summary.formats == [kind]
+    assert parsed.formats == [kind]
     assert parsed.rows == names
 
 
@@ -150,7 +127,6 @@ def test_a_folder_too_large_for_memory_behaves_like_a_list(monkeypatch):
         ("Export of May\n\nid\tfile_name\n1\ta,b\n", [], ["a,b"]),
         ("file_name,label,note\n1.jpg,cat\n2.jpg\n", [], ["1.jpg", "2.jpg"]),
         ("image,mask\na,b\nc\n", ["image", "mask"], ["a", "b", "c"]),
-        ("0,1\ncat,a.jpg\n", ["1"], ["a.jpg"]),
         ('[["a.jpg", 3], ["b.jpg", 4]]', ["1"], ["a.jpg", "b.jpg"]),
         ('["a", "b"]', ["1=x/{}.jpg"], ["x/a.jpg", "x/b.jpg"]),
         ('{"id": 7}', ["id=img-{}.png"], ["img-7.png"]),
@@ -183,24 +159,21 @@ def test_rows_name_these_files(content, keys, expected):
         ("a\n/etc/passwd\n", "line 2: '/etc/passwd' is an absolute path"),
         ("C:\\data\\a.jpg\n", "line 1: .* is an absolute path"),
         ("s3://bucket/d/../a\n", "line 1: .* has a part that is empty"),
-        ("s3://../a\n", "line 1: '..' is not the name of a bucket"),
+        ("s3://../a\n", "line 1: 's3://../a' does not begin with the name of a bucket"),
         ("a\n" + "b" * 256, "line 2: .* over 255 bytes"),
         ("a/" * 600 + "a", "line 1: .* limit of 1024 bytes"),
         (b"a\ncaf\xe9\n", "line 2: .* not valid UTF-8"),
         ("https://user:secret@host/a?token=secret", "line 1: this is an http.*--manifest-url-key FIELD.$"),
         ('{"file_name": "a"}\n{"file_name": "b"\n', "line 2: this is not valid JSON"),
-        ('{"file_name": "a"}\n{"text": "b"}\n', "line 2: the row has no field"),
         ('{"file_name": "a"}\n{"file_name": 7}\n', "line 2: the field 'file_name' holds 7"),
         ('{"image": "a", "text": "b"}\n', "--manifest-key .*'image', 'text'"),
         ("image,text\na.jpg,b\n", "--manifest-key .*'image', 'text'"),
-        ("a.jpg\t3\nb.jpg\t4\n", "'a.jpg', '3'.*add a header line"),
         ("file_name,text\na,b\nc,d,e\n", "line 3: the row has 3 cells and the header has 2"),
-        ("id,file_name\n1,a\n2\n", "line 3: the row has 1 cells"),
-        ("file_name,label\na.jpg,1\nb.jpg;2\n", "line 3: the row has 1 cells"),
+        ("id,file_name\n1,a\n2;b.jpg\n", "line 3: the row has too few columns"),
         ('file_name,text\na,"b\nc,d\n', "line 3: this is not valid CSV"),
         ('[\n"a",\n"b",\n7]', "line 4: expected a name"),
         ('[\n"a",\n"b"', "line 3: this is not valid JSON"),
-        ('["a"]\n["b"]', "line 2: this is not valid JSON"),
+        ('[\n"a"]["b"]', "line 2: this is not valid JSON"),
         ("2025-06-01 12:00:00    4.7 KiB d/a\n", "line 1: .*--human-readable"),
         ("                           PRE a/\n", "line 1: .*--recursive"),
         ("2025-06-01 12:00:00          4 e/a\n", "no file is named.*outside the source: 1"),
@@ -227,13 +200,28 @@ def test_a_broken_manifest_is_refused_with_its_line_and_cause(content, message):
     ("limit", "content", "message"),
     [
         ("MAX_ENTRIES", "a\n" * 2000, "limit of 1,000 entries"),
+        (
+            "MAX_LINE",
+            "file_name,x\n" + '"a\n",' * 2000,
+            "line 2[0-9]+: the row that began .* lines above is longer",
+        ),
+        (
+            "MAX_CONTAINERS",
+            f'{{"file_name": "a", "x": {[[]] * 2000}}}\n' * 2,
+            "line 1: .*1,000 arrays and objects",
+        ),
+        (
+            "MAX_CONTAINERS",
+            f'[\n{{"file_name": "a", "x": {[[]] * 2000}}}]',
+            "line 2: .*1,000 arrays and objects",
+        ),
         ("MAX_LINE", "a" * 2000, "line 1: the line is longer"),
         ("MAX_LINE", f'["{"a" * 200_000}"]', "line 1: a value is longer"),
         ("MAX_LINE", f'{{"a": "{"a" * 200_000}"}}', "line 1: a value is longer"),
         ("MAX_BYTES", "a\n" * 2000, "larger than the limit"),
         ("MAX_BYTES", gzip.compress(b"a\n" * 2000), "larger than the limit"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_limits_hold(monkeypatch, limit, content, message):
     monkeypatch.setattr(limits, limit, 1000)
@@ -277,26 +265,23 @@ def test_the_store_decides_where_relative_names_start(name, key, path):
     assert Parsed({"d/lists/m": name, key: ""}).keys() == {path: key}
 
 
-def test_a_guess_is_announced_and_kept_only_until_the_files_appear(tmp_path):
-    assert "were not found" in Parsed({"d/lists/m": "a"}, tmp_path).remarks
-    parsed = Parsed({"d/lists/m": "a", "d/a": ""}, tmp_path)
-    assert (parsed.rows, parsed.remarks) == (["a"], "")
-
-
 @pytest.mark.parametrize(
-    ("content", "stored", "expected"),
+    ("manifest", "before", "later"),
     [
-        ("# made by make.py\npath\nd/x/a\nd/b.jpg\n", ["x/a"], ["x/a", "b.jpg"]),
-        ("uri\ns3://bucket/d/a\n", ["a"], ["a"]),
-        ("file_name,n\na.jpg,1\nNA,2\nb.jpg,3\nSumme,6\n", ["a.jpg"], ["a.jpg", "b.jpg"]),
-        ("LICENSE\na.jpg\n", ["a.jpg", "LICENSE"], ["LICENSE", "a.jpg"]),
-        ("LICENSE\na.jpg\n", [], ["LICENSE", "a.jpg"]),
-        ("0a1\n0b2\na.jpg\n", ["0a1", "a.jpg"], ["0a1", "0b2", "a.jpg"]),
-        ('["LICENSE", "a.jpg"]', ["a.jpg"], ["LICENSE", "a.jpg"]),
+        ({"d/v2/train.txt": "a.jpg"}, [], "d/a.jpg"),
+        ({"d/v2/train.txt": "a.jpg"}, ["d/a.jpg"], "d/v2/a.jpg"),
+        (
+            {"d/all_filenames.json": '{"h/s": ["f"]}', "d/metadata.json": '{"rgb": "jpg"}'},
+            ["h/rgb/s/f.jpg"],
+            "d/rgb/s/f.jpg",
+        ),
     ],
 )
-def test_a_word_is_left_out_only_if_it_stands_out_and_is_no_object(content, stored, expected):
-    assert Parsed({"d/m": content} | {f"d/{name}": "" for name in stored}).rows == expected
+def test_a_node_with_a_cache_shows_what_a_new_one_does(tmp_path, manifest, before, later):
+    objects = manifest | dict.fromkeys(before, "")
+    assert list(Parsed(objects, tmp_path).keys().values()) != [later]
+    objects[later] = ""
+    assert list(Parsed(objects, tmp_path).keys().values()) == list(Parsed(objects).keys().values()) == [later]
 
 
 @pytest.mark.parametrize(
@@ -344,6 +329,61 @@ def test_an_imaginaire_layout_that_is_not_found_can_be_named():
 def test_broken_imaginaire_manifests_are_refused(names, metadata, message):
     with pytest.raises(ManifestError, match=message):
         Parsed({"d/all_filenames.json": names, "d/metadata.json": metadata}, layout="folder")
+
+
+@pytest.mark.parametrize("kind", ["aws-ls", "inventory"])
+def test_a_listing_of_a_bucket_shows_a_file_beside_a_folder_of_its_name(kind):
+    sizes = {"model": 5, "model/weights": 1, "marker": 0, "marker/a": 1}
+    report = {"sourceBucket": "bucket", "destinationBucket": "bucket", "fileFormat": "CSV"}
+    report |= {"fileSchema": "Bucket, Key, Size", "files": [{"key": "part"}]}
+    listing = "".join(f"2025-06-01 12:00:00 {size:10} d/{name}\n" for name, size in sizes.items())
+    part = "".join(f'"bucket","d/{name}","{size}"\n' for name, size in sizes.items())
+    parsed = Parsed({"m": listing * 2 if kind == "aws-ls" else json.dumps(report), "part": part})
+    assert list(parsed.walk()) == ["marker/a", "model/weights", f"{MARK}file=model"]
+    assert parsed.catalog.find(f"{MARK}file=model").ref.key == "d/model"
+
+
+@given(
+    st.lists(st.text('N\\"aI-', max_size=6) | st.sampled_from(["NaN", "Infinity"]), max_size=6),
+    st.integers(0, 40),
+    st.sampled_from([None, 1]),
+)
+def test_nan_is_taken_in_any_json_and_left_alone_in_strings(texts, padding, indent):
+    """The padding moves the place where a long line is cut."""
+    rows = [{"x": [math.nan, text, -math.inf], "file_name": "NaN.jpg", "y": text} for text in [*texts, ""]]
+    rows[0] = {"padding": "p" * (65_536 - 60 + padding), **rows[0]}
+    for document in (rows, {"images": rows}):
+        assert Parsed({"d/m": json.dumps(document, indent=indent)}, format="json").rows == ["NaN.jpg"] * len(
+            rows
+        )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a.jpg\n{} 0\n",
+        '{{"file_name": {{"url": "{}"}}}}',
+        '{{"file_name": "a.jpg"}}\n"{}"',
+        '["a.jpg", ["{}"]]',
+        "1,{}\n2,b\n",
+        "2025-06-01 12:00:00   1 d/a.jpg\n{}\n",
+        "2025/06/01 12:00:00   1  a.jpg\n{}\n",
+        "a.jpg\n/{}\n",
+    ],
+)
+@pytest.mark.parametrize(
+    "secret",
+    [
+        "https://user:hunter2@host/b.jpg",
+        "https://host/b.jpg?X-Amz-Date=1&sig=hunter2",
+        "s3://hunter2:a/hunter2@bucket/b.jpg",
+        "s3://bucket/d/b.jpg?X-Amz-Signature=hunter2",
+    ],
+)
+def test_a_refusal_holds_no_secret(content, secret):
+    with pytest.raises(ManifestError) as refusal:
+        parsed_among(content.format(secret), ["a.jpg"])
+    assert "hunter2" not in str(refusal.value)
 
 
 def test_a_parquet_inventory():

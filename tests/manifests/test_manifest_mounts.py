@@ -8,7 +8,7 @@ import os
 import pytest
 
 from tests.archives.samples import make_tar, make_zip
-from tests.manifests.samples import jsonl, put_named
+from tests.manifests.samples import as_index, jsonl, put_named
 from tests.support import fails_with, random_bytes, read_tree, wait_until
 
 
@@ -39,14 +39,45 @@ def test_imaginaire_keys_from_the_bucket_root_show_under_the_base_folder(s3, mou
     s3.put("harbour/rgb/./cover.jpg", "cover")
     s3.put("indexes/v2/all_filenames.json", '{"harbour/day": ["f"], "harbour/.": ["cover"]}')
     s3.put("indexes/v2/metadata.json", '{"rgb": "jpg"}')
+    s3.put("indexes/v2/notes/a.txt", "named by no manifest")
     expected = {"rgb/day/f.jpg": b"day", "rgb/cover.jpg": b"cover"}
     mounted = mount(prefix="indexes/v2")
     assert read_tree(mounted / "harbour") == expected
+    assert sorted(os.listdir(mounted.path)) == ["all_filenames.json", "harbour", "metadata.json", "notes"]
     assert "bucket-root" in mounted.output
     assert (
         read_tree(mount(prefix="harbour", manifest=s3.source("indexes/v2/all_filenames.json")).path)
         == expected
     )
+
+
+@pytest.mark.parametrize("prefix", ["", "set/"])
+def test_a_stale_imaginaire_manifest_hides_nothing_unless_it_is_named(s3, mount, prefix):
+    files = put_named(s3, prefix, ["rgb/s/old.jpg", "rgb/s/new.jpg"])
+    s3.put(f"{prefix}all_filenames.json", '{"s": ["old"]}')
+    s3.put(f"{prefix}metadata.json", '{"rgb": "jpg"}')
+    assert len(os.listdir(mount(prefix=prefix) / "rgb/s")) == len(files)
+    named = mount(prefix=prefix, manifest=s3.source(f"{prefix}all_filenames.json"))
+    assert os.listdir(named / "rgb/s") == ["old.jpg"]
+    assert "Warning" not in named.output
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("metadata.jsonl", jsonl({"file_name": "a.jpg"}, {"file_name": "s3://bucket/private/pay.csv"})),
+        ("metadata.csv", "file_name\na.jpg\ns3://bucket/private/pay.csv\n"),
+        ("s3mountfs.index.gz", as_index(["pay.csv"]).replace("s3://bucket/d", "s3://other/private")),
+    ],
+    ids=["jsonl", "csv", "index"],
+)
+def test_only_a_manifest_that_is_named_reaches_outside_the_source(s3, mount, cli, tmp_path, name, content):
+    s3.put_many({"public/a.jpg": "a", "private/pay.csv": "secret", f"public/{name}": content})
+    s3.deny_list = True
+    result = cli("mount", s3.source("public"), tmp_path, "--endpoint-url", s3.url)
+    assert "private/pay.csv' lies outside the source. If you trust this manifest" in result.stderr
+    assert s3.count(key="private/pay.csv") == 0
+    assert "_buckets" in os.listdir(mount(prefix="public", manifest=s3.source(f"public/{name}")).path)
 
 
 @pytest.mark.parametrize("layout", [None, "base-folder"])
@@ -117,18 +148,22 @@ def test_several_manifests_merge_and_may_reach_other_buckets(s3, mount, tmp_path
     ("content", "word", "line"),
     [
         ("path\nd/a.jpg\nd/LICENSE\nd/b.jpg\n", "path", 1),
-        ("file_name,count\na.jpg,1\nLICENSE,1\nb.jpg,2\nTotal,4\n", "d/Total", 5),
+        ("file_name,count\na.jpg,1\nLICENSE,1\nb.jpg,2\nTotal,4\n", "Total", 5),
     ],
 )
-def test_a_header_or_a_total_is_no_file_until_it_exists(s3, mount, tmp_path, content, word, line, deny_list):
+def test_a_header_or_a_total_is_refused_with_the_flag_that_leaves_it_out(
+    s3, mount, cli, tmp_path, content, word, line, deny_list
+):
     tree = put_named(s3, "d/", ["a.jpg", "b.jpg", "LICENSE"])
     (tmp_path / "names").write_text(content)
     s3.deny_list = deny_list
-    mounted = mount(prefix="d", manifest=tmp_path / "names")
+    refused = cli(
+        "mount", s3.source("d"), tmp_path, "--endpoint-url", s3.url, "--manifest", tmp_path / "names"
+    )
+    assert f"--manifest-ignore '{word}'" in refused.stderr
+    mounted = mount(prefix="d", manifest=tmp_path / "names", manifest_ignore=word)
     assert read_tree(mounted.path) == tree
-    assert f"a header or a total: 1 (the first is {tmp_path}/names, line {line})" in mounted.output
-    s3.put(word, "now a file")
-    assert "a header or a total" not in mount(prefix="d", manifest=tmp_path / "names").output
+    assert f"--manifest-ignore: 1 (the first is {tmp_path}/names, line {line})" in mounted.output
 
 
 @pytest.mark.parametrize(
@@ -138,7 +173,7 @@ def test_a_header_or_a_total_is_no_file_until_it_exists(s3, mount, tmp_path, con
         (
             '{"image": "a.jpg"}',
             ["--manifest-key", "image=images"],
-            "'a.jpg' was not found under s3://bucket/images/",
+            "'a.jpg' was not found. Names not found: 1 of the 1 tried, such as 's3://bucket/images/a.jpg'.",
         ),
     ],
 )
@@ -171,7 +206,6 @@ def test_a_label_list_shows_class_folders_that_are_fetched_ahead_and_refreshed(s
     s3.latency = 0
     assert read_tree(mounted.path) == dict(zip(paths, stored.values(), strict=True))
     assert s3.count("GET") == 100
-    assert "omits" not in mounted.output + mounted.log
     s3.put(names[0], "new")
     cli("refresh", mounted / "0", check=True)
     assert (mounted / paths[0]).read_text() == "new"

@@ -86,7 +86,7 @@ def test_a_shuffled_reader_stops_paying_for_heads_and_a_scan_stops_fetching(s3, 
     names = [f"{number * 37 % 1000:03}.jpg" for number in range(120)]
     put_named(s3, "", names)
     s3.deny_list = True
-    mounted = mount(manifest="{000..999}.jpg", prefetch="off")
+    mounted = mount(manifest="{000..999}.jpg", prefetch="off", allow_missing=True)
     s3.clear_log()
     assert [(mounted / name).read_text() for name in names[:60]] == names[:60]
     assert s3.count("GET") == 60
@@ -96,9 +96,10 @@ def test_a_shuffled_reader_stops_paying_for_heads_and_a_scan_stops_fetching(s3, 
 
 
 def test_concurrent_readers_of_one_file_share_its_requests(s3, mount):
-    s3.put("a.bin", "data")
+    s3.put_many({"a.bin": "data", "b.bin": ""})
     s3.deny_list = True
     mounted = mount(manifest="{a,b}.bin")
+    s3.clear_log()
     s3.latency = 0.1
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(lambda _: (mounted / "a.bin").read_text(), range(8))) == {"data"}

@@ -3,6 +3,7 @@
 import errno
 import gzip
 import json
+import os
 import re
 from contextlib import closing
 from datetime import UTC, date, datetime
@@ -18,6 +19,7 @@ from s3mountfs.store.connection import Connection
 from s3mountfs.store.store import Store
 from tests.support import fails_with, faults
 from tests.support.messages import Reply
+from tests.support.tree_model import expected_tree, listed_tree
 
 JUNE_5 = datetime(2025, 6, 5, tzinfo=UTC)
 TRUNCATED = "<IsTruncated>true</IsTruncated><NextKeyMarker>k</NextKeyMarker>"
@@ -94,6 +96,34 @@ def test_a_lifecycle_rule_that_reaches_the_time_gets_a_warning(s3):
     )
     assert "keeps replaced versions for only 2 days" in view(s3)[1]
     assert view(s3, datetime.now(UTC))[1] == ""
+
+
+def test_a_version_that_has_expired_is_refused_unless_it_may_be_missing(s3, mount, cli, tmp_path):
+    list_versions(s3, [event("a", 1, "kept"), deletion("b", 9)])
+
+    def status(*arguments):
+        result = cli(*arguments, "--endpoint-url", s3.url)
+        assert result.returncode == 0 or "--allow-missing" in result.stderr
+        return result.returncode
+
+    write = "index", s3.source(), "--as-of", "2025-06-05", "-o", tmp_path / "i"
+    assert status("mount", s3.source(), tmp_path, "--as-of", "2025-06-05") == 1
+    assert (status(*write), os.listdir(tmp_path)) == (1, [])
+    assert status(*write, "--allow-missing") == 0
+    assert [status("index", "--check", tmp_path / "i", *flag) for flag in ([], ["--allow-missing"])] == [1, 0]
+    mounted = mount(as_of="2025-06-05", allow_missing=True)
+    assert (os.listdir(mounted.path), "expired: 1 (one is b)" in mounted.output) == (["a"], True)
+
+
+def test_the_past_has_escaped_names_too(s3, mount):
+    objects = dict(
+        zip(["./a", "b//c", "model", "model/weights", "z" * 256], [b"1", b"2", b"3", b"4", b"5"], strict=True)
+    )
+    s3.put_many(objects)
+    tags = {key: f"<ETag>{s3.objects[key].etag}<" for key in objects}
+    list_versions(s3, [event(key, 1, "v1").replace("<ETag>e<", tags[key]) for key in objects])
+    assert listed_tree(mount(as_of="2025-06-05").path) == expected_tree(objects)
+    assert {request.query.get("versionId") for request in s3.requests("GET", objects)} == {"v1"}
 
 
 def test_suspended_versioning_gets_a_warning(s3):

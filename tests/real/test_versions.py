@@ -175,10 +175,8 @@ def test_an_expired_version_is_an_error_with_the_cure(minio, mount, cli, tmp_pat
     assert "d/expired no longer exists. A lifecycle rule" in mounted.log
     checked = index("--check", tmp_path / "i")
     assert (checked.returncode, checked.stdout.splitlines()[0]) == (1, "expired  expired")
-    assert (
-        "d/expired was deleted after"
-        in index(minio.source("d"), "--as-of", moment, "-o", tmp_path / "j").stderr
-    )
+    refused = index(minio.source("d"), "--as-of", moment, "-o", tmp_path / "j")
+    assert (refused.returncode, "one is d/expired" in refused.stderr) == (1, True)
 
 
 def test_a_bucket_without_versioning_is_refused_with_the_cure(minio, cli, tmp_path):

@@ -12,7 +12,7 @@ from rich.console import Console
 from s3mountfs.cli.options import GroupedCommand, connection_options
 from s3mountfs.config import OPTIONS, parse_source
 from s3mountfs.config.values import format_size
-from s3mountfs.errors import printable
+from s3mountfs.errors import NotFound, printable
 from s3mountfs.indexing.checking import compare_index
 from s3mountfs.indexing.writing import write_index
 from s3mountfs.manifests.formats import index
@@ -43,6 +43,7 @@ Examples:
     metavar="TIME",
     help="Like --versions, for the bucket as it was then. ISO 8601; UTC by default.",
 )
+@click.option("--allow-missing", is_flag=True, help="Accept that versions which --as-of needs have expired.")
 @connection_options
 def command(
     source: str | None,
@@ -50,6 +51,7 @@ def command(
     check: str | None,
     versions: bool,
     as_of: str | None,
+    allow_missing: bool,
     connection: Connection,
 ) -> None:
     """Write the keys, sizes, ETags and times of everything below SOURCE to an index.
@@ -61,23 +63,35 @@ def command(
     with_ids = versions or moment is not None
     if source and output and not check:
         written = write_index(
-            parse_source(source), output, connection, _progress_bar, _warn, with_ids=with_ids, as_of=moment
+            parse_source(source),
+            output,
+            connection,
+            _progress_bar,
+            _warn,
+            with_ids=with_ids,
+            as_of=moment,
+            allow_missing=allow_missing,
         )
         click.echo(
             printable(f"Wrote {written.name}: {_objects(written.objects)}, {format_size(written.size)}.")
         )
     elif check and not (source or output or with_ids):
-        _check(check, connection)
+        _check(check, connection, allow_missing)
     else:
         raise click.UsageError("Give SOURCE with -o, or --check alone.")
 
 
-def _check(location: str, connection: Connection) -> None:
+def _check(location: str, connection: Connection, allow_missing: bool) -> None:
     counts: Counter[str] = Counter()
-    with compare_index(location, connection, _progress_bar) as (source, has_ids, listed, changes):
+    with compare_index(location, connection, _progress_bar) as (source, has_ids, lost, listed, changes):
         for change, key in changes:
             counts[change] += 1
             click.echo(f"{change:<8} {printable(key[len(source.prefix) :])}")
+    if lost and not allow_missing:
+        raise NotFound(
+            f"The index lacks {_objects(lost)} whose versions had expired when it was written. "
+            "To accept that, give --allow-missing."
+        )
     if not counts:
         verdict = (
             "still has every version that the index names"

@@ -51,6 +51,7 @@ Examples:
     "--manifest-url-key", "url_keys", multiple=True, metavar="FIELD", help="A field that holds a URL."
 )
 @click.option("--manifest-separator", "separator", metavar="NAME", help="What separates the columns.")
+@click.option("--manifest-ignore", "ignored", multiple=True, metavar="WORD", help="A header or a total.")
 @click.option(
     "--manifest-format", "format_name", metavar="FORMAT", help="The format, if it is not recognised."
 )
@@ -62,6 +63,7 @@ def command(
     keys: tuple[str, ...],
     url_keys: tuple[str, ...],
     separator: str | None,
+    ignored: tuple[str, ...],
     format_name: str | None,
 ) -> None:
     """Fetch files and folders of a mount into its disk cache, and its shared cache if it has one.
@@ -71,9 +73,11 @@ def command(
     if manifest is not None:
         if len(paths) > 1:
             raise click.UsageError("With --from, give one PATH: the folder that its names are relative to.")
-        options = ManifestOptions(format=format_name, keys=keys, url_keys=url_keys, separator=separator)
+        options = ManifestOptions(
+            format=format_name, keys=keys, url_keys=url_keys, separator=separator, ignored=ignored
+        )
         paths = paths_of_rows(manifest, paths[0] if paths else None, options, rows, shard)
-    elif rows or keys or url_keys or separator or format_name:
+    elif rows or keys or url_keys or separator or ignored or format_name:
         raise click.UsageError("--rows and the --manifest-* flags need --from FILE.")
     elif not paths:
         raise click.UsageError("Give a PATH on a mount, or --from FILE.")

@@ -6,7 +6,7 @@ scratch database. `finish` reads that back sorted, merges what was named twice, 
 
 import heapq
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -24,6 +24,7 @@ from s3mountfs.manifests.catalog.reader import (
     NO_RANK,
     Contents,
     details_of,
+    has_content,
     parse_details,
     path_of,
     sort_key,
@@ -51,8 +52,8 @@ def scratch_database() -> sqlite3.Connection:
 
 def check_count(entries: int) -> None:
     if entries > limits.MAX_ENTRIES:
-        raise ParseError(
-            f"there are more than the limit of {limits.MAX_ENTRIES:,} entries. Mount it in parts."
+        raise ManifestError(
+            f"There are more than the limit of {limits.MAX_ENTRIES:,} entries. Mount in parts."
         )
 
 
@@ -66,10 +67,11 @@ class _GrowingCopy:
 
 
 class Builder:
-    def __init__(self, blocks: BlockWriter, source: Source) -> None:
-        self.hidden = 0
-        """How many names were given both to a file and to a folder."""
-        self.last_hidden = ""
+    def __init__(
+        self, blocks: BlockWriter, source: Source, on_folder: Callable[[str], None] = lambda path: None
+    ) -> None:
+        """`on_folder` is told of each folder that has something in it."""
+        self._on_folder = on_folder
         self._blocks, self._source = blocks, source
         self._displaced: list[tuple[str, str]] = []
         """A heap of the entries of files whose names folders have taken."""
@@ -87,7 +89,8 @@ class Builder:
     def add_row(self, row: Sequence[Named]) -> None:
         for named in row:
             if named.path[-1] == "/":
-                self._add_folder(named.path[:-1])
+                self._add_folder(named.path[:-1].rpartition("/")[0])
+                self._stage_folder(named.path[:-1])
                 continue
             self._add_file(named, self._rank)
             self._rank += 1
@@ -115,7 +118,9 @@ class Builder:
             copy.blocks.append(self._blocks.add(bytes(copy.pending[:COPY_BLOCK_SIZE])))
             del copy.pending[:COPY_BLOCK_SIZE]
 
-    def finish(self) -> Contents:
+    def finish(self, on_hidden: Callable[[str], None]) -> Contents:
+        """`on_hidden` is told of each name that may be no file, and that a folder has taken."""
+        self._on_hidden = on_hidden
         contents = self._contents
         self._flush_batch()
         self._flush_order()
@@ -150,10 +155,14 @@ class Builder:
             self._folders = {""}  # A folder that is staged twice is merged later.
         while path not in self._folders:
             self._folders.add(path)
-            self._batch += (sort_key(path), IS_FOLDER)
-            if len(self._batch) >= 2 * _BATCH:
-                self._flush_batch()
+            self._on_folder(path)
+            self._stage_folder(path)
             path = path.rpartition("/")[0]
+
+    def _stage_folder(self, path: str) -> None:
+        self._batch += (sort_key(path), IS_FOLDER)
+        if len(self._batch) >= 2 * _BATCH:
+            self._flush_batch()
 
     def _flush_batch(self) -> None:
         count = len(self._batch) // 2
@@ -189,12 +198,11 @@ class Builder:
         yield from sorted(displaced)
 
     def _displace(self, key: str, details: str) -> None:
-        """Only a version proves that there is an object, and not just a folder's name in a list."""
         self._last_displaced = key
         (rank, ref, version), (folder, _, name) = parse_details(details), key.rpartition("//")
-        if version is None:
-            self.hidden, self.last_hidden = self.hidden + 1, path_of(key)
-        elif version.size:
+        if not has_content(details):
+            self._on_hidden(quoted(path_of(key)))
+        else:
             ref = ref or ObjectRef(self._source.bucket, self._source.prefix + path_of(key))
             escaped = f"{folder}//{escape(name, is_folder=False)}"
             heapq.heappush(self._displaced, (escaped, details_of(Named("", ref, version), rank)))
@@ -210,4 +218,5 @@ class Builder:
             names = (each.uri(self._source.scheme) if each else path_of(key) for each in (ref, later_ref))
             objects = " and ".join(map(quoted, names))
             raise ManifestError(f"The objects {objects} would both show as {quoted(path_of(key))}.")
-        return details_of(Named("", ref, version or later_version), later_rank if rank == NO_RANK else rank)
+        named = Named("", ref, version or later_version, has_content(first) or has_content(later))
+        return details_of(named, later_rank if rank == NO_RANK else rank)

@@ -39,6 +39,8 @@ IS_FOLDER = ""
 """The details of a folder."""
 _QUOTED = "%"
 """Goes before the bucket of a key that is percent-encoded."""
+_HAS_CONTENT = "!"
+"""Follows the rank of a file without a version. See `Named`."""
 _CACHED_BLOCKS = 1024
 _MOST_NAMES_IN_MEMORY = 10_000
 
@@ -81,40 +83,50 @@ def path_of(key: str) -> str:
 
 
 def details_of(named: Named, rank: int) -> str:
-    _, ref, version = named
+    _, ref, version, is_object = named
     if ref and "\0" in ref.key:  # NULs separate the entries.
         ref = ObjectRef(_QUOTED + ref.bucket, quote(ref.key))
     if version is None:
-        return str(rank) if ref is None else f"{rank}\t\t\t\t\t{ref.bucket}\t{ref.key}"
+        if ref is None:
+            return f"{rank}{_HAS_CONTENT}" if is_object else str(rank)
+        return f"{rank}{_HAS_CONTENT * is_object}\t\t\t\t\t{ref.bucket}\t{ref.key}"
     (bucket, key), (size, etag, mtime, cold, version_id) = ref or ("", ""), version
     marks = f"{cold:d}{version_id}" if version_id else "1" if cold else ""
     return f"{rank}\t{size}\t{etag}\t{mtime}\t{marks}\t{bucket}\t{key}"
 
 
+def has_content(details: str) -> bool:
+    version = parse_details(details)[2]
+    return version.size > 0 if version else details.partition("\t")[0].endswith(_HAS_CONTENT)
+
+
 def parse_details(details: str) -> tuple[int, ObjectRef | None, Version | None]:
     if "\t" not in details:
-        return int(details), None, None
+        return int(details.removesuffix(_HAS_CONTENT)), None, None
     rank, size, etag, mtime, marks, bucket, key = details.split("\t", 6)
     version = Version(int(size), etag, int(mtime), marks == "1") if size else None
     if marks and version:  # A digit for `cold`, and then the version id if there is one.
         version = version._replace(cold=marks[0] == "1", id=marks[1:])
     if bucket[:1] == _QUOTED:
         bucket, key = bucket[1:], unquote(key)
-    return int(rank), ObjectRef(bucket, key) if key else None, version
+    return int(rank.removesuffix(_HAS_CONTENT)), ObjectRef(bucket, key) if key else None, version
 
 
 class Catalog:
     """Thread-safe. Where a block turns out to be damaged, `rebuild` parses the manifests again."""
 
-    def __init__(self, blocks: BlockReader, source: Source, rebuild: Callable[[], BlockReader]) -> None:
+    def __init__(
+        self, blocks: BlockReader, source: Source, rebuild: Callable[[], BlockReader] | None = None
+    ) -> None:
         self.contents = Contents(**blocks.header["contents"])
         self.is_pinned = bool(blocks.header.get("is_pinned"))
         """It is all of a dataset at one time, with a version for every file."""
+        self.inputs: list[tuple[str, str]] = blocks.header.get("inputs", [])
+        """The location and identity of each file that it was made from."""
         self._blocks = blocks
         self._source = source
         self._rebuild = rebuild
         self._repair_lock = threading.Lock()
-        self._failure: str | None = None
         self._entries = lru_cache(_CACHED_BLOCKS)(self._read_entries)
         self._order = lru_cache(_CACHED_BLOCKS // 16)(self._read_order)
         self._copy_block = lru_cache(16)(self._read)
@@ -192,10 +204,7 @@ class Catalog:
         )
 
     def _listing(self, folder: str) -> Listing:
-        start, stop = (
-            self._position_from(f"{folder}//"),
-            self._position_from(f"{folder}/0"),
-        )  # "0" follows "/".
+        start, stop = map(self._position_from, (f"{folder}//", f"{folder}/0"))  # "0" follows "/".
         names, folders = (
             _Names(self, folder, range(start, stop)),
             _Subfolders(self, folder, range(start, stop)),
@@ -229,7 +238,7 @@ class Catalog:
         return self._blocks.read(number)
 
     def _repair(self, damage: Damaged) -> None:
-        if self._failure is None:
+        if self._rebuild:
             log.warning("the parsed manifest in the cache is damaged (%s), and is being rebuilt", damage)
             rebuilt = self._rebuild()
             if rebuilt.checksums == self._blocks.checksums:
@@ -237,8 +246,10 @@ class Catalog:
                 damaged.close()
                 return
             rebuilt.close()
-            self._failure = "The parsed manifest is damaged, and the manifest has changed since. Mount again."
-        raise ManifestError(self._failure)
+            self._rebuild = None
+        raise ManifestError(
+            "The parsed manifest is damaged, and cannot be made again as it was. Mount again."
+        )
 
 
 class _Names(Sequence[str]):

@@ -19,6 +19,12 @@ CLOSERS = ("end_map", "end_array")
 
 _decode = json.JSONDecoder().raw_decode
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]')
+_STRING_OR_NAN = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|NaN|-?Infinity')
+
+
+class TooManyValues(ParseError):
+    def __init__(self) -> None:
+        super().__init__(f"the row has more than the limit of {limits.MAX_CONTAINERS:,} arrays and objects.")
 
 
 def parse_line(line: str) -> Any:
@@ -45,13 +51,22 @@ def events(document: Document, *, several: bool = False) -> Iterator[Event]:
     ready = ijson.sendable_list()
     parser = ijson.basic_parse_coro(ready, multiple_values=several)
     depth = waiting = 0
+    unfinished = ""
     with document.open_text() as text:
         at_line_start = True
         try:
             # The parser starts an unfinished value over with each piece, so pieces grow with it.
             while piece := text.readline(64 * KIB + waiting // 4):
                 document.line += at_line_start
+                for _ in "-Infinity":  # No piece ends within such a word.
+                    if piece[-1] not in "-InfityNa":
+                        break
+                    piece += text.read(1)
                 at_line_start = piece[-1] in "\r\n"
+                if "NaN" in piece or "Infinity" in piece:  # Python writes these, and ijson refuses them.
+                    mended = _STRING_OR_NAN.sub(lambda match: match[1] or "null", unfinished + piece)
+                    piece = mended[len(unfinished) :]
+                unfinished = "" if at_line_start else _unfinished_string(unfinished + piece)
                 parser.send(piece.encode(errors="surrogateescape"))
                 waiting = 0 if ready else waiting + len(piece)
                 if waiting > limits.MAX_LINE:
@@ -77,15 +92,28 @@ def build(first: Event, rest: Iterator[Event]) -> Any:
         return first[1]
     builder = ijson.ObjectBuilder()
     builder.event(*first)
-    depth, size = 1, 0
+    depth, size, containers = 1, 0, 1
     while depth:
         kind, value = next(rest)
         builder.event(kind, float(value) if type(value) is Decimal else value)  # As `parse_line` gives it.
-        depth += (kind in OPENERS) - (kind in CLOSERS)
+        if kind in OPENERS:
+            depth, containers = depth + 1, containers + 1
+            if containers > limits.MAX_CONTAINERS:
+                raise TooManyValues
+        depth -= kind in CLOSERS
         size += 2 + (len(value) if isinstance(value, str) else 0)
         if size > limits.MAX_LINE:
             raise ParseError(f"a value is longer than the limit of {limits.MAX_LINE // MIB} MiB.")
     return builder.value
+
+
+def skip(first: Event, rest: Iterator[Event]) -> None:
+    depth = int(first[0] in OPENERS)
+    for kind, value in rest if depth else ():
+        if value is None:
+            depth += (kind in OPENERS) - (kind in CLOSERS)
+            if not depth:
+                return
 
 
 def load_object(document: Document) -> dict[str, Any]:
@@ -107,10 +135,19 @@ def array_items(document: Document) -> Iterator[Any]:
             yield build(event, stream)
 
 
+def _unfinished_string(text: str) -> str:
+    """A quote if the text ends within a string, and then a backslash if within an escape."""
+    bare = text.replace("\\\\", "").replace('\\"', "")
+    return '"' * (bare.count('"') % 2) + "\\" * bare.endswith("\\")
+
+
 def _check_nesting(line: str) -> None:
-    depth = 0
+    depth = containers = 0
     for token in _STRING_OR_BRACKET.finditer(line):
         depth += (token[0] in "[{") - (token[0] in "]}")
+        containers += token[0] in "[{"
+        if containers > limits.MAX_CONTAINERS:
+            raise TooManyValues
         if depth > limits.MAX_NESTING:
             raise _too_deep()
 

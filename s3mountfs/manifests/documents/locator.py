@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import IO
 
 from s3mountfs.cache.blocking import ObjectReader
@@ -21,10 +22,7 @@ from s3mountfs.store.store import Store
 class FileLocator:
     """Local files only."""
 
-    has_store = False
-    """Whether what `existing` leaves out is known not to exist."""
     has_archives = False
-    has_found_members = False
 
     def find(self, location: str) -> Document | None:
         """None if the file does not exist, as far as we are allowed to know."""
@@ -44,6 +42,10 @@ class FileLocator:
         """Those that can be read, in the same order."""
         return []
 
+    def listed(self, folder: ObjectRef, count: int) -> list[tuple[str, int]] | None:
+        """The first keys below a folder, with their sizes. None where LIST is denied."""
+        return None
+
     def _stored(self, location: str, ref: ObjectRef) -> Document | None:
         raise ManifestError(
             f"{printable(location)} is in a bucket, and only local files can be used here. "
@@ -52,8 +54,6 @@ class FileLocator:
 
 
 class StoreLocator(FileLocator):
-    has_store = True
-
     def __init__(
         self, store: Store, cache: ObjectReader, is_member: Callable[[ObjectRef], bool] | None = None
     ) -> None:
@@ -65,19 +65,27 @@ class StoreLocator(FileLocator):
         self._found: dict[str, Document] = {}
 
     def existing(self, refs: Sequence[ObjectRef]) -> list[ObjectRef]:
+        # The store would call the request for any other key invalid.
+        refs = [ref for ref in refs if "\0" not in ref.key and len(ref.key.encode()) <= MAX_KEY_BYTES]
         answers = [self._store.runtime.tasks.submit(partial(self._exists, ref), DEMAND) for ref in refs]
         return [
-            ref for ref, answer in zip(refs, answers, strict=True) if answer.result() or self._in_archive(ref)
+            ref
+            for ref, answer in zip(refs, answers, strict=True)
+            if answer.result() or (self._is_member and self._is_member(ref))
         ]
 
-    def _in_archive(self, ref: ObjectRef) -> bool:
-        is_member = self._is_member is not None and _is_key(ref.key) and self._is_member(ref)
-        self.has_found_members |= is_member
-        return is_member
+    def listed(self, folder: ObjectRef, count: int) -> list[tuple[str, int]] | None:
+        pages = self._store.pages(*folder, recursive=True, page_size=count)
+        try:
+            return list(
+                islice(((key, version.size) for page in pages for key, version in page.objects), count)
+            )
+        except BadCredentials:
+            raise
+        except AccessDenied:
+            return None
 
     def _exists(self, ref: ObjectRef) -> bool:
-        if not _is_key(ref.key):
-            return False  # The store would call the request itself invalid.
         try:
             self._store.head(ref)
         except BadCredentials:
@@ -104,10 +112,6 @@ class StoreLocator(FileLocator):
 
     def _open(self, ref: ObjectRef, version: Version) -> IO[bytes]:
         return open_object(self._cache, ref, version)
-
-
-def _is_key(text: str) -> bool:
-    return "\0" not in text and len(text.encode()) <= MAX_KEY_BYTES
 
 
 def _local(path: str) -> Document | None:

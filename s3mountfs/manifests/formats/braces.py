@@ -22,6 +22,7 @@ def is_pattern(location: str) -> bool:
 
 def read(pattern: str, context: Context) -> Rows:
     parts = pattern.split("::")  # As in WebDataset.
+    sample = context.new_sample(f"The pattern {quoted(pattern)}", "Check its folder, range and zeros.")
     try:
         if len(pattern) > _MAX_PATTERN or sum(map(_count, parts)) > limits.MAX_BRACE_NAMES:
             raise ParseError(
@@ -30,7 +31,7 @@ def read(pattern: str, context: Context) -> Rows:
         for part in parts:
             for name in braceexpand(part, escape=False):
                 if named := context.mapper.of_name(name, context.mapper.root):
-                    yield (named,)
+                    yield sample.see_row((named,))
     except ValueError:
         raise ManifestError(f"The pattern {quoted(pattern)}: its braces do not pair up.") from None
     except ParseError as error:

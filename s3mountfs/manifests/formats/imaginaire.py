@@ -13,7 +13,7 @@ from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.documents.json_stream import Event, events, load_object
 from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.paths import Named, check_length, why_unshowable
+from s3mountfs.manifests.paths import Named, check_length, is_inside, why_unshowable
 from s3mountfs.manifests.rows.context import Context, Rows
 from s3mountfs.manifests.rows.fields import may_name_files
 from s3mountfs.manifests.rows.names import spread
@@ -44,9 +44,9 @@ class Layout(NamedTuple):
 
     def folder(self, data_type: str, sequence: str, *, literal: bool = False) -> str:
         """From the root to the files of one type and sequence."""
-        parts = sequence.split("/")
+        base, *rest = parts = sequence.split("/")
         if self.has_base:
-            parts = [data_type, *parts[1:]] if self.root_is_base else [parts[0], data_type, *parts[1:]]
+            parts = [data_type, *rest] if self.root_is_base else [base, data_type, *rest]
         else:
             parts = [data_type, *parts]
         return "".join(f"{part}/" for part in parts if part and (literal or part != "."))
@@ -64,22 +64,23 @@ def recognise(document: Document, options: ManifestOptions) -> bool:
     head = document.head
     shape = re.match(r'\{\s*"((?:\\.|[^"\\])*+)"\s*:\s*(\{\s*"(\\.|[^"\\])*+"\s*:\s*)?\[\s*["\]]', head)
     if document.name == NAMES:
-        return head.startswith("{")
+        return True
     is_rows = re.search(r"\}[ \t]*+[\r\n]\s*+\{", head) or document.name.lower().endswith(".jsonl")
-    has_keys = bool(options.keys) and len(options.locations) == 1
+    has_keys = bool(options.fields) and len(options.locations) == 1
     is_other = has_keys or re.search(r'"\s*:\s*\[\s*\{', head)
-    return shape is not None and not is_rows and not is_other and not may_name_files(shape[1], options)
+    return shape is not None and not is_rows and not is_other and not may_name_files(shape[1], options.fields)
 
 
 def read(document: Document, context: Context) -> Rows:
     extensions = _extensions(document, context)
     if databases := _databases(document, context, extensions):
-        context.prefers_live = True
         context.notes.append("It describes the records of LMDB databases, so the real objects are shown.")
         yield [named for ref in databases if (named := context.mapper.of_key(*ref))]
         return
     layout = _choose_layout(document, context, extensions)
     root = context.mapper.root
+    cure = "It may be out of date, or need another --manifest-layout. --manifest off shows the live bucket."
+    drawn = context.new_sample(document, cure)
     has_tried_dot = False
     group, folders = None, []
     for sample in _samples(document, extensions):
@@ -90,7 +91,7 @@ def read(document: Document, context: Context) -> Rows:
             group = sample[:2]
             if not has_tried_dot and "." in sample.sequence.split("/"):
                 has_tried_dot = True
-                layout = _with_dot_as_stored(layout, sample, extensions, context)
+                layout = _first_found([layout], [sample], extensions, context) or layout
             folders = [_place(layout, kind, sample.sequence, root) for kind in sample.types]
         row = []
         for data_type, (path, stored) in zip(sample.types, folders, strict=True):
@@ -99,15 +100,24 @@ def read(document: Document, context: Context) -> Rows:
             if reason := why_unshowable(path + name):
                 raise ParseError(f"{quoted(path + name)} {reason}.")
             row.append(Named(path + name, stored and ObjectRef(stored.bucket, stored.key + name)))
-        yield row
+        yield drawn.see_row(row)
+
+
+def lies_elsewhere(document: Document, context: Context) -> bool:
+    """Whether its first objects are found, and not below the source."""
+    extensions = _extensions(document, context)
+    layout = _choose_layout(document, context, extensions)
+    sample = next(_samples(document, extensions), None)
+    refs = _probes(layout, [sample] if sample else [], extensions)
+    return not all(is_inside(context.mapper.source, ref) for ref in refs)
 
 
 def _place(layout: Layout, data_type: str, sequence: str, source: ObjectRef) -> tuple[str, ObjectRef | None]:
     """The folder in the mount, and the one in the store unless that follows from it."""
     bucket, root = layout.root
     folder = layout.folder(data_type, sequence)
-    is_inside = bucket == source.bucket and (root + folder).startswith(source.key)
-    path = (root + folder)[len(source.key) :] if is_inside else folder
+    is_below = bucket == source.bucket and (root + folder).startswith(source.key)
+    path = (root + folder)[len(source.key) :] if is_below else folder
     stored = ObjectRef(bucket, root + layout.folder(data_type, sequence, literal=layout.literal_dot))
     return path, None if stored == (source.bucket, source.key + path) else stored
 
@@ -171,9 +181,9 @@ def _databases(document: Document, context: Context, extensions: dict[str, str])
         return []
     bucket, folder = context.folder_of(document)
     data = [ObjectRef(bucket, f"{folder}{kind}/data.mdb") for kind in extensions]
-    found = data if context.options.layout else context.locator.existing(data)
+    found = data if context.options.layout else context.found(data)
     locks = [ObjectRef(bucket, key.removesuffix("data.mdb") + "lock.mdb") for _, key in found]
-    return found + context.locator.existing(locks)
+    return found + context.found(locks)
 
 
 def _choose_layout(document: Document, context: Context, extensions: dict[str, str]) -> Layout:
@@ -182,23 +192,16 @@ def _choose_layout(document: Document, context: Context, extensions: dict[str, s
     first = [sample for sample in islice(_samples(document, extensions), 2000) if sample.stem]
     samples = spread(first, _PROBED_SAMPLES)
     document.line = 0
-    if len(layouts) == 1 or not samples:
-        chosen: Layout | None = layouts[0]
-    else:
-        tried = (variant for dot in (False, True) for variant in _with_dot(layouts, dot, samples))
-        chosen = next((layout for layout in tried if _holds(layout, samples, extensions, context)), None)
-    if chosen is None:
-        if wanted is None:
-            kind = samples[0].types[0]
-            keys = dict.fromkeys(
-                quoted(context.uri(each.ref(samples[0], kind, extensions[kind]))) for each in layouts
-            )
-            raise ParseError(
-                f"its first files are in none of the usual places, such as {', '.join(keys)}. "
-                "Choose one with --manifest-layout, or show the live bucket with --manifest off."
-            )
-        chosen = layouts[0]
-        context.missing += [ref for layout in layouts for ref in _probes(layout, samples, extensions)]
+    chosen = _first_found(layouts, samples, extensions, context) if len(layouts) > 1 else None
+    if samples and not (chosen or wanted):
+        keys = dict.fromkeys(
+            context.uri(ref) for each in layouts for ref in _probes(each, samples, extensions)[:1]
+        )
+        raise ParseError(
+            f"its first files are in none of the usual places, such as {', '.join(map(quoted, keys))}. "
+            "Choose one with --manifest-layout, or show the live bucket with --manifest off."
+        )
+    chosen = chosen or layouts[0]
     context.notes.append(f"Layout {chosen.name}: {chosen.pattern(context)}. --manifest-layout overrides it.")
     return chosen._replace(literal_dot=False)
 
@@ -217,21 +220,11 @@ def _layouts(folder: ObjectRef, source: ObjectRef) -> list[Layout]:
     ]
 
 
-def _with_dot(layouts: list[Layout], literal: bool, samples: Sequence[Sample]) -> list[Layout]:
-    if literal and not any("." in sample.sequence.split("/") for sample in samples):
-        return []
-    return [layout._replace(literal_dot=literal) for layout in layouts]
-
-
-def _with_dot_as_stored(
-    layout: Layout, sample: Sample, extensions: dict[str, str], context: Context
-) -> Layout:
-    variants = _with_dot([layout], False, [sample]) + _with_dot([layout], True, [sample])
-    return next((each for each in variants if _holds(each, [sample], extensions, context)), layout)
-
-
-def _holds(layout: Layout, samples: Sequence[Sample], extensions: dict[str, str], context: Context) -> bool:
-    return bool(context.locator.existing(_probes(layout, samples, extensions)))
+def _first_found(
+    layouts: list[Layout], samples: Sequence[Sample], extensions: dict[str, str], context: Context
+) -> Layout | None:
+    tried = (layout._replace(literal_dot=literal) for literal in (False, True) for layout in layouts)
+    return next((layout for layout in tried if context.found(_probes(layout, samples, extensions))), None)
 
 
 def _probes(layout: Layout, samples: Sequence[Sample], extensions: dict[str, str]) -> list[ObjectRef]:

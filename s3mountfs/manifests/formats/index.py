@@ -3,7 +3,6 @@
 import gzip
 import io
 import json
-import re
 import time
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -12,13 +11,12 @@ from typing import IO, NamedTuple
 from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.documents.json_stream import parse_line
 from s3mountfs.manifests.errors import ParseError, quoted
-from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.paths import parse_uri
 from s3mountfs.manifests.rows.context import Context, Rows
 from s3mountfs.model import Source, Version
 
 DEFAULT_NAME = "s3mountfs.index.gz"
-_FORMAT = "s3mountfs-index"
+FORMAT = "s3mountfs-index"
 _PLAIN, _WITH_IDS = 1, 2
 """The versions of the format. The first is written wherever it will do, so that old releases can read it."""
 _COLUMNS = {_PLAIN: (str, int, str, int, int), _WITH_IDS: (str, int, str, int, int, str)}
@@ -31,16 +29,16 @@ Objects = Iterable[tuple[str, Version]]
 class Index(NamedTuple):
     source: Source
     has_ids: bool
+    lost: int
+    """Files that it lacks, because their versions had expired when it was written."""
     objects: Objects
     """A stream that ends in a ParseError if any are missing."""
 
 
-def recognise(document: Document, options: ManifestOptions) -> bool:
-    return bool(re.match(rf'\{{[^\n]*"format"\s*:\s*"{_FORMAT}"', document.head))
-
-
 def read(document: Document, context: Context) -> Rows:
-    source, has_ids, objects = parse(document)
+    source, has_ids, lost, objects = parse(document)
+    if lost:
+        context.notes.append(f"Warning: files that it lacks, as their versions had expired: {lost:,}.")
     context.pinned_manifests += has_ids
     for key, version in objects:
         yield context.listed(document, source.bucket, key, version)
@@ -53,16 +51,19 @@ def write(
     *,
     with_ids: bool = False,
     as_of: datetime | None = None,
+    lost: int = 0,
 ) -> None:
     created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    header = {
-        "format": _FORMAT,
+    header: dict[str, object] = {
+        "format": FORMAT,
         "version": _WITH_IDS if with_ids else _PLAIN,
         "source": str(source),
         "created": created,
     }
     if as_of:
         header["as_of"] = as_of.isoformat().replace("+00:00", "Z")
+    if lost:
+        header["lost"] = lost
     encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
     packed = gzip.GzipFile("", "wb", 6, file)
     # A key that is not UTF-8 has lone surrogates, and Python's escape for those is JSON's too.
@@ -79,7 +80,7 @@ def write(
 def parse(document: Document) -> Index:
     values = map(parse_line, filter(None, map(str.strip, document.lines())))
     header = next(values, None)
-    if not isinstance(header, dict) or header.get("format") != _FORMAT:
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise ParseError("this is not an index that `s3mountfs index` wrote.")
     if (version := header.get("version")) not in (_PLAIN, _WITH_IDS):
         raise ParseError(
@@ -90,7 +91,8 @@ def parse(document: Document) -> Index:
     if not (root := parse_uri(uri)):
         raise ParseError(f"the header names no source. {_AGAIN}")
     source = Source(uri.partition(":")[0], root.bucket, f"{root.key.rstrip('/')}/" if root.key else "")
-    return Index(source, version == _WITH_IDS, _objects(values, source.prefix, version == _WITH_IDS))
+    has_ids, lost = version == _WITH_IDS, header.get("lost")
+    return Index(source, has_ids, lost if type(lost) is int else 0, _objects(values, source.prefix, has_ids))
 
 
 def _objects(values: Iterator[object], prefix: str, has_ids: bool) -> Objects:
@@ -102,7 +104,7 @@ def _objects(values: Iterator[object], prefix: str, has_ids: bool) -> Objects:
             return
         if type(value) is not list or tuple(map(type, value)) != columns:
             expected = f"[key, size, ETag, time, cold{', version id' * has_ids}]"
-            raise ParseError(f"expected {expected}, and found {quoted(value)}.")
+            raise ParseError(f"expected {expected}. {_AGAIN}")
         version_id = value.pop() if has_ids else ""
         key, size, etag, mtime, cold = value
         if not (0 <= size < 1 << 63 and abs(mtime) < 1 << 40 and etag and etag.isprintable()):

@@ -1,27 +1,21 @@
 """An S3 Inventory report: a manifest.json, and the CSV or Parquet parts that it points to."""
 
-import re
 from collections.abc import Iterator
+from itertools import chain
 from urllib.parse import unquote_plus
 
-from s3mountfs.manifests.documents.cells import parse_cells
+from s3mountfs.manifests.documents.cells import parse_row
 from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.documents.json_stream import load_object
 from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.formats import parquet
-from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.paths import checked_bucket
 from s3mountfs.manifests.rows.context import Context, Rows
 from s3mountfs.manifests.rows.fields import Record
 
-_COLUMNS = ("key", "islatest", "isdeletemarker")
+_COLUMNS = ("key", "size", "islatest", "isdeletemarker")
 _PART_FOLDERS = ("../data/", "data/", "")
 """From the report's own. S3 writes the first."""
-
-
-def recognise(document: Document, options: ManifestOptions) -> bool:
-    head = document.head
-    return head.startswith("{") and bool(re.search(r'"(destinationBucket|fileSchema)"\s*:', head))
 
 
 def read(document: Document, context: Context) -> Rows:
@@ -37,6 +31,7 @@ def read(document: Document, context: Context) -> Rows:
         raise ParseError("a field has the wrong type for an inventory's manifest.json.") from None
     if kind not in ("CSV", "PARQUET"):
         raise ParseError(f"the report is in the format {quoted(kind)}. Have S3 write it as CSV or Parquet.")
+    sample = context.new_sample(document, "The report may be old. Use a later one.")
     for key in keys:
         uri = f"{context.mapper.source.scheme}://{destination}/{key}"
         part = _local_part(document, context, key) or context.locator.get(uri)
@@ -47,7 +42,8 @@ def read(document: Document, context: Context) -> Rows:
                 if _says(record, "islatest", "false") or _says(record, "isdeletemarker", "true"):
                     context.tally("Old versions and delete markers left out", part)
                 else:
-                    yield context.listed(part, bucket, record["key"])
+                    size = int(text) if (text := str(record.get("size"))[:20]).isdecimal() else None
+                    yield sample.see_row(context.listed(part, bucket, record["key"], size=size))
 
 
 def _local_part(report: Document, context: Context, key: str) -> Document | None:
@@ -61,7 +57,9 @@ def _local_part(report: Document, context: Context, key: str) -> Document | None
 
 
 def _csv_records(part: Document, schema: list[str]) -> Iterator[Record]:
-    for cells in filter(None, parse_cells(part.lines())):
+    lines = part.lines()
+    for line in filter(str.strip, lines):
+        cells = parse_row(chain([line], lines))
         if len(cells) != len(schema):
             raise ParseError(
                 f"the row has {len(cells)} cells, and the report's fileSchema has {len(schema)}."

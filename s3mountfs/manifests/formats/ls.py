@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.errors import ParseError, quoted
-from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.rows.context import Context, Rows
-from s3mountfs.manifests.rows.names import NameResolver, NameRule
+from s3mountfs.manifests.rows.names import read_names
 from s3mountfs.model import HADOOP_MARKER
 
 _DAY, _TIME = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d:\d\d"
@@ -25,7 +24,7 @@ _ONE_FOLDER = re.compile(r"\s*(DIR +\S.*|(gs|s3)://.*)/")
 _NO_FILE = re.compile(r"\s*(TOTAL: \d+ objects.*|Total (Size|Objects): .*|(gs|s3)://.*/:)?\s*")
 
 
-def recognise(document: Document, options: ManifestOptions) -> bool:
+def recognise(document: Document) -> bool:
     lines = document.head[:65536].splitlines()
     first = next(
         (line for line in lines if not _NO_FILE.fullmatch(line) and not _ONE_FOLDER.fullmatch(line)), ""
@@ -34,11 +33,7 @@ def recognise(document: Document, options: ManifestOptions) -> bool:
 
 
 def read(document: Document, context: Context) -> Rows:
-    names = NameResolver(document, context, _names(document), NameRule())
-    for name in _names(document):
-        if named := names.resolve(name):
-            yield (named,)
-    names.finish("N")
+    return read_names(document, context, lambda: _names(document), "Mount the folder that was listed.")
 
 
 def _names(document: Document) -> Iterator[str]:

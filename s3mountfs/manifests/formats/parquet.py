@@ -4,31 +4,38 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from itertools import chain, islice
 
 from s3mountfs.files import scratch_folder
 from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.errors import ParseError, quoted
-from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.keys import columns_of
 from s3mountfs.manifests.rows.context import Context, Rows
-from s3mountfs.manifests.rows.fields import Record, may_name_files, plain, read_records
+from s3mountfs.manifests.rows.fields import Record, may_name_files, read_records
 from s3mountfs.model import MIB
 
 
-def recognise(document: Document, options: ManifestOptions) -> bool:
-    # A list of names may begin with "PAR1" too, but in Parquet the next byte is not text.
-    return document.magic.startswith(b"PAR1") and not document.magic[4:5].decode("latin-1").isprintable()
-
-
 def read(document: Document, context: Context) -> Rows:
-    def choose(leaves: list[str]) -> list[str] | None:
-        """Other columns may be whole images. All are read for a rewritten copy, or to say what there is."""
-        options = context.options
-        chosen = [leaf for leaf in leaves if any(may_name_files(part, options) for part in leaf.split("."))]
-        label = plain(options.label or "").split(".")[0]
-        labels = [leaf for leaf in leaves if plain(leaf).split(".")[0] == label and leaf not in chosen]
-        return chosen + labels if chosen and not options.url_keys else None
+    options = context.options
+    fields = [*options.fields, *filter(None, [options.label])]
+    numbered: dict[str, list[str]] = {}
 
-    return read_records(document, context, lambda: records(document, choose))
+    def choose(leaves: list[str]) -> list[str] | None:
+        """Other columns may be whole images. All are read for a rewritten copy."""
+        columns = list(dict.fromkeys(leaf.partition(".")[0] for leaf in leaves))
+        steps = (field.partition(".")[0] for field in fields)
+        numbered.update({step: columns[span] for step in steps if (span := columns_of(step))})
+        wanted = [*fields, *chain.from_iterable(numbered.values())]
+        chosen = [leaf for leaf in leaves if any(may_name_files(part, wanted) for part in leaf.split("."))]
+        return chosen if chosen and not options.url_keys else None
+
+    def rows() -> Iterator[Record]:
+        for record in records(document, choose):
+            for step, names in numbered.items():
+                record[step] = [record.get(name) for name in names]
+            yield record
+
+    return read_records(document, context, rows, examples=islice(records(document, lambda leaves: None), 1))
 
 
 def records(document: Document, choose: Callable[[list[str]], list[str] | None]) -> Iterator[Record]:

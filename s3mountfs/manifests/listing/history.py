@@ -1,10 +1,9 @@
 """Which version each key of a versioned bucket had at one time.
 
-A version that has expired leaves no trace, so a view of the past can lack files and look complete. Two signs
-of that are reported: a history that begins with a deletion, and a lifecycle rule that reaches that far back.
+A version that has expired leaves no trace, so a view of the past can lack files and look complete. A history
+that begins with a deletion is refused, and a lifecycle rule that reaches that far back gets a warning.
 """
 
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -24,7 +23,9 @@ _DAY = 86_400
 
 
 class History:
-    def __init__(self, store: Store, source: Source, moment: datetime | None) -> None:
+    def __init__(
+        self, store: Store, source: Source, moment: datetime | None, allow_missing: bool = False
+    ) -> None:
         """Without a moment, this gives the current versions."""
         if source.scheme == "gs":
             raise ConfigError(
@@ -36,38 +37,55 @@ class History:
                 f"--as-of {moment.isoformat()} is in the future. A time without a zone is UTC; "
                 "add yours, as in 14:30+02:00."
             )
-        self._store, self._source, self._moment = store, source, moment
-        self._lock = threading.Lock()
+        self._store, self.source, self._moment = store, source, moment
+        self._allow_missing = allow_missing
         self._has_met_id = False
         self._has_met_later_key = False
-        self._first_bare_deletion: str | None = None
+        self.lost: set[str] = set()
+        """Keys that were deleted after that time, and of which no version is left."""
+
+    def __str__(self) -> str:
+        return f"{self.source} as of {self._moment.isoformat() if self._moment else 'now'}"
 
     def list_all(self, warn: Callable[[str], None], start_over: Callable[[], None]) -> Iterator[Batch]:
         """Every object once, with its version id, in no particular order."""
-        status = self._store.s3.history.status(self._source.bucket)
+        status = self._store.s3.history.status(self.source.bucket)
         if status == "":
             raise self._unversioned("has no versioning")
         is_empty = True
         for batch in list_all(
-            self._store, self._source, start_over, partial(_pages, self._store, self._choose)
+            self._store, self.source, start_over, partial(_pages, self._store, self._choose)
         ):
             is_empty = is_empty and not batch
             yield batch
+        if self.lost:
+            finding = (
+                f"{self} lacks files that were deleted after that time, and whose versions have expired: "
+                f"{len(self.lost):,} (one is {printable(min(self.lost))}). {EXPIRY_CURE}"
+            )
+            if not self._allow_missing:
+                raise NotFound(f"{finding} To go on without them, give --allow-missing.")
+            warn(f"Warning: {finding}")
         if is_empty and self._moment:
             raise NotFound(
-                f"There was nothing below {self._source} at {self._moment.isoformat()}, or those versions "
+                f"There was nothing below {self.source} at {self._moment.isoformat()}, or those versions "
                 "have expired. Check the prefix, and choose a later --as-of."
             )
         if status is None and not (is_empty or self._has_met_id):
             raise self._unversioned("shows no version ids, and s3:GetBucketVersioning is not allowed")
         if status == "Suspended":
             warn("Warning: the bucket's versioning is suspended, so new writes can be lost. Enable it.")
-        if doubt := self._doubt():
-            warn(printable(f"Warning: files may be missing, since {doubt}. {EXPIRY_CURE}"))
+        if self._moment and self._has_met_later_key:
+            days = self._store.s3.history.days_until_expiry(ObjectRef(self.source.bucket, self.source.prefix))
+            if days is not None and time.time() - self._moment.timestamp() > days * _DAY:
+                warn(
+                    "Warning: files may be missing, since the bucket keeps replaced versions for only "
+                    f"{days} day{'s' * (days != 1)}. {EXPIRY_CURE}"
+                )
 
     def of_key(self, key: str) -> Batch:
         """That one object, if it existed."""
-        for page in _pages(self._store, self._choose, self._source.bucket, key):
+        for page in _pages(self._store, self._choose, self.source.bucket, key):
             if page.objects:  # No other key with this prefix sorts before it.
                 return [each for each in page.objects if each[0] == key]
         return []
@@ -85,30 +103,15 @@ class History:
             past = (event for event in history if event.time <= limit)
             last = max(past, key=lambda event: (event.is_latest, event.time), default=None)
             if last is None:
-                self._note_later_key(min(reversed(history), key=lambda event: event.time))
+                self._has_met_later_key = True
+                if min(reversed(history), key=lambda event: event.time).version is None:
+                    self.lost.add(key)
             elif last.version:
                 chosen.append((key, last.version))
         return chosen
 
-    def _note_later_key(self, oldest: Event) -> None:
-        self._has_met_later_key = True
-        if oldest.version is None:
-            with self._lock:
-                self._first_bare_deletion = min(self._first_bare_deletion or oldest.key, oldest.key)
-
-    def _doubt(self) -> str | None:
-        if self._first_bare_deletion:
-            return f"{self._first_bare_deletion} was deleted after that time, and no version of it is left"
-        if self._moment and self._has_met_later_key:
-            days = self._store.s3.history.days_until_expiry(
-                ObjectRef(self._source.bucket, self._source.prefix)
-            )
-            if days is not None and time.time() - self._moment.timestamp() > days * _DAY:
-                return f"the bucket keeps replaced versions for only {days} day{'s' * (days != 1)}"
-        return None
-
     def _unversioned(self, finding: str) -> ConfigError:
-        bucket = self._source.bucket
+        bucket = self.source.bucket
         return ConfigError(
             f"The bucket {bucket} {finding}, so it keeps no old versions. To keep them from now on, run "
             f"`aws s3api put-bucket-versioning --bucket {bucket} --versioning-configuration Status=Enabled`. "

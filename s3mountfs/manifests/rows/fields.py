@@ -1,34 +1,36 @@
-"""Finds the files in rows with named fields, whether those came from JSON, CSV or Parquet.
+"""Finds the files in rows, whether those came from JSON, a table or Parquet.
 
 The fields are those that --manifest-key selects or, without it, the well-known ones: Hugging Face's
-`file_name` and SageMaker's `*-ref`. The rows are read twice. A sample settles which fields those are, and
-where their names start from, and then all rows are streamed.
+`file_name` and SageMaker's `*-ref`.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import islice, takewhile
+from itertools import islice, product
 from typing import Any
 
 from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.errors import ParseError, quoted
-from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.keys import WELL_KNOWN, Key, Slot, after, follow, is_row, plain, shared_parent
 from s3mountfs.manifests.paths import Named, is_url, object_path
 from s3mountfs.manifests.rows import labels
 from s3mountfs.manifests.rows.context import Context, Rows
-from s3mountfs.manifests.rows.names import SAMPLED_ROWS, NameResolver, rules_for
-from s3mountfs.model import join, split
+from s3mountfs.manifests.rows.names import FIRST_NAMES, Names
+from s3mountfs.model import join, new_tuple, split
 
-Record = dict[str, Any]
-Slot = tuple[str, Record, str]
-"""A selected field, as: the key that selected it, the object that holds it, its name there."""
+Record = Any
+"""An object or an array."""
+Selected = tuple[Key, str, str | None]
+"""A key, a name that it gives and, if a template made that, the value of its last field."""
 
-_WELL_KNOWN = ""
-"""Stands for the key of fields that need none. One in a list of objects has its dotted path instead."""
 _MOST_TABLES = 4
-"""Such lists whose names are looked for apart. In COCO's panoptic files, each has a folder of its own."""
+"""Well-known fields whose names may each start from a folder of their own."""
+_MOST_LISTED_FIELDS = 20
+_encode = json.JSONEncoder(
+    default=lambda value: value.hex() if isinstance(value, bytes) else str(value)
+).encode
+"""Parquet has types that JSON lacks."""
 
 
 class NoFileField(ParseError):
@@ -36,25 +38,8 @@ class NoFileField(ParseError):
 
 
 @lru_cache(maxsize=4096)
-def plain(name: str) -> str:
-    """A field's name as it is compared."""
-    return name.strip().casefold()
-
-
-@lru_cache(maxsize=4096)
 def _is_hugging_face(name: str) -> bool:
     return f"_{plain(name)}".endswith(("_file_name", "_file_names"))
-
-
-def given_keys(options: ManifestOptions) -> list[str]:
-    return list(dict.fromkeys(key.partition("=")[0] for key in options.keys + options.url_keys))
-
-
-def may_name_files(column: str, options: ManifestOptions) -> bool:
-    """Whether a top-level field is, or leads to, one that is selected."""
-    name = plain(column)
-    given = any(f"{plain(key)}.".startswith(f"{name}.") for key in given_keys(options))
-    return given or _is_hugging_face(column) or name.endswith("-ref")
 
 
 def is_well_known(name: str, value: object) -> bool:
@@ -62,234 +47,225 @@ def is_well_known(name: str, value: object) -> bool:
     return _is_hugging_face(name) or (type(value) is str and "://" in value and plain(name).endswith("-ref"))
 
 
-@lru_cache(maxsize=256)
-def shared_parent(key: str, label: str) -> str:
-    """The dotted path of the innermost object that holds both fields. A well-known one has no key."""
-    parents = [plain(field).split(".")[:-1] for field in (key or label, label)]
-    return ".".join(
-        each for each, _ in takewhile(lambda pair: pair[0] == pair[1], zip(*parents, strict=False))
-    )
+def may_name_files(column: str, fields: Iterable[str]) -> bool:
+    """Whether a top-level field is, or leads to, one of `fields` or a well-known one."""
+    return is_well_known(column, "://") or any(after(plain(field), column) is not None for field in fields)
 
 
 def read_records(
     document: Document,
     context: Context,
     records: Callable[[], Iterable[Record]],
-    *,
-    hand_written: bool = False,
-    scattered: bool = False,
+    examples: Iterable[Record] | None = None,
+    separator: str | None = None,
 ) -> Rows:
-    """`records` is called for a look at the first rows, and then for all.
+    """`records` starts over at each call. `examples` have the fields to offer, if the first record has not.
 
-    `hand_written` is as in `NameResolver`. Where the keys are `scattered`, each may first turn up anywhere
-    in the file.
+    `separator` is that of a table without a header.
     """
     options = context.options
-    sample = list(islice(records(), SAMPLED_ROWS))
-    if not sample:
-        return
-    keys = given_keys(options)
-    for key in keys if scattered and len(sample) == SAMPLED_ROWS else ():
-        if not any(_given_slots(record, [key]) for record in sample):
-            sample += islice((record for record in records() if _given_slots(record, [key])), SAMPLED_ROWS)
-    document.line = 0
+    reader = _Reader(document, context, records, options.selection, separator)
     # With several manifests, keys that are meant for one must not hide the well-known fields of another.
-    if not any(_given_slots(record, keys) for record in sample):
-        if not any(map(_well_known_slots, sample)):
-            hint = " If those are not the names of columns, give a column's number." if hand_written else ""
-            raise NoFileField(_no_field_message(keys, sample[0]) + hint)
-        keys = []
-    reader = _Reader(document, context, keys, sample, hand_written)
-    yield from map(reader.row, records())
-    reader.finish()
+    if len(options.locations) > 1 and not any(reader.first_rows()):
+        other = _Reader(document, context, records, [], separator)
+        reader = other if any(other.first_rows()) else reader
+    yield from reader.rows()
+    if reader.count and not (reader.has_names and (reader.has_labels or not options.label)):
+        paths = dict.fromkeys(path for each in examples or islice(records(), 1) for path in _paths_in(each))
+        offer = ", ".join(map(quoted, islice(paths, _MOST_LISTED_FIELDS))) or "none"
+        document.line = 0
+        if reader.has_names:
+            raise ParseError(f"no file has a label in {quoted(options.label)}. The fields are: {offer}.")
+        wanted = " or ".join(map(quoted, options.fields)) or "a known field"
+        raise NoFileField(
+            f"no row names a file in {wanted}. Choose with --manifest-key or --manifest-url-key "
+            f"among these: {offer}."
+        )
 
 
 class _Reader:
     """Without keys, it takes the well-known fields."""
 
     def __init__(
-        self, document: Document, context: Context, keys: list[str], sample: list[Record], hand_written: bool
+        self,
+        document: Document,
+        context: Context,
+        records: Callable[[], Iterable[Record]],
+        keys: list[Key],
+        separator: str | None,
     ) -> None:
-        self._document, self._context, self._keys = document, context, keys
-        self._url_keys = set(context.options.url_keys).intersection(keys)
-        self._copy_path = _copy_path(document, context)
-        self._hand_written = hand_written
-        self._takes_numbers = {
-            key for key in keys if all(rule.template for rule in rules_for(key, document, context))
-        }
-        slots = [slot for record in sample for slot in self._slots(record)]
-        keys = keys or list(dict.fromkeys(key for key, _, _ in slots))[:_MOST_TABLES]
-        self._names = {key: self._resolvers(key, slots) for key in keys}
+        self.count = 0
+        self.has_names = self.has_labels = False
+        self._document, self._context, self._options = document, context, context.options
+        self._records, self._separator = records, separator
+        self._url_fields = self._options.url_keys if keys else ()
+        self._names: dict[str, Names] = {}
+        self._paths: dict[str, str] = {}
+        """Where each name of the current record shows."""
+        by_parent: dict[tuple[str, bool], list[Key]] = {}
+        for key in keys or [WELL_KNOWN]:
+            by_parent.setdefault(shared_parent(key, self._options.label), []).append(key)
+        self._groups = [(*parent, keys) for parent, keys in by_parent.items()]
 
-    def row(self, record: Record) -> list[Named]:
-        context, slots = self._context, self._slots(record)
-        if not slots and not _has_empty_field(record, context.options):
-            fields = " or ".join(map(quoted, self._keys)) or "that names a file"
-            raise ParseError(
-                f"the row has no field {fields}. If it is meant to name no file, give that as null."
-            )
-        if context.options.label:
-            row = self._labelled_files(record, slots, context.options.label)
-        else:
-            row = []
-            for slot in slots:
-                row += self._files(slot)
-        if self._url_keys:
-            line = f"{json.dumps(record, default=_as_json)}\n".encode()
-            context.write_copy(self._copy_path, self._document, line)
-        if not row:
-            lacks = "Rows without a file or a label" if context.options.label else "Rows that name no file"
-            context.tally(lacks, self._document)
-        return row
+    def first_rows(self) -> Iterator[list[Selected]]:
+        records = islice(self._records(), self.count + FIRST_NAMES)
+        return (selected for record in records for _, selected in self._parts(record))
 
-    def finish(self) -> None:
-        for key, resolvers in self._names.items():
-            for names in resolvers:
-                names.finish(key or "FIELD")
+    def rows(self) -> Rows:
+        context, document = self._context, self._document
+        copy_path = _copy_path(document, context)
+        nothing = "Rows without a file or a label" if self._options.label else "Rows that name no file"
+        for record in self._records():
+            self.count += 1
+            row: list[Named] = []
+            lacking = 0
+            for part, selected in self._parts(record):
+                if not self._add_files(row, part, selected):
+                    lacking += part is not record
+            if self._url_fields:
+                for field in self._url_fields:
+                    for holder, slot in _slots(record, field):
+                        holder[slot] = _replaced(holder[slot], self._paths)
+                self._paths.clear()
+                context.write_copy(copy_path, document, f"{_encode(record)}\n".encode())
+            if lacking or not row:
+                context.tally(nothing, document, lacking or 1)
+            yield row
 
-    def _slots(self, record: Record) -> list[Slot]:
-        if self._keys:
-            return _given_slots(record, self._keys)
-        slots = _well_known_slots(record)
-        return [(_WELL_KNOWN, *slot[1:]) for slot in slots] if self._context.options.label else slots
+    def _parts(self, record: Record) -> list[tuple[Record, list[Selected]]]:
+        """The record, cut so that fields which go together come from the same item."""
+        parts = []
+        for parent, has_columns, keys in self._groups:
+            items = parent and [{parent: item} for item in _items(_values(record, parent), has_columns)]
+            for part in items or (record,):
+                selected: list[Selected] = []
+                for key in keys:
+                    selected += _selected(key, part)
+                parts.append((part, selected))
+        return parts
 
-    def _resolvers(self, key: str, slots: list[Slot]) -> list[NameResolver]:
-        document, context = self._document, self._context
-        return [
-            NameResolver(
-                document, context, self._first_names(key, slots), rule, hand_written=self._hand_written
-            )
-            for rule in rules_for(key, document, context)
-        ]
-
-    def _late_resolvers(self, slot: Slot) -> list[NameResolver]:
-        """For a well-known field that was not in the sample."""
-        if len(self._names) == _MOST_TABLES:
-            return next(iter(self._names.values()))
-        return self._names.setdefault(slot[0], self._resolvers(slot[0], [slot]))
-
-    def _first_names(self, key: str, slots: list[Slot]) -> Iterator[str]:
-        for _, holder, name in (slot for slot in slots if slot[0] == key):
-            with suppress(ParseError):  # It is reported, with its line, once the rows are read.
-                yield from _texts(name, holder[name], key in self._takes_numbers)
-
-    def _files(self, slot: Slot, folders: list[str] | None = None) -> list[Named]:
-        """With `folders`, each file shows in those. URLs are rewritten to their paths in the record."""
-        key, holder, name = slot
-        context = self._context
-        context.used_keys.add(key)
-        is_url_key = key in self._url_keys
-        files: list[Named] = []
-        paths: list[str | None] = []
-        for text in _texts(name, holder[name], key in self._takes_numbers):
-            first = len(files)
-            if is_url_key and is_url(text.lstrip()):
-                files.append(context.mapper.of_url(text.strip()))
+    def _add_files(self, row: list[Named], part: Record, selected: list[Selected]) -> bool:
+        """Gives whether there were any."""
+        context, label, before = self._context, self._options.label, len(row)
+        for key, name, value in selected:
+            if (names := self._names.get(key.text)) is None:
+                names = self._new_names(key)
+            if self._url_fields and key.fields[0] in self._url_fields and is_url(name.lstrip()):
+                named: Named | None = context.mapper.of_url(name.strip())
             else:
-                for names in self._names.get(key) or self._late_resolvers(slot):
-                    if named := names.resolve(text):
-                        files.append(named)
-            if folders is not None:
-                files[first:] = labels.labelled(files[first:], folders, context.mapper)
-            if is_url_key:
-                paths.append(f"{context.mountpoint}/{files[first].path}" if len(files) > first else None)
-        if is_url_key:
-            holder[name] = _replaced(holder[name], iter(paths))
-        return files
+                named = names.resolve(name, value)
+            if named:
+                shown = (
+                    labels.labelled(named, self._folders(part, selected, label), context)
+                    if label
+                    else [named]
+                )
+                row += shown
+                if self._url_fields and shown:
+                    self._paths.setdefault(value or name, f"{context.mountpoint}/{shown[0].path}")
+        return len(row) > before
 
-    def _labelled_files(self, record: Record, slots: list[Slot], label: str) -> list[Named]:
-        if len(slots) == 1 and type(value := record.get(label)) is str:  # Nearly every row is this simple.
-            return self._files(slots[0], labels.folders_of(value))
-        files = []
-        for key in self._names:
-            for part in _parts(record, shared_parent(key, label)):
-                if slots := [slot for slot in self._slots(part) if slot[0] == key]:
-                    folders = _label_folders(part, slots, label)
-                    files += [named for slot in slots for named in self._files(slot, folders)]
-        return files
+    def _folders(self, part: Record, selected: list[Selected], label: str) -> Sequence[str]:
+        folders = labels.folders_of(_values(part, label), self._options.label_separator)
+        self.has_labels |= bool(folders)
+        if len(folders) > 1 and len(selected) > len({key for key, _, _ in selected}):
+            raise ParseError(
+                "the row has several files and several labels, and does not say which go together. "
+                "Give --manifest-label a field that stands beside each file's name."
+            )
+        return folders
 
-
-def _label_folders(record: Record, slots: list[Slot], label: str) -> list[str]:
-    values = [holder[name] for _, holder, name in _given_slots(record, [label])]
-    if not values:
-        fields = ", ".join(map(quoted, islice(slots[0][1], 20)))
-        raise ParseError(f"there is no field {quoted(label)} for --manifest-label beside these: {fields}.")
-    folders = labels.folders_of(values)
-    if len(folders) > 1 and len(_texts(slots[0][2], [holder[name] for _, holder, name in slots], True)) > 1:
-        raise ParseError(
-            "the row has several files and several labels, and does not say which go together. "
-            "Give --manifest-label a field that stands beside each file's name."
+    def _new_names(self, key: Key) -> Names:
+        self.has_names = True
+        self._context.used_keys.add(key.text)
+        if not key.fields and len(self._names) >= _MOST_TABLES:
+            return next(iter(self._names.values()))
+        field = key.fields[-1] if key.fields else key.text
+        cure = (
+            f"Give their folder with --manifest-key {field}=FOLDER, or build each name from the row's fields "
+            f"with a template such as 'fold{{fold}}/{{{field}}}.jpg'."
         )
-    return folders
+        if self._separator:
+            cure += f" The columns were cut as by --manifest-separator {self._separator}."
+        first = (name for selected in self.first_rows() for each, name, _ in selected if each == key)
+        names = Names(self._document, self._context, first, cure, key.folder, bool(self._separator))
+        return self._names.setdefault(key.text, names)
 
 
-def _parts(record: Record, parent: str) -> list[Record]:
-    """The record, cut into one for each object at a dotted path."""
-    if not parent:
-        return [record]
-    values = [holder[name] for holder, name in _follow(record, parent)]
-    items = [item for value in values for item in (value if isinstance(value, list) else [value])]
-    return [{parent: item} for item in items] or [record]
+def _slots(record: Record, field: str) -> list[Slot]:
+    is_simple = type(record) is dict and field in record
+    return [(record, field)] if is_simple else list(follow(record, plain(field)))
 
 
-def _given_slots(record: Record, keys: Iterable[str]) -> list[Slot]:
-    slots = []
-    for key in keys:
-        if key in record:
-            slots.append((key, record, key))
+def _values(record: Record, field: str) -> list[object]:
+    return [holder[slot] for holder, slot in _slots(record, field)]
+
+
+def _items(values: list[object], has_columns: bool) -> Iterator[object]:
+    for value in values:
+        if isinstance(value, list) and not (has_columns and is_row(value)):
+            yield from _items(value, has_columns)
         else:
-            slots += [(key, holder, name) for holder, name in _follow(record, plain(key))]
-    return slots
+            yield value
 
 
-def _follow(value: object, dotted: str) -> Iterator[tuple[Record, str]]:
-    """The fields that a name such as `views.left` leads to, in any letter case and through lists."""
-    if isinstance(value, list):
-        for item in value:
-            yield from _follow(item, dotted)
-    elif isinstance(value, dict):
+def _selected(key: Key, record: Record) -> list[Selected]:
+    if not key.fields:
+        return _well_known(record, "")
+    if not key.around:
+        field = key.fields[0]
+        if type(record) is dict and type(name := record.get(field)) is str:
+            return [(key, name, None)] if name else []
+        values = _values(record, field)
+        if any(type(value) is list and value and type(value[0]) is list for value in values):
+            raise ParseError(
+                f"the field holds arrays. Give {field}.1 for their first column, or {field}.* for all."
+            )
+        return [(key, name, None) for name in _texts(field, values, False)]
+    texts = {field: _texts(field, _values(record, field), True) for field in key.fields}
+    if sum(len(found) > 1 for found in texts.values()) > 1:
+        raise ParseError(f"several fields of {quoted(key.text)} hold lists. Only one may.")
+    selected: list[Selected] = []
+    for each in product(*texts.values()):
+        chosen = dict(zip(texts, each, strict=True))
+        filled = (chosen[field] + text for field, text in zip(key.fields, key.around[1:], strict=True))
+        selected.append((key, key.around[0] + "".join(filled), each[-1]))
+    return selected
+
+
+def _well_known(value: Record, path: str) -> list[Selected]:
+    selected: list[Selected] = []
+    if type(value) is list:
+        for item in value if value and type(value[0]) is dict else ():
+            selected += _well_known(item, path)
+    elif type(value) is dict:
         for name, inner in value.items():
-            if plain(name) == dotted:
-                yield value, name
-            elif dotted.startswith(f"{plain(name)}."):
-                yield from _follow(inner, dotted[len(plain(name)) + 1 :])
-
-
-def _well_known_slots(record: Record, path: str = "", in_list: bool = False) -> list[Slot]:
-    slots = []
-    for name, value in record.items():
-        if is_well_known(name, value):
-            slots.append((path + name if in_list else _WELL_KNOWN, record, name))
-        elif type(value) is dict:
-            slots += _well_known_slots(value, f"{path}{name}.", in_list)
-        elif type(value) is list and value and type(value[0]) is dict:
-            for item in value:
-                slots += _well_known_slots(item, f"{path}{name}.", True) if type(item) is dict else ()
-    return slots
-
-
-def _has_empty_field(record: Record, options: ManifestOptions) -> bool:
-    """Whether a `*-ref`, or what would hold a nested field, is there but empty."""
-    return any(value in (None, "", []) and may_name_files(name, options) for name, value in record.items())
+            if is_well_known(name, inner):
+                key = new_tuple(Key, (path + name, (), (), None))
+                selected += [(key, text, None) for text in _texts(name, inner, False)]
+            elif type(inner) in (dict, list):
+                selected += _well_known(inner, f"{path}{name}.")
+    return selected
 
 
 def _texts(field: str, value: object, takes_numbers: bool) -> list[str]:
-    """The names in a field. Null and the empty string name nothing."""
+    """The names in a field. Null, NaN and the empty string name nothing."""
     if isinstance(value, str):
         return [value] if value else []
     if isinstance(value, list):
         return [text for item in value for text in _texts(field, item, takes_numbers)]
-    if value is None:
+    if value is None or value != value:
         return []
-    if takes_numbers and type(value) is int:
-        return [str(value)]
-    raise ParseError(f"the field {quoted(field)} holds {quoted(value)}, which is not a file's name.")
+    if takes_numbers and (type(value) is int or (type(value) is float and value.is_integer())):
+        return [str(int(value))]
+    cure = f" Its values are {quoted(field + '.*')}." if isinstance(value, dict) else ""
+    raise ParseError(f"the field {quoted(field)} holds {quoted(value)}, which is not a file's name.{cure}")
 
 
-def _replaced(value: object, paths: Iterator[str | None]) -> object:
+def _replaced(value: object, paths: dict[str, str]) -> object:
     if isinstance(value, list):
         return [_replaced(item, paths) for item in value]
-    return value and (next(paths) or value)
+    return paths.get(value, value) if isinstance(value, str) else value
 
 
 def _copy_path(document: Document, context: Context) -> str:
@@ -299,24 +275,16 @@ def _copy_path(document: Document, context: Context) -> str:
     return join(split(object_path(context.mapper.source, document.stored.ref))[0], name)
 
 
-def _as_json(value: object) -> str:
-    """Parquet has types that JSON lacks."""
-    return value.hex() if isinstance(value, bytes) else str(value)
-
-
-def _field_paths(value: object, path: str = "") -> Iterator[str]:
+def _paths_in(value: object, path: str = "", is_item: bool = True) -> Iterator[str]:
+    """The keys that would select something."""
     if isinstance(value, dict):
-        for name, inner in islice(value.items(), 20):
-            yield from _field_paths(inner, f"{path}.{name}" if path else name)
+        is_map = not is_item and any("." in name or "/" in name for name in value)
+        for name, inner in islice(value.items(), _MOST_LISTED_FIELDS):
+            yield from _paths_in(inner, f"{path}{'*' if is_map else name}.", False)
+    elif isinstance(value, list) and value and is_item:
+        for number, inner in enumerate(value[:_MOST_LISTED_FIELDS], 1):
+            yield from _paths_in(inner, f"{path}{number}.", False)
     elif isinstance(value, list) and value:
-        yield from _field_paths(value[0], path)
-    else:
-        yield path
-
-
-def _no_field_message(keys: list[str], record: Record) -> str:
-    problem = (
-        f"no row has a field {' or '.join(map(quoted, keys))}" if keys else "no field is known to name files"
-    )
-    fields = ", ".join(map(quoted, islice(dict.fromkeys(_field_paths(record)), 20))) or "none"
-    return f"{problem}. Choose with --manifest-key or --manifest-url-key among these: {fields}."
+        yield from _paths_in(value[0], path)
+    elif path:
+        yield path[:-1]

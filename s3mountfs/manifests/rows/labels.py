@@ -5,99 +5,151 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain, islice
 
 from xxhash import xxh3_64_hexdigest
 
 from s3mountfs.manifests.catalog.builder import check_count, scratch_database
+from s3mountfs.manifests.documents.cells import extension
 from s3mountfs.manifests.errors import ParseError, quoted
-from s3mountfs.manifests.paths import Named, PathMapper, why_unshowable
-from s3mountfs.manifests.rows.names import extension
-from s3mountfs.model import ObjectRef, split
+from s3mountfs.manifests.options import LABEL_SEPARATORS
+from s3mountfs.manifests.paths import Named, why_unshowable
+from s3mountfs.manifests.rows.context import Context, Rows
+from s3mountfs.model import ObjectRef
 
 # A % is escaped only where it could pass for one of these escapes, so different labels stay different.
 _ESCAPED = re.compile(r"[/\0]|\A\.(?=\.?\Z)|%(?=2F|00|2E|25)")
-_BATCH = 900
-"""Values in one INSERT, within SQLite's oldest limit."""
+_SEVERAL = re.compile(r".*?([|;\t]).*|\d+([, ])[\d, ]+|\[[^,]*(,).*\]", re.DOTALL)
+_WHOLE_NUMBER = re.compile(r"([0-9]+)(?:\.0)?")
+"""pandas writes 3.0 in a column that has a gap."""
+_BATCH = 240
+"""Rows in one INSERT, within SQLite's oldest limit."""
 _LONGEST_STEM = 216
 """Bytes. That leaves room for a digest and an extension."""
+_MOST_COMPARED = 100_000
 
 
-def folders_of(value: object) -> list[str]:
+def folders_of(value: object, separator: str | None) -> Sequence[str]:
     """The folder for each label in a field. Null, NaN and the empty string are no label."""
     if isinstance(value, str):
-        return [folder] if (folder := _folder_of(value)) else []
+        return _folders_in(value, separator)
     if isinstance(value, list):
-        return [folder for item in value for folder in folders_of(item)]
+        return [folder for item in value for folder in folders_of(item, separator)]
     if isinstance(value, dict | bytes):
-        raise ParseError(f"the label {quoted(value)} is not text or a number. Check --manifest-label.")
+        raise ParseError(f"the label is {quoted(value)}, and not text or a number. Check --manifest-label.")
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return []
-    if isinstance(value, float) and value.is_integer():  # pandas makes these of a column with a gap.
+    if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return folders_of(json.dumps(value) if isinstance(value, bool) else str(value))
+    return _folders_in(json.dumps(value) if isinstance(value, bool) else str(value), separator)
 
 
 @lru_cache(maxsize=32_768)
-def _folder_of(label: str) -> str:
-    text = label.strip()
-    folder = _ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", text)
-    if folder and why_unshowable(folder):
-        raise ParseError(f"the label {quoted(text)} is over 255 bytes, or not UTF-8. Check --manifest-label.")
-    return folder
+def _folders_in(cell: str, separator: str | None) -> Sequence[str]:
+    if separator is None and (several := _SEVERAL.fullmatch(cell.strip())):
+        name = next(name for name, each in LABEL_SEPARATORS.items() if each in several.groups())
+        raise ParseError(
+            f"{quoted(cell)} seems to hold several labels. Give --manifest-label-separator {name} "
+            "to split it, or --manifest-label-separator none if it is one."
+        )
+    between = LABEL_SEPARATORS[separator or "none"]
+    labels = cell.split(between) if between else [cell]
+    if between and re.fullmatch(r"\[.*\]", cell):  # As pandas writes a list.
+        labels = [label.strip(" []'\"") for label in labels]
+    labels = list(filter(None, map(str.strip, labels)))
+    folders = [_ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", label) for label in labels]
+    if any(map(why_unshowable, folders)):
+        raise ParseError(f"the label {quoted(cell)} is over 255 bytes, or not UTF-8. Check --manifest-label.")
+    return folders
 
 
-def labelled(files: list[Named], folders: list[str], mapper: PathMapper) -> list[Named]:
-    return [
-        Named(f"{folder}/{name}", mapper.ref_of(named))
-        for named in files
-        if (name := named.path.rpartition("/")[2])
-        for folder in folders
-    ]
+def labelled(named: Named, folders: Sequence[str], context: Context) -> list[Named]:
+    name, ref = named.path.rpartition("/")[2], context.mapper.ref_of(named)
+    return [Named(f"{_padded(folder, context.label_width)}/{name}", ref) for folder in folders if name]
 
 
-class DistinctNames:
-    """Holds labelled files on disk until all are known, and then tells apart those that share a path."""
+def _padded(folder: str, width: int) -> str:
+    return number[1].zfill(width) if width and (number := _WHOLE_NUMBER.fullmatch(folder)) else folder
 
-    def __init__(self, mapper: PathMapper) -> None:
-        self._mapper = mapper
+
+class LabelledFiles:
+    """Holds them on disk until all are known. Then it pads numbers, and tells apart files of one path."""
+
+    def __init__(self, context: Context, rows: Rows) -> None:
+        self._context = context
         self._database = scratch_database()
-        self._database.execute("CREATE TABLE files (path TEXT, bucket TEXT, key TEXT)")
-        self._batch: list[str] = []
-        self._count = 0
+        self._database.execute("CREATE TABLE files (label TEXT, name TEXT, bucket TEXT, key TEXT)")
+        self._rows = rows
 
-    def add_row(self, row: Sequence[Named]) -> None:
-        for named in row:
-            self._batch += (named.path, *self._mapper.ref_of(named))
-            if len(self._batch) >= _BATCH:
-                self._flush()
+    def width(self) -> int:
+        """Of the longest whole number. 0 if other numbers show that these are no class numbers."""
+        self._take_rows()
+        width = 0
+        for label in self._labels():
+            if number := _WHOLE_NUMBER.fullmatch(label):
+                width = max(width, len(number[1]))
+            elif re.fullmatch(r"[0-9]*\.[0-9]+", label):
+                return 0
+        return width
 
-    def files(self) -> Iterator[tuple[Named, bool]]:
-        """In the order of the rows, each with whether it was renamed."""
-        self._flush()
+    def files(self) -> Iterator[Named]:
+        """In the order of the rows."""
+        if width := self.width():
+            self._database.create_function("padded", 2, lru_cache(32_768)(_padded))
+            self._database.execute("UPDATE files SET label = padded(label, ?)", (width,))
+            self._warn_of_other_numbers()
+        if self._context.options.label_separator is None:
+            self._warn_of_joined_labels()
         self._database.executescript(
             "CREATE TABLE clashes (path TEXT PRIMARY KEY);"
-            "INSERT INTO clashes SELECT path FROM files GROUP BY path "
+            "INSERT INTO clashes SELECT label || '/' || name FROM files GROUP BY 1 "
             "HAVING min(key) < max(key) OR min(bucket) < max(bucket)"
         )
-        query = "SELECT path, bucket, key, path IN (SELECT path FROM clashes) FROM files ORDER BY rowid"
-        for path, bucket, key, clashes in self._database.execute(query):
+        query = "SELECT *, label || '/' || name IN (SELECT path FROM clashes) FROM files ORDER BY rowid"
+        for label, name, bucket, key, clashes in self._database.execute(query):
             ref = ObjectRef(bucket, key)
-            yield Named(_with_digest(path, ref) if clashes else path, ref), bool(clashes)
+            path = f"{label}/{_with_digest(name, ref) if clashes else name}"
+            if clashes:
+                self._context.tally("Files renamed, as they share a label and a name", quoted(path))
+            yield Named(path, ref)
 
     def close(self) -> None:
         self._database.close()
 
-    def _flush(self) -> None:
-        if rows := len(self._batch) // 3:
-            self._count += rows
-            check_count(self._count)
-            self._database.execute("INSERT INTO files VALUES " + ",".join(["(?,?,?)"] * rows), self._batch)
-        self._batch = []
+    def _labels(self) -> Iterator[str]:
+        return (label for (label,) in self._database.execute("SELECT DISTINCT label FROM files ORDER BY 1"))
+
+    def _warn_of_other_numbers(self) -> None:
+        for index, label in enumerate(self._labels()):
+            if _WHOLE_NUMBER.fullmatch(label) and int(label) != index:
+                self._context.notes.append(
+                    f"Warning: the labels do not count up from 0, so ImageFolder gives {label} the class "
+                    f"number {index}. Its target_transform can map them back."
+                )
+                return
+
+    def _warn_of_joined_labels(self) -> None:
+        labels = dict.fromkeys(islice(self._labels(), _MOST_COMPARED))
+        for label in labels:
+            parts = re.split(r", *| +", label)
+            if len(parts) > 1 and all(part in labels for part in parts):
+                self._context.notes.append(
+                    f"Warning: {quoted(label)} is one folder. If it holds several labels, "
+                    f"give --manifest-label-separator {'comma' if ',' in label else 'space'}."
+                )
+                return
+
+    def _take_rows(self) -> None:
+        ref_of, count = self._context.mapper.ref_of, 0
+        files = ((*named.path.split("/"), *ref_of(named)) for row in self._rows for named in row)
+        while batch := list(islice(files, _BATCH)):
+            check_count(count := count + len(batch))
+            places = ",".join(["(?,?,?,?)"] * len(batch))
+            self._database.execute(f"INSERT INTO files VALUES {places}", list(chain.from_iterable(batch)))
 
 
-def _with_digest(path: str, ref: ObjectRef) -> str:
+def _with_digest(name: str, ref: ObjectRef) -> str:
     """From the object's key, so that a name does not depend on the order of the rows."""
-    folder, name = split(path)
-    ending = extension(name)
+    ending = extension(name.lower()) and name[name.rindex(".") :]
     stem = name.removesuffix(ending).encode()[:_LONGEST_STEM].decode(errors="ignore")
-    return f"{folder}/{stem}~{xxh3_64_hexdigest('/'.join(ref).encode())}{ending}"
+    return f"{stem}~{xxh3_64_hexdigest('/'.join(ref).encode())}{ending}"

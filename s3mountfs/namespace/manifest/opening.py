@@ -1,6 +1,7 @@
 """Finds and loads a mount's manifests, tells the user about them, and chooses the view to show."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from s3mountfs.cache.blocking import BlockingCache
@@ -10,9 +11,9 @@ from s3mountfs.manifests.documents.locator import StoreLocator
 from s3mountfs.manifests.finding import find_manifests
 from s3mountfs.manifests.loading import load_catalog, reopen_catalog
 from s3mountfs.manifests.options import ManifestOptions
-from s3mountfs.manifests.parsing import NotAManifest, ParseJob, Summary, location_of
+from s3mountfs.manifests.parsing import NotAManifest, ParseJob
 from s3mountfs.manifests.paths import OTHER_BUCKETS
-from s3mountfs.model import Source
+from s3mountfs.model import ObjectRef, Source
 from s3mountfs.namespace.archive.view import ArchiveNamespace
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.namespace.live.view import LiveNamespace
@@ -22,7 +23,8 @@ from s3mountfs.namespace.manifest.versions import ManifestVersions
 from s3mountfs.namespace.manifest.view import ManifestNamespace
 from s3mountfs.store.store import Store
 
-_MOST_NAMED_IN_A_NOTE = 3
+_MOST_BESIDE = 1000
+"""Objects below the source that can show beside those of a manifest that lie elsewhere."""
 
 
 def open_manifest_view(
@@ -62,34 +64,34 @@ def open_manifest_view(
     )
     if not job.manifests:
         return live
+    root = ObjectRef(source.bucket, source.prefix)
+    if can_list and options == ManifestOptions(allow_missing=options.allow_missing):  # Nothing may be hidden.
+        job = replace(job, beside=locator.listed(root, _MOST_BESIDE) or ())
+        if len(job.beside) == _MOST_BESIDE:
+            notify(printable(f"To show what {job.names()} names outside the source, give it to --manifest."))
+            return live
     try:
-        catalog, summary = load_catalog(job, store.cache_name, state_dir)
+        catalog, formats, remarks = load_catalog(job, store.cache_name, state_dir)
     except NotAManifest:
-        notify(printable(f"{job.names()} has no field file_name. To use it, give --manifest-key FIELD."))
+        notify(
+            printable(f"{job.names()} has no field file_name. To use it, give --manifest and --manifest-key.")
+        )
         return live
 
     # An index is a snapshot on purpose, and promises a mount that sends no LIST.
-    is_snapshot = set(summary.formats) == {"index"}
-    if live.can_list and not is_snapshot:
-        live.can_list = store.check(source.prefix) is not None
-    if summary.prefers_live and live.can_list:
-        notify(printable(" ".join([f"Found {job.names()}.", *summary.remarks])))
-        return live
-    for line in _description(job, catalog, summary):
+    if options.explicit and set(formats) != {"index"} and locator.listed(root, 1) is None:
+        live.can_list = False
+    for line in _description(job, catalog, formats, remarks):
         notify(printable(line))
     return view_of(catalog)
 
 
-def _description(job: ParseJob, catalog: Catalog, summary: Summary) -> list[str]:
-    pairs = zip(job.manifests, summary.formats, strict=True)
-    names = [f"{location_of(manifest)} ({kind})" for manifest, kind in pairs]
-    if len(names) > _MOST_NAMED_IN_A_NOTE + 1:
-        names[_MOST_NAMED_IN_A_NOTE:] = [f"and {len(names) - _MOST_NAMED_IN_A_NOTE} more"]
+def _description(job: ParseJob, catalog: Catalog, formats: list[str], remarks: list[str]) -> list[str]:
     files, outside = catalog.contents.files, catalog.contents.outside
     lines = [
-        f"Using the manifest{'s' * (len(names) > 1)} {', '.join(names)}: {files:,} file{'s' * (files != 1)}. "
-        "--manifest off shows the live bucket.",
-        *summary.remarks,
+        f"Using the manifest{'s' * (len(job.manifests) > 1)} {job.names(formats)}: "
+        f"{files:,} file{'s' * (files != 1)}. --manifest off shows the live bucket.",
+        *remarks,
     ]
     if outside:
         lines.append(f"Files outside the source, which show as {OTHER_BUCKETS}/BUCKET/KEY: {outside:,}.")

@@ -7,9 +7,8 @@ turns out to be no object may still lead into an archive.
 
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from s3mountfs.archives import is_archive_name
 from s3mountfs.errors import AccessDenied, NotFound, printable
 from s3mountfs.manifests.catalog.reader import Catalog, CatalogItem
 from s3mountfs.manifests.paths import is_inside, object_path
@@ -153,20 +152,6 @@ class ManifestNamespace(Namespace):
 
     def following(self, path: str, count: int) -> Sequence[str]:
         return self._catalog.following(path, count)
-
-    def omission_among(self, listed: Iterable[str]) -> str | None:
-        """A warning, only ever one, if LIST has shown a path that the manifest lacks."""
-        omitted = next((path for path in listed if self._is_omitted(path)), None)
-        if omitted is None or self._has_warned:
-            return None
-        self._has_warned = True
-        return (
-            f"The bucket has objects that the manifest omits, such as {printable(omitted)}. "
-            "They open by name but are not listed. The manifest may be out of date."
-        )
-
-    def _is_omitted(self, path: str) -> bool:
-        return self._catalog.find(path) is None and not (self._members and is_archive_name(path))
 
     def _members_for(self, item: CatalogItem) -> ArchiveMembers | None:
         members, ref = self._members, item.ref
