@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 Sent = TypeVar("Sent")
 Received = TypeVar("Received")
-_LARGEST = 1 << 17
+_PACKET = 1 << 16
 _MOST_DESCRIPTORS = 16
 
 
@@ -70,12 +70,12 @@ class Mailbox(Generic[Sent, Received]):
 
         Pickler(data := io.BytesIO()).dump(message)
         with self._lock, suppress(OSError):
-            socket.send_fds(self.socket, [data.getvalue()], descriptors)
+            _send(self.socket, data.getvalue(), descriptors)
 
     def receive(self) -> Received | None:
         """None once the other end has left."""
         try:
-            data, descriptors, _, _ = socket.recv_fds(self.socket, _LARGEST, _MOST_DESCRIPTORS)
+            data, descriptors = _receive(self.socket)
         except ConnectionError:
             return None
 
@@ -92,3 +92,19 @@ class Mailbox(Generic[Sent, Received]):
             self.socket.shutdown(socket.SHUT_RDWR)  # Frees a sender that waits.
         with self._lock:
             self.socket.close()
+
+
+def _send(link: socket.socket, data: bytes, descriptors: list[int]) -> None:
+    """A full packet says that more follows. Pickle ignores the byte that keeps the last from being full."""
+    data += b"." * (len(data) % _PACKET == 0)
+    for start in range(0, len(data), _PACKET):
+        socket.send_fds(link, [data[start : start + _PACKET]], () if start else descriptors)
+
+
+def _receive(link: socket.socket) -> tuple[bytes, list[int]]:
+    """Empty if the other end has left, even halfway through."""
+    packet, descriptors, _, _ = socket.recv_fds(link, _PACKET, _MOST_DESCRIPTORS)
+    packets = [packet]
+    while len(packets[-1]) == _PACKET:
+        packets.append(link.recv(_PACKET))
+    return b"".join(packets) if packets[-1] else b"", descriptors

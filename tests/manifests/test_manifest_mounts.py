@@ -323,3 +323,10 @@ def test_urls_show_as_files_beside_a_rewritten_manifest(s3, mount):
     with open(cat["image"], "rb") as file:
         assert file.read() == data
     assert not any("authorization" in request.headers for request in s3.requests(key="cat.jpg"))
+
+
+def test_thousands_of_manifests(s3, mount):
+    """Their flags are longer than one packet between the processes."""
+    s3.put_many({f"{'f' * 60}/{number}.{ending}": "" for number in range(2500) for ending in "ab"})
+    mounted = mount(manifest=[f"{'f' * 60}/{number}.{{a,b}}" for number in range(2500)])
+    assert len(os.listdir(mounted / ("f" * 60))) == 5000
