@@ -1,10 +1,13 @@
 """Saving files that other processes may be reading, and where scratch files go."""
 
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from xxhash import xxh3_128
 
 PRIVATE = 0o600
 _LONGEST_DRAFT_STEM = 50
@@ -44,3 +47,8 @@ def mark_used(path: Path) -> None:
     """The disk cache prunes the files that were used longest ago."""
     with suppress(OSError):
         os.utime(path)
+
+
+def content_digest(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, xxh3_128).hexdigest()

@@ -18,6 +18,7 @@ from s3mountfs.client.lease import Lease
 from s3mountfs.config import Settings, binding
 from s3mountfs.control import Channel, MountInfo
 from s3mountfs.errors import ConfigError, MountError, printable
+from s3mountfs.files import content_digest
 from s3mountfs.fuse.libfuse import load_libfuse
 from s3mountfs.host import checks, log_files
 from s3mountfs.host.jobs import describe_jobs, jobs_on
@@ -63,7 +64,15 @@ def acquire(settings: Settings, notify: Notify) -> Lease:
 
 def temporary_mountpoint(settings: Settings) -> Path:
     """The same for everybody who asks for the same mount, so that they meet there."""
-    return runtime_dir() / f"mount-{digest(repr((identity(settings), os.environ.get('AWS_ACCESS_KEY_ID'))))}"
+    local = [
+        content_digest(path)
+        for path in settings.manifest
+        if os.path.isfile(path) and os.access(path, os.R_OK)
+    ]
+    return (
+        runtime_dir()
+        / f"mount-{digest(repr((identity(settings), local, os.environ.get('AWS_ACCESS_KEY_ID'))))}"
+    )
 
 
 def with_real_mountpoint(settings: Settings) -> Settings:
@@ -120,6 +129,9 @@ def _join(mount: MountInfo, settings: Settings) -> Lease:
     (theirs,) = control.call(mount, "identity")
     if differences := [name for name, value in identity(settings).items() if theirs.get(name) != value]:
         raise occupied(mount, "" if "source" in differences else f" with another {', '.join(differences)}")
+    (changed,) = control.call(mount, "changed_manifest")
+    if changed["location"]:
+        raise occupied(mount, f" with what {printable(changed['location'])} held before it changed")
     lease = Lease(control.connect(mount), settings.mountpoint, joined=True)
     with contextlib.suppress(OSError):
         lease.channel.send({"command": "hold"})

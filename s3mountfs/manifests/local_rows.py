@@ -51,6 +51,7 @@ class _AsWritten(PathMapper):
 
 class _LocalLocator(FileLocator):
     def __init__(self, exists: Callable[[str], bool]) -> None:
+        super().__init__()
         self._exists = exists
 
     def existing(self, refs: Sequence[ObjectRef]) -> list[ObjectRef]:

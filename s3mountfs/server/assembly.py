@@ -40,6 +40,7 @@ from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.lookahead.prefetch_queue import PrefetchDependencies
 from s3mountfs.lookahead.waits import Waits
 from s3mountfs.manifests.as_of import catalog_as_of
+from s3mountfs.manifests.catalog.reader import Catalog
 from s3mountfs.manifests.listing.history import History
 from s3mountfs.metrics import Metrics
 from s3mountfs.model import MIB, ObjectRef, Priority
@@ -74,8 +75,8 @@ class Parts:
     lookahead: Lookahead
     operations: Operations
     restart_state: RestartState
-    catalog_file: int | None
-    """A descriptor of the parsed manifest."""
+    catalog: Catalog | None
+    """The parsed manifest."""
 
     def is_idle(self) -> bool:
         """Whether all work has come to rest, until a reader does something."""
@@ -221,9 +222,7 @@ class Assembly:
                     f"Warning: listing {source} is denied, so only the files directly in it open, by name. "
                     "Pass a --manifest to see the rest, or check the credentials and --requester-pays."
                 )
-        catalog_file = (
-            namespace.catalog_file if isinstance(namespace, ManifestNamespace | PinnedNamespace) else None
-        )
+        catalog = namespace.catalog if isinstance(namespace, ManifestNamespace | PinnedNamespace) else None
         if root.archive is not None or settings.archives:
             namespace = with_archives(namespace, root=root.archive)
         if root.archive is not None and not earlier:
@@ -263,7 +262,7 @@ class Assembly:
             namespace, inodes, store, cache, pages, lookahead, metrics, times, expiry, checks
         )
         gc.freeze()  # Spares the collector these parts, and any catalog that they hold.
-        return Parts(store, cache, reader, namespace, lookahead, operations, restart_state, catalog_file)
+        return Parts(store, cache, reader, namespace, lookahead, operations, restart_state, catalog)
 
     def _shared_tier(self, workers: Workers, is_first: bool) -> SharedTier | None:
         location = self._settings.shared_location()

@@ -34,7 +34,7 @@ def find_checkpoints(settings: Settings, parts: Parts, path: str) -> list[Found]
         return find_in_bucket(parts.store, source.bucket, source.prefix + key if path else source.prefix[:-1])
     except AccessDenied:
         # Without LIST, the manifest is all that there is to go by. That it names nothing proves nothing.
-        if parts.catalog_file is None or not (found := find_in_view()):
+        if parts.catalog is None or not (found := find_in_view()):
             raise
         return found
 

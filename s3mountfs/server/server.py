@@ -21,6 +21,7 @@ from s3mountfs.fuse.kernel_driver import KernelDriver
 from s3mountfs.ipc.child import Child
 from s3mountfs.ipc.control_server import Conversation
 from s3mountfs.ipc.mailbox import Descriptor, Mailbox, WorkerSettings
+from s3mountfs.namespace.manifest.opening import changed_manifest
 from s3mountfs.server.assembly import Assembly, Parts, kernel_ttl, ownership
 from s3mountfs.server.channel import MountChannel
 from s3mountfs.server.checkpoints import find_checkpoints
@@ -60,7 +61,12 @@ class Server:
         elif isinstance(message, messages.Mounted):
             self._serve(message)
         else:
-            handlers = {**self._reader_commands(), "warm": self._warm, "idle": self._idle}
+            handlers = {
+                **self._reader_commands(),
+                "warm": self._warm,
+                "idle": self._idle,
+                "changed_manifest": self._changed_manifest,
+            }
             channel = Channel(socket.socket(fileno=message.connection))
             self._on_thread(partial(Conversation(handlers, {}).hold, channel))
 
@@ -91,9 +97,11 @@ class Server:
         with suppress(OSError):
             os.chdir("/")  # Don't keep the caller's filesystem busy.
         self._loop.call_soon_threadsafe(self._update_gauges)
-        kept = self._parts.catalog_file
+        kept = self._parts.catalog
         self._mailbox.send(
-            messages.Prepared(self._parts.restart_state, None if kept is None else Descriptor(kept))
+            messages.Prepared(
+                self._parts.restart_state, None if kept is None else Descriptor(kept.descriptor)
+            )
         )
 
     def _serve(self, message: messages.Mounted) -> None:
@@ -168,6 +176,10 @@ class Server:
         filler = SharedCacheFiller(shared, parts.cache.workers) if shared else None
         warming = Warming(parts.namespace, parts.reader, parts.store.runtime, filler)
         return warming.run(arguments["paths"], *arguments.get("shard", (0, 1)))
+
+    def _changed_manifest(self, _: Message) -> Iterator[Message]:
+        parts = self._parts
+        yield {"location": parts.catalog and changed_manifest(parts.catalog, parts.store, parts.reader)}
 
     def _idle(self, _: Message) -> Iterator[Message]:
         yield {"idle": self._parts.is_idle()}

@@ -11,7 +11,7 @@ from s3mountfs.errors import MountError
 from s3mountfs.ipc.state import MOST_DEATHS
 
 Connections = Callable[[], Iterator[Channel]]
-_COMMANDS = ("refresh", "checkpoints", "warm", "idle")
+_COMMANDS = ("refresh", "checkpoints", "warm", "idle", "changed_manifest")
 
 
 def server_commands(connections: Connections) -> dict[str, Handler]:

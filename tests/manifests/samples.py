@@ -24,6 +24,7 @@ class MemoryLocator(FileLocator):
     """The bucket, as a dict."""
 
     def __init__(self, objects):
+        super().__init__()
         self.objects = {
             key: data.encode() if isinstance(data, str) else data for key, data in objects.items()
         }

@@ -3,10 +3,12 @@
 import errno
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 
 import pytest
 
+import s3mountfs
 from tests.manifests.samples import jsonl, put_named
 from tests.support import fails_with, faults, random_bytes, read_tree
 
@@ -90,6 +92,31 @@ def test_the_parsed_form_is_reused_until_a_manifest_changes(s3, mount, sandbox):
     assert catalog.stat().st_ino == inode
     s3.put("metadata.json", '{"rgb": "png"}')
     assert os.listdir(mount() / "rgb/s") == ["x.png"]
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_a_job_does_not_join_a_mount_of_what_its_manifest_held_before(s3, cli, tmp_path, is_local):
+    put_named(s3, "d/", ["a.jpg", "b.jpg"])
+    location = tmp_path / "split.txt" if is_local else s3.source("split.txt")
+    write = location.write_text if is_local else partial(s3.put, "split.txt")
+    write("a.jpg")
+    (folder := tmp_path / "data").mkdir()
+    arguments = s3.source("d"), folder, "--endpoint-url", s3.url, "--manifest", location
+    cli("mount", *arguments, check=True)
+    write("a.jpg")
+    assert cli("run", *arguments, "--", "ls", folder, check=True).stdout == "a.jpg\n"
+    write("b.jpg")
+    assert f"with what {location} held before it changed" in cli("run", *arguments, "--", "ls", folder).stderr
+
+
+def test_a_rewritten_manifest_gets_a_temporary_mount_of_its_own(s3, sandbox, tmp_path):
+    put_named(s3, "", ["a.jpg", "b.jpg"])
+    split = tmp_path / "split.txt"
+    with ExitStack() as jobs:
+        for name in ("a.jpg", "b.jpg"):
+            split.write_text(name)
+            root = jobs.enter_context(s3mountfs.mount(s3.source(), endpoint_url=s3.url, manifest=split))
+            assert os.listdir(root) == [name]
 
 
 def test_damage_to_the_parsed_form_never_shortens_a_listing(s3, mount, sandbox):

@@ -5,16 +5,16 @@ import stat
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
-from typing import IO
 
 from s3mountfs.cache.blocking import ObjectReader
 from s3mountfs.cache.object_file import open_object
 from s3mountfs.errors import AccessDenied, ManifestError, NotFound, printable
+from s3mountfs.files import content_digest
 from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.errors import ParseError
 from s3mountfs.manifests.limits import MAX_KEY_BYTES
 from s3mountfs.manifests.paths import parse_uri
-from s3mountfs.model import DEMAND, File, ObjectRef, Version
+from s3mountfs.model import DEMAND, File, ObjectRef
 from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.store import Store
 
@@ -24,13 +24,18 @@ class FileLocator:
 
     has_archives = False
 
+    def __init__(self) -> None:
+        self._found: dict[str, Document | None] = {}
+
     def find(self, location: str) -> Document | None:
         """None if the file does not exist, as far as we are allowed to know."""
         try:
             ref = parse_uri(location)
         except ParseError as error:
             raise ManifestError(f"The manifest's location is not valid: {error}") from None
-        return _local(location) if ref is None else self._stored(location, ref)
+        if location not in self._found:
+            self._found[location] = _local(location) if ref is None else self._stored(location, ref)
+        return self._found[location]
 
     def get(self, location: str) -> Document:
         if document := self.find(location):
@@ -58,11 +63,10 @@ class StoreLocator(FileLocator):
         self, store: Store, cache: ObjectReader, is_member: Callable[[ObjectRef], bool] | None = None
     ) -> None:
         """`is_member` says whether a key that is no object leads into an archive."""
+        super().__init__()
         self._is_member = is_member
         self.has_archives = is_member is not None
-        self._store = store
-        self._cache = cache
-        self._found: dict[str, Document] = {}
+        self._store, self._cache = store, cache
 
     def existing(self, refs: Sequence[ObjectRef]) -> list[ObjectRef]:
         # The store would call the request for any other key invalid.
@@ -97,31 +101,23 @@ class StoreLocator(FileLocator):
     def _stored(self, location: str, ref: ObjectRef) -> Document | None:
         if not ref.key or ref.key.endswith("/"):
             raise ManifestError(f"{printable(location)} is a folder. Name the manifest file itself.")
-        if location not in self._found:
-            try:
-                # A GET of one byte, because a mount made from an index promises to send no HEAD.
-                version = self._store.get(ref, 0, 1)[0]
-            except BadCredentials:
-                raise
-            except (NotFound, AccessDenied):
-                return None
-            identity = f"{version.size}:{version.etag}"
-            opener = partial(self._open, ref, version)
-            self._found[location] = Document(location, identity, version.mtime, opener, File(ref, version))
-        return self._found[location]
-
-    def _open(self, ref: ObjectRef, version: Version) -> IO[bytes]:
-        return open_object(self._cache, ref, version)
+        try:
+            # A GET of one byte, because a mount made from an index promises to send no HEAD.
+            version = self._store.get(ref, 0, 1)[0]
+        except BadCredentials:
+            raise
+        except (NotFound, AccessDenied):
+            return None
+        opener = partial(open_object, self._cache, ref, version)
+        return Document(location, f"{version.size}:{version.etag}", version.mtime, opener, File(ref, version))
 
 
 def _local(path: str) -> Document | None:
     try:
-        status = os.stat(path)
+        if not stat.S_ISREG((status := os.stat(path)).st_mode):
+            raise ManifestError(f"{printable(path)} is not a regular file. Name a manifest file.")
+        return Document(path, content_digest(path), int(status.st_mtime), lambda: open(path, "rb"))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise ManifestError(f"Cannot read the manifest {printable(path)}: {error.strerror}.") from None
-    if not stat.S_ISREG(status.st_mode):
-        raise ManifestError(f"{printable(path)} is not a regular file. Name a manifest file.")
-    identity = f"{status.st_size}:{status.st_ino}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-    return Document(path, identity, int(status.st_mtime), lambda: open(path, "rb"))

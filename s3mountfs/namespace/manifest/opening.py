@@ -9,7 +9,7 @@ from s3mountfs.errors import printable
 from s3mountfs.manifests.catalog.reader import Catalog
 from s3mountfs.manifests.documents.locator import StoreLocator
 from s3mountfs.manifests.finding import find_manifests
-from s3mountfs.manifests.loading import load_catalog, reopen_catalog
+from s3mountfs.manifests.loading import changed_input, load_catalog, reopen_catalog
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.parsing import NotAManifest, ParseJob
 from s3mountfs.manifests.paths import OTHER_BUCKETS
@@ -84,6 +84,13 @@ def open_manifest_view(
     for line in _description(job, catalog, formats, remarks):
         notify(printable(line))
     return view_of(catalog)
+
+
+def changed_manifest(catalog: Catalog, store: Store, cache: BlockingCache) -> str | None:
+    """One that has been rewritten or removed since. While the store is down, none counts as that."""
+    return store.runtime.renewals.renew(
+        lambda: changed_input(catalog.inputs, StoreLocator(store, cache)), None
+    )
 
 
 def _description(job: ParseJob, catalog: Catalog, formats: list[str], remarks: list[str]) -> list[str]:

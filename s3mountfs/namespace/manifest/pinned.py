@@ -16,8 +16,8 @@ class PinnedNamespace(Namespace):
         self._catalog = catalog
 
     @property
-    def catalog_file(self) -> int:
-        return self._catalog.descriptor
+    def catalog(self) -> Catalog:
+        return self._catalog
 
     def lookup(self, path: str, context: RequestContext = DEMAND, to_read: bool = False) -> Entry:
         if file := self.peek(path):

@@ -54,8 +54,8 @@ class ManifestNamespace(Namespace):
         self._ahead = StatAhead(catalog, versions, store.runtime.tasks)
 
     @property
-    def catalog_file(self) -> int:
-        return self._catalog.descriptor
+    def catalog(self) -> Catalog:
+        return self._catalog
 
     def lookup(self, path: str, context: RequestContext = DEMAND, to_read: bool = False) -> Entry:
         item = self._catalog.find(path)
