@@ -4,13 +4,11 @@ All versions are listed before the mount starts. A folder existed only if some k
 short of listing them can tell.
 """
 
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
 from s3mountfs.errors import printable
-from s3mountfs.manifests.catalog.blocks import BlockWriter
-from s3mountfs.manifests.catalog.builder import Builder
+from s3mountfs.manifests.catalog.builder import Builder, Notify
 from s3mountfs.manifests.catalog.reader import Catalog
 from s3mountfs.manifests.documents.locator import FileLocator
 from s3mountfs.manifests.listing.history import History
@@ -19,8 +17,6 @@ from s3mountfs.manifests.loading import reopen_catalog, write_catalog
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.paths import PathMapper
 from s3mountfs.manifests.rows.context import Context
-
-Notify = Callable[[str], None]
 
 
 def catalog_as_of(history: History, only: str | None, kept: int | None, notify: Notify) -> Catalog:
@@ -31,22 +27,17 @@ def catalog_as_of(history: History, only: str | None, kept: int | None, notify: 
     context = Context(ManifestOptions(), PathMapper(source), FileLocator())
 
     def write(path: Path) -> None:
-        with closing(BlockWriter(path)) as blocks, closing(Builder(blocks, source)) as builder:
+        with closing(Builder(path, source)) as builder:
             for key, version in snapshot.objects():
                 builder.add_row(context.listed(key, source.bucket, key, version))
-            blocks.finish({"contents": vars(builder.finish(notify)), "is_pinned": True})
+            files = builder.sort(notify).files
+            builder.finish(is_pinned=True)
+        summary = f"Showing {history}: {files:,} file{'s' * (files != 1)}."
+        for line in [] if only else [summary, *context.remarks()]:
+            notify(printable(line))
 
     with scratch_snapshot() as snapshot:  # It sorts them, and look-ahead follows that order.
-        for batch in (
-            [history.of_key(source.prefix + only)] if only else history.list_all(notify, snapshot.clear)
-        ):
+        batches = [history.of_key(source.prefix + only)] if only else history.list_all(notify, snapshot.clear)
+        for batch in batches:
             snapshot.add(batch)
-        catalog = Catalog(write_catalog(write, None), source)
-    if not only:
-        files = catalog.contents.files
-        notify(
-            printable(
-                " ".join([f"Showing {history}: {files:,} file{'s' * (files != 1)}.", *context.remarks()])
-            )
-        )
-    return catalog
+        return Catalog(write_catalog(write, None), source)

@@ -30,9 +30,7 @@ def check(context: Context, drawn: list[Name], suspects: list[Name], is_folder: 
     suspects = [name for name in suspects if not is_folder(name.path.removesuffix("/"))]
     suspects = list(spread(suspects, _MOST_SUSPECTS // thrift))
     words = {name.path for name in suspects if name.is_word}
-    drawn = [
-        name for name in drawn if not (name.path in words or name.path[-1] == "/" or is_folder(name.path))
-    ]
+    drawn = [name for name in drawn if not (name.path in words or name.is_folder or is_folder(name.path))]
     tried = drawn[: _FIRST_LOOK // thrift] or suspects
     if set(_missing(context, tried + suspects)).intersection(tried):
         tried = drawn[: MOST_NAMES // thrift] or suspects
@@ -44,12 +42,9 @@ def check(context: Context, drawn: list[Name], suspects: list[Name], is_folder: 
             _refuse_a_bare_folder(context, name)
         if drawn or len(missing) == len(tried):
             _refuse_too_many(context, tried, missing)
-    # With the flag too, a header must not become a file. To tell one takes other names that exist.
-    strays = [
-        name
-        for name in strays
-        if name.is_word and not (allow_missing and "/" in name.written and name.number)
-    ]
+    else:  # A header must not become a file even so. To tell one takes other names that exist.
+        strays = [name for name in strays if "/" not in name.written or not name.number]
+    strays = [name for name in strays if name.is_word]
     if strays and len(missing) < len(tried):
         flags = " ".join(dict.fromkeys(f"--manifest-ignore {quoted(name.written)}" for name in strays[:5]))
         raise ManifestError(
@@ -61,12 +56,12 @@ def check(context: Context, drawn: list[Name], suspects: list[Name], is_folder: 
 
 def _missing(context: Context, names: list[Name]) -> list[Name]:
     """In the order of the rows. A name that ends in a slash counts as missing."""
-    found = set(context.found([ObjectRef(name.bucket, name.key) for name in names if name.path[-1] != "/"]))
-    return sorted(name for name in names if (name.bucket, name.key) not in found)
+    found = set(context.found([name.ref for name in names if not name.is_folder]))
+    return sorted(name for name in names if name.ref not in found)
 
 
 def _tally(context: Context, tried: int, missing: list[Name]) -> str:
-    uris = dict.fromkeys(quoted(context.uri(ObjectRef(name.bucket, name.key))) for name in missing[:3])
+    uris = dict.fromkeys(quoted(context.uri(name.ref)) for name in missing[:3])
     return f"Names not found: {len(missing)} of the {tried} tried, such as {', '.join(uris)}."
 
 
@@ -92,7 +87,7 @@ def _refuse_too_many(context: Context, tried: list[Name], missing: list[Name]) -
 def _refuse_a_bare_folder(context: Context, name: Name) -> None:
     folder = ObjectRef(name.bucket, name.key.removesuffix("/") + "/")
     below = context.locator.listed(folder, 2)
-    if name.path[-1] == "/" if below is None else any(key != folder.key for key, _ in below):
+    if any(key != folder.key for key, _ in below or ()) or (below is None and name.is_folder):
         raise ManifestError(
             f"{name.place}: the folder {quoted(name.written)} is named without its contents. "
             "List again recursively, or give --allow-missing to mount without them."
@@ -102,18 +97,16 @@ def _refuse_a_bare_folder(context: Context, name: Name) -> None:
 def _refuse_columns(context: Context, name: Name) -> None:
     """Where a line was taken for one name, tries each part of it."""
     keys: dict[ObjectRef, str] = {}
+    base = ObjectRef(name.bucket, name.key.removesuffix(name.written))
     for row in (cut(name.written, separator) for separator in SEPARATORS.values()):
         for start in range(min(len(row.cells), _MOST_COLUMNS) if len(row.cells) > 1 else 0):
             stop = row.end_of_name(start)
             # A size, a time or a digest is one word, whereas a label may have more in the next row.
-            follows_a_number = (
-                row.separator == SPACE and start and any(map(str.isdigit, row.cells[start - 1]))
-            )
-            for base in (ObjectRef(name.bucket, name.key.removesuffix(name.written)), context.mapper.root):
-                for ref in refs_of([row.text(start, stop) or "."], base, context.mapper):
-                    keys.setdefault(
-                        ref, f"{start + 1}{'-' * bool(follows_a_number and stop == len(row.cells))}"
-                    )
+            follows_a_number = start > 0 and any(map(str.isdigit, row.cells[start - 1]))
+            takes_the_rest = row.separator == SPACE and follows_a_number and stop == len(row.cells)
+            for folder in (base, context.mapper.root):
+                for ref in refs_of([row.text(start, stop) or "."], folder, context.mapper):
+                    keys.setdefault(ref, f"{start + 1}{'-' * takes_the_rest}")
     if found := context.found(list(keys)):
         key = keys[max(found, key=lambda ref: len(ref.key))]
         raise ManifestError(

@@ -25,9 +25,7 @@ def find_manifests(
     if document := _found_at_root(options, source, locator, can_list):
         return [document]
     if options.fields or options.label:
-        raise ConfigError(
-            f"There is no metadata.* in {source} to take fields from. Name one with --manifest."
-        )
+        raise ConfigError(f"There is no metadata.* in {source} to take fields from. Give --manifest.")
     return []
 
 
@@ -49,20 +47,13 @@ def _found_at_root(
 
     if options.fields or options.label:
         return next(map(locator.get, present(*_HUGGING_FACE)), None)
+    # Where LIST shows the objects, a manifest could only hide some. None lies outside a bucket's root.
     is_wanted = not can_list or bool(options.layout or options.format)
-    # Nothing in a bucket lies outside its root.
-    if (
-        (is_wanted or source.prefix)
-        and (found := present(imaginaire.NAMES))
-        and present(imaginaire.EXTENSIONS)
-    ):
-        document = locator.get(found[0])
-        if is_wanted:
-            with document.locating_errors():
-                if not document.head.startswith("["):  # Other projects use the name for a plain list.
-                    return document
-        else:
-            with suppress(ManifestError), document.locating_errors():
-                if imaginaire.lies_elsewhere(document, Context(options, PathMapper(source), locator)):
-                    return document
+    found = present(imaginaire.NAMES) if is_wanted or source.prefix else []
+    if found and present(imaginaire.EXTENSIONS):
+        document, context = locator.get(found[0]), Context(options, PathMapper(source), locator)
+        with suppress(*[] if is_wanted else [ManifestError]), document.locating_errors():
+            is_list = document.head.startswith("[")  # Other projects use the name for one.
+            if not is_list and (is_wanted or imaginaire.lies_elsewhere(document, context)):
+                return document
     return None if can_list else next(map(locator.get, present(index.DEFAULT_NAME, *_HUGGING_FACE)), None)

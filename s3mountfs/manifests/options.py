@@ -66,10 +66,8 @@ class ManifestOptions:
     @property
     def selection(self) -> list[Key]:
         keys = list(map(parse_key, dict.fromkeys(self.keys)))
-        taken = {key.fields for key in keys}
-        return keys + [
-            Key(field, (field,)) for field in dict.fromkeys(self.url_keys) if (field,) not in taken
-        ]
+        urls = (Key(field, (field,)) for field in dict.fromkeys(self.url_keys))
+        return keys + [url for url in urls if all(url.fields != key.fields for key in keys)]
 
     @property
     def fields(self) -> list[str]:

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 from s3mountfs.errors import ManifestError
-from s3mountfs.manifests.catalog.blocks import BlockWriter
 from s3mountfs.manifests.catalog.builder import Builder
 from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.documents.locator import FileLocator
@@ -47,10 +46,7 @@ class ParseJob:
 
     def write_catalog(self, path: Path) -> None:
         context = self.new_context()
-        with (
-            closing(BlockWriter(path)) as blocks,
-            closing(Builder(blocks, self.source, context.note_folder)) as builder,
-        ):
+        with closing(Builder(path, self.source, context.note_folder)) as builder:
             context.write_copy = builder.write_copy
             formats = [self._format(manifest) for manifest in self.manifests]
             rows = self._labelled(formats, context) if self.options.label else self._rows(formats, context)
@@ -59,24 +55,19 @@ class ParseJob:
             documents = [each for each in self.manifests if isinstance(each, Document)] + context.consulted
             for named in self._extras(documents, set(formats) == {"index"}, context):
                 builder.add_extra(named)
-            contents = builder.finish(partial(context.tally, "Names that show as folders, not files"))
+            contents = builder.sort(partial(context.tally, "Names that show as folders, not files"))
             remarks = context.remarks()
             if not contents.files:
                 raise ManifestError(" ".join([f"{self.names()}: no file is named.", *remarks]))
             if unused := [key.text for key in self.options.selection if key.text not in context.used_keys]:
-                raise ManifestError(
-                    f"{self.names()}: no row has a field {quoted(unused[0])}. Check its spelling."
-                )
-            blocks.finish(
-                {
-                    "contents": vars(contents),
-                    "formats": formats,
-                    "remarks": remarks,
-                    "answers": list(context.answers.items()),
-                    "names": names_to_check(context.samples),
-                    "inputs": [(document.location, document.identity) for document in documents],
-                    "is_pinned": context.pinned_manifests == len(self.manifests),
-                }
+                raise ManifestError(f"{self.names()}: no row has a field {quoted(unused[0])}.")
+            builder.finish(
+                formats=formats,
+                remarks=remarks,
+                answers=list(context.answers.items()),
+                names=names_to_check(context.samples),
+                inputs=[(document.location, document.identity) for document in documents],
+                is_pinned=context.pinned_manifests == len(self.manifests),
             )
 
     def names(self, formats: Sequence[str] = ()) -> str:
@@ -119,13 +110,11 @@ class ParseJob:
 
     def _confined(self, rows: Rows, context: Context) -> Rows:
         """Whoever can write below the source must not choose what else the mount's credentials read."""
-        root = context.mapper.root
-        given = [context.mapper.of_folder(key.folder, root) for key in self.options.selection if key.folder]
+        folders = ["", *(key.folder or "" for key in self.options.selection)]
+        allowed = [context.mapper.of_folder(folder, context.mapper.root) for folder in folders]
         for row in rows:
             for ref in (named.ref for named in row if named.ref and named.ref.bucket):
-                if not any(
-                    ref.bucket == bucket and ref.key.startswith(key) for bucket, key in [root, *given]
-                ):
+                if not any(ref.bucket == bucket and ref.key.startswith(key) for bucket, key in allowed):
                     raise ParseError(
                         f"{quoted(context.uri(ref))} lies outside the source. "
                         "If you trust this manifest, name it with --manifest."

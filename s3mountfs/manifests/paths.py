@@ -45,14 +45,12 @@ def parse_uri(text: str) -> ObjectRef | None:
     if scheme not in (*SCHEMES, "s3a"):
         # Only the scheme is shown, since a URL may hold a secret.
         raise ParseError(f"{scheme}:// does not name an object. Write s3://BUCKET/KEY or gs://BUCKET/KEY.")
-    if not is_bucket_name(bucket):
-        raise ParseError(f"{quoted(text)} does not begin with the name of a bucket.")
-    return ObjectRef(bucket, key)
+    return ObjectRef(checked_bucket(bucket), key)
 
 
 def checked_bucket(name: object) -> str:
     if not isinstance(name, str) or not is_bucket_name(name):
-        raise ParseError(f"{quoted(name)} is not the name of a bucket.")
+        raise ParseError("a bucket's name may have only letters, digits, dots, dashes and underscores.")
     return name
 
 

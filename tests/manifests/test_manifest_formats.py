@@ -159,7 +159,7 @@ def test_rows_name_these_files(content, keys, expected):
         ("a\n/etc/passwd\n", "line 2: '/etc/passwd' is an absolute path"),
         ("C:\\data\\a.jpg\n", "line 1: .* is an absolute path"),
         ("s3://bucket/d/../a\n", "line 1: .* has a part that is empty"),
-        ("s3://../a\n", "line 1: 's3://../a' does not begin with the name of a bucket"),
+        ("s3://../a\n", "line 1: a bucket's name may have only"),
         ("a\n" + "b" * 256, "line 2: .* over 255 bytes"),
         ("a/" * 600 + "a", "line 1: .* limit of 1024 bytes"),
         (b"a\ncaf\xe9\n", "line 2: .* not valid UTF-8"),

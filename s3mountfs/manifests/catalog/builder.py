@@ -1,7 +1,7 @@
 """Turns a stream of rows into a catalog, in memory that does not grow with their number.
 
 Paths go into the blocks of the rows' order as they come. They are also staged, with their folders, in a
-scratch database. `finish` reads that back sorted, merges what was named twice, and cuts it into blocks.
+scratch database. `sort` reads that back sorted, merges what was named twice, and cuts it into blocks.
 """
 
 import heapq
@@ -9,6 +9,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from pathlib import Path
 
 from xxhash import xxh3_128
 
@@ -34,6 +35,7 @@ from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.paths import OTHER_BUCKETS, Named
 from s3mountfs.model import ObjectRef, Source
 
+Notify = Callable[[str], None]
 _BATCH = 400
 """Rows in one INSERT. That is faster than one each, and within SQLite's oldest limit on variables."""
 _REMEMBERED_FOLDERS = 50_000
@@ -52,9 +54,7 @@ def scratch_database() -> sqlite3.Connection:
 
 def check_count(entries: int) -> None:
     if entries > limits.MAX_ENTRIES:
-        raise ManifestError(
-            f"There are more than the limit of {limits.MAX_ENTRIES:,} entries. Mount in parts."
-        )
+        raise ManifestError(f"The mount is past the limit of {limits.MAX_ENTRIES:,} entries. Mount in parts.")
 
 
 @dataclass
@@ -67,12 +67,9 @@ class _GrowingCopy:
 
 
 class Builder:
-    def __init__(
-        self, blocks: BlockWriter, source: Source, on_folder: Callable[[str], None] = lambda path: None
-    ) -> None:
+    def __init__(self, path: Path, source: Source, on_folder: Notify = lambda path: None) -> None:
         """`on_folder` is told of each folder that has something in it."""
-        self._on_folder = on_folder
-        self._blocks, self._source = blocks, source
+        self._blocks, self._source, self._on_folder = BlockWriter(path), source, on_folder
         self._displaced: list[tuple[str, str]] = []
         """A heap of the entries of files whose names folders have taken."""
         self._last_displaced = ""
@@ -118,7 +115,7 @@ class Builder:
             copy.blocks.append(self._blocks.add(bytes(copy.pending[:COPY_BLOCK_SIZE])))
             del copy.pending[:COPY_BLOCK_SIZE]
 
-    def finish(self, on_hidden: Callable[[str], None]) -> Contents:
+    def sort(self, on_hidden: Notify) -> Contents:
         """`on_hidden` is told of each name that may be no file, and that a folder has taken."""
         self._on_hidden = on_hidden
         contents = self._contents
@@ -139,7 +136,11 @@ class Builder:
                 contents.outside += sum(key.startswith(f"{OTHER_BUCKETS}/") for key in named)
         return contents
 
+    def finish(self, **header: object) -> None:
+        self._blocks.finish({"contents": vars(self._contents), **header})
+
     def close(self) -> None:
+        self._blocks.close()
         self._unsorted.close()
 
     def _add_file(self, named: Named, rank: int) -> None:

@@ -247,9 +247,7 @@ class Catalog:
                 return
             rebuilt.close()
             self._rebuild = None
-        raise ManifestError(
-            "The parsed manifest is damaged, and cannot be made again as it was. Mount again."
-        )
+        raise ManifestError("The parsed manifest is damaged, and cannot be restored. Mount again.")
 
 
 class _Names(Sequence[str]):

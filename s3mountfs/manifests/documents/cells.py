@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from s3mountfs.manifests import limits
-from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.errors import ParseError
 from s3mountfs.model import MIB, new_tuple
 
@@ -17,7 +16,6 @@ _WORD = re.compile(r'"[^"]*"(?!\S)|\S+')
 _IN_QUOTES = r'"(?:[^"]++|"")*+'
 _is_quoted = re.compile(f'{_IN_QUOTES}"').fullmatch
 _is_extension = lru_cache(re.compile(r"\d{0,7}(?:[a-z][a-z0-9]{0,11}|[A-Z][A-Z0-9]{0,11})").fullmatch)
-_FIRST_LINES = 20
 _DIALECTS = {
     each: csv.reader((), delimiter=each, skipinitialspace=True, strict=True).dialect for each in ",;\t|"
 }
@@ -37,6 +35,10 @@ class Cells(NamedTuple):
             return self.separator.join(self.cells[start:stop]).strip()
         words = list(_WORD.finditer(self.line))
         return self.line[words[start].start() : words[stop - 1].end()]
+
+    def leaves_a_quote_open(self) -> bool:
+        cell = f'(?> *{_IN_QUOTES}"|(?! *")[^{self.separator}]*+)'
+        return bool(re.fullmatch(f"(?:{cell}[{self.separator}])*+ *{_IN_QUOTES}", self.line))
 
     def end_of_name(self, start: int) -> int:
         """Between spaces, a name that is not in quotes runs to the first word with an extension."""
@@ -59,11 +61,6 @@ def cut(line: str, separator: str, *, ignoring_quotes: bool = False) -> Cells:
             pass
     cells = _WORD.findall(line) if separator == SPACE else line.split(separator)
     return Cells(line, separator, [unquoted(cell.strip()) for cell in cells])
-
-
-def leaves_a_quote_open(line: str, separator: str) -> bool:
-    cell = f'(?> *{_IN_QUOTES}"|(?! *")[^{separator}]*+)'
-    return bool(re.fullmatch(f"(?:{cell}[{separator}])*+ *{_IN_QUOTES}", line))
 
 
 def unquoted(text: str) -> str:
@@ -90,17 +87,6 @@ def _within_limit(lines: Iterable[str]) -> Iterator[str]:
                 f"{limits.MAX_LINE // MIB} MiB. Look for a stray quote."
             )
         yield line
-
-
-def first_lines(document: Document) -> list[str]:
-    """To find a header in. Lines of absurd length are cut, and end the search."""
-    lines: list[str] = []
-    with document.open_text() as text:
-        while len(lines) < _FIRST_LINES and (line := text.readline(MIB)):
-            lines.append(line)
-            if len(line) == MIB:
-                break
-    return lines
 
 
 def extension(name: str) -> str:

@@ -17,7 +17,7 @@ from s3mountfs.model import GIB, KIB, MIB, File
 
 GZIP_MAGIC = b"\x1f\x8b"
 _OTHER_PACKERS = {b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz", b"BZh91AY": "bzip2", b"PK\x03\x04": "zip"}
-_HEAD_LENGTH = 256 * KIB
+_FIRST_LINES = 20
 
 
 @dataclass(eq=False)
@@ -102,10 +102,16 @@ class Document:
         return magic
 
     @cached_property
+    def first_lines(self) -> list[str]:
+        """To find a header in. Lines of absurd length are cut."""
+        with self.open_text() as text:
+            return [line for _ in range(_FIRST_LINES) if (line := text.readline(256 * KIB))]
+
+    @cached_property
     def head(self) -> str:
         """The start of the text, to recognise the format by."""
         with self.open_text() as text:
-            return text.read(_HEAD_LENGTH).lstrip()
+            return text.read(256 * KIB).lstrip()
 
 
 class _Gunzip(io.RawIOBase):

@@ -80,10 +80,9 @@ class StoreLocator(FileLocator):
 
     def listed(self, folder: ObjectRef, count: int) -> list[tuple[str, int]] | None:
         pages = self._store.pages(*folder, recursive=True, page_size=count)
+        objects = ((key, version.size) for page in pages for key, version in page.objects)
         try:
-            return list(
-                islice(((key, version.size) for page in pages for key, version in page.objects), count)
-            )
+            return list(islice(objects, count))
         except BadCredentials:
             raise
         except AccessDenied:

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from functools import partial
 
 from s3mountfs.manifests import limits
-from s3mountfs.manifests.documents.cells import SPACE, first_lines
+from s3mountfs.manifests.documents.cells import SPACE
 from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.documents.json_stream import TooManyValues, parse_line
 from s3mountfs.manifests.errors import ParseError
 from s3mountfs.manifests.formats import (
-    aws_ls,
     imaginaire,
     index,
     inventory,
@@ -18,7 +17,6 @@ from s3mountfs.manifests.formats import (
     ls,
     parquet,
     plain_list,
-    sagemaker,
     table,
 )
 from s3mountfs.manifests.keys import columns_of
@@ -37,8 +35,8 @@ READERS: dict[str, Callable[[Document, Context], Rows]] = WITH_FIELDS | {
     "index": index.read,
     "inventory": inventory.read,
     "imaginaire": imaginaire.read,
-    "sagemaker": sagemaker.read,
-    "aws-ls": aws_ls.read,
+    "sagemaker": json_rows.read_sagemaker,
+    "aws-ls": ls.read_aws,
     "ls": ls.read,
     "list": plain_list.read,
 }
@@ -72,9 +70,7 @@ def format_of(document: Document, options: ManifestOptions) -> str:
         return "columns" if header.separator == SPACE else "csv"
     if has_columns:
         return "columns"
-    if aws_ls.recognise(document):
-        return "aws-ls"
-    return "ls" if ls.recognise(document) else "csv" if _has_other_header(document) else "list"
+    return ls.recognise(document) or ("csv" if _has_other_header(document) else "list")
 
 
 def _format_of_object(document: Document, options: ManifestOptions) -> str:
@@ -98,7 +94,7 @@ def _format_of_object(document: Document, options: ManifestOptions) -> str:
 
 def _has_other_header(document: Document) -> bool:
     """One without a known column. As a table, the file is refused with the columns that it has."""
-    lines = [line for line in first_lines(document) if line.strip()]
+    lines = [line for line in document.first_lines if line.strip()]
     if not lines or re.search(r"[./\\]", lines[0]):
         return False
     delimiter = max(table.DELIMITERS, key=lines[0].count)

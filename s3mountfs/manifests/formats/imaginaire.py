@@ -132,14 +132,10 @@ def _extensions(document: Document, context: Context) -> dict[str, str]:
         fields = load_object(metadata).items()
         extensions = {kind: value.lstrip(".") for kind, value in fields if isinstance(value, str)}
         if not 0 < len(extensions) <= _MOST_TYPES:
-            raise ParseError(
-                f'expected 1 to {_MOST_TYPES} data types with extensions, as in {{"images": "jpg"}}.'
-            )
+            raise ParseError(f'expected 1 to {_MOST_TYPES} types with extensions, as in {{"images": "jpg"}}.')
         for kind, extension in extensions.items():
             if "/" in extension or why_unshowable(f"{kind}/x.{extension}"):
-                raise ParseError(
-                    f"{quoted(kind)}: {quoted(extension)} is not a folder's name and an extension."
-                )
+                raise ParseError(f"{quoted(kind)}: {quoted(extension)} is not a folder's name and extension.")
     return extensions
 
 
@@ -194,11 +190,10 @@ def _choose_layout(document: Document, context: Context, extensions: dict[str, s
     document.line = 0
     chosen = _first_found(layouts, samples, extensions, context) if len(layouts) > 1 else None
     if samples and not (chosen or wanted):
-        keys = dict.fromkeys(
-            context.uri(ref) for each in layouts for ref in _probes(each, samples, extensions)[:1]
-        )
+        refs = (ref for each in layouts for ref in _probes(each, samples, extensions)[:1])
+        keys = dict.fromkeys(quoted(context.uri(ref)) for ref in refs)
         raise ParseError(
-            f"its first files are in none of the usual places, such as {', '.join(map(quoted, keys))}. "
+            f"its first files are in none of the usual places, such as {', '.join(keys)}. "
             "Choose one with --manifest-layout, or show the live bucket with --manifest off."
         )
     chosen = chosen or layouts[0]

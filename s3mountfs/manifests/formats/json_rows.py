@@ -5,18 +5,11 @@ from functools import partial
 from itertools import chain, islice
 
 from s3mountfs.manifests.documents.document import Document
-from s3mountfs.manifests.documents.json_stream import (
-    OPENERS,
-    Event,
-    array_items,
-    build,
-    events,
-    parse_line,
-    skip,
-)
+from s3mountfs.manifests.documents.json_stream import Event, array_items, build, events, parse_line, skip
 from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.keys import WELL_KNOWN, after, columns_of, plain, shared_parent
 from s3mountfs.manifests.options import ManifestOptions
+from s3mountfs.manifests.paths import parse_uri
 from s3mountfs.manifests.rows.context import Context, Rows
 from s3mountfs.manifests.rows.fields import Record, is_well_known, read_records
 from s3mountfs.manifests.rows.names import read_names
@@ -29,14 +22,11 @@ def read_lines(document: Document, context: Context) -> Rows:
 
 
 def read_array(document: Document, context: Context) -> Rows:
-    first = next(array_items(document), None)
-    if isinstance(first, dict | list) or "1" in context.options.fields:
-        # A bare name is a row of one column.
-        return read_records(
-            document,
-            context,
-            lambda: (row if isinstance(row, dict | list) else [row] for row in array_items(document)),
-        )
+    def rows() -> Iterator[Record]:  # A bare name is a row of one column.
+        return (row if isinstance(row, dict | list) else [row] for row in array_items(document))
+
+    if isinstance(next(array_items(document), None), dict | list) or "1" in context.options.fields:
+        return read_records(document, context, rows)
     if context.options.label:
         raise ParseError("the array has only names. Leave out --manifest-label.")
     cure = "Give their folder with --manifest-key 1=FOLDER."
@@ -47,6 +37,23 @@ def read_object(document: Document, context: Context) -> Rows:
     records = partial(_Walk(context.options).records, document)
     examples = islice(_Walk(ManifestOptions(keys=("*.*",))).records(document), _EXAMPLES)
     return read_records(document, context, records, examples=examples)
+
+
+def read_sagemaker(document: Document, context: Context) -> Rows:
+    """A ManifestFile: an array of a prefix, and then what to append to it."""
+    sample = context.new_sample(document, "Check the prefix, and its last slash: names are appended as text.")
+    prefix = None
+    for item in array_items(document):
+        if isinstance(item, dict) and [name.lower() for name in item] == ["prefix"]:
+            prefix = parse_uri(str(*item.values()))
+        elif prefix is None or not isinstance(item, str):
+            raise ParseError(
+                f'expected {{"prefix": "s3://BUCKET/PREFIX"}} and names, and found {quoted(item)}.'
+            )
+        else:
+            folder, slash, stem = prefix.key.rpartition("/")
+            named = context.mapper.of_name(stem + item, prefix._replace(key=folder + slash))
+            yield sample.see_row((named,) if named else ())
 
 
 def _lines(document: Document) -> Iterator[Record]:
@@ -108,7 +115,7 @@ class _Walk:
                     inner = [""] if is_well_known(name, event[1]) else None
                 else:
                     inner = [rest for path in paths if (rest := after(path, name)) is not None]
-                if inner or (inner is None and event[0] in OPENERS):
+                if inner != []:
                     yield from ({name: branch} for branch in self._branches(event, stream, inner))
                 else:
                     skip(event, stream)
@@ -127,7 +134,7 @@ class _Walk:
             if event[0] == "end_array":
                 return
             is_empty = True
-            if inner or event[0] in OPENERS:
+            if inner or event[1] is None:  # Numbers and strings hold no field.
                 for branch in self._branches(event, stream, inner):
                     is_empty = False
                     yield [branch] if self._keeps_arrays else branch

@@ -1,4 +1,4 @@
-"""The long, recursive listings of S3 tools other than the AWS CLI."""
+"""The long, recursive listings of the AWS CLI, which hold whole keys, and of other S3 tools."""
 
 import re
 from collections.abc import Iterator
@@ -22,14 +22,31 @@ _BEFORE_THE_NAME = {
 _ROWS = [re.compile(rf"\s*{start}(?P<name>.+)") for start in _BEFORE_THE_NAME.values()]
 _ONE_FOLDER = re.compile(r"\s*(DIR +\S.*|(gs|s3)://.*)/")
 _NO_FILE = re.compile(r"\s*(TOTAL: \d+ objects.*|Total (Size|Objects): .*|(gs|s3)://.*/:)?\s*")
+_AWS_ROW = re.compile(rf"\s*{_DAY} {_TIME}[ \t]+(\d{{1,20}})[ \t](.+)")
+_AWS_ROUNDED = re.compile(rf"\s*{_DAY} {_TIME} +(\d+ Bytes?|[\d.]+ [KMGTPE]iB) ")
 
 
-def recognise(document: Document) -> bool:
-    lines = document.head[:65536].splitlines()
-    first = next(
-        (line for line in lines if not _NO_FILE.fullmatch(line) and not _ONE_FOLDER.fullmatch(line)), ""
-    )
-    return any(row.fullmatch(first) for row in _ROWS)
+def recognise(document: Document) -> str | None:
+    if re.match(rf"{_DAY} {_TIME}[ \t]+\d|PRE .*/\s", document.head):
+        return "aws-ls"
+    lines = (line for line in document.head.splitlines() if not _NO_FILE.fullmatch(line))
+    first = next((line for line in lines if not _ONE_FOLDER.fullmatch(line)), "")[:4096]
+    return "ls" if any(row.fullmatch(first) for row in _ROWS) else None
+
+
+def read_aws(document: Document, context: Context) -> Rows:
+    bucket = context.mapper.source.bucket
+    sample = context.new_sample(document, "The listing may be old, or of another bucket.")
+    for line in document.lines():
+        line = line.rstrip("\r\n")  # Spaces at either end of a key are part of it.
+        if _AWS_ROUNDED.match(line):
+            raise ParseError("the sizes have units. List again without --human-readable.")
+        if row := _AWS_ROW.fullmatch(line):
+            yield sample.see_row(context.listed(document, bucket, row[2], size=int(row[1])))
+        elif line.lstrip().startswith("PRE "):
+            raise ParseError("this lists only one folder. List again with --recursive.")
+        elif not _NO_FILE.fullmatch(line):
+            raise ParseError(f"expected a time, a size and a key, and found {quoted(line)}.")
 
 
 def read(document: Document, context: Context) -> Rows:
@@ -40,9 +57,8 @@ def _names(document: Document) -> Iterator[str]:
     pattern = _ROWS[0]
     for line in document.lines():
         line = line.rstrip("\r\n")
-        if row := pattern.fullmatch(line) or next(
-            filter(None, (each.fullmatch(line) for each in _ROWS)), None
-        ):
+        matches = (each.fullmatch(line) for each in (pattern, *_ROWS))
+        if row := next(filter(None, matches), None):
             pattern = row.re
             if row["size"] != "0" or not row["name"].endswith(HADOOP_MARKER):
                 yield row["name"]

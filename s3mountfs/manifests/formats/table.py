@@ -6,16 +6,7 @@ from itertools import chain, islice
 from statistics import mode
 from typing import NamedTuple
 
-from s3mountfs.manifests.documents.cells import (
-    SPACE,
-    Cells,
-    cut,
-    extension,
-    first_lines,
-    leaves_a_quote_open,
-    parse_row,
-    runs_past_a_name,
-)
+from s3mountfs.manifests.documents.cells import SPACE, Cells, cut, extension, parse_row, runs_past_a_name
 from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.keys import columns_of, plain
@@ -28,8 +19,6 @@ DELIMITERS = ",;\t|"
 _is_blank = re.compile(r"[\s\ufeff,;|]*+(sep=.\s*)?").fullmatch
 is_comment = re.compile(r"[\s\ufeff]*+#(\s|\Z)").match
 _NAME_OF = {each: name for name, each in SEPARATORS.items()}
-_MOST_COLUMNS = 50_000
-"""That are searched for a selected one."""
 
 
 class Header(NamedTuple):
@@ -56,12 +45,12 @@ def find_header(document: Document, options: ManifestOptions) -> Header | None:
     given = {plain(field) for field in [*options.fields, options.label] if field and not columns_of(field)}
     if options.fields and not given and len(options.locations) == 1:
         return None
-    for number, line in enumerate(first_lines(document)):
+    for number, line in enumerate(document.first_lines):
         separators = sorted(DELIMITERS, key=line.count, reverse=True)
         if given and not any(each in line for each in DELIMITERS):
             separators.append(SPACE)
         for separator in [SEPARATORS[options.separator]] if options.separator else separators:
-            names = _trimmed(cut(line, separator).cells[:_MOST_COLUMNS])
+            names = _trimmed(cut(line, separator).cells)
             if not (separator == SPACE and is_comment(line)) and any(
                 plain(name) in given or (re.fullmatch(r"[\w -]+", name) and may_name_files(name, ()))
                 for name in dict.fromkeys(names)
@@ -81,16 +70,14 @@ class _Table:
     def __init__(self, document: Document, context: Context) -> None:
         self._document, self._options = document, context.options
         self.header = header = find_header(document, self._options)
-        if header and not all(map(_is_blank, first_lines(document)[: header.lines_above])):
+        if header and not all(map(_is_blank, document.first_lines[: header.lines_above])):
             context.notes.append(f"The lines above line {header.lines_above + 1} are taken as a title.")
         lines = [line[:4096] for line in islice(filter(self._is_row, self._lines()), FIRST_NAMES)]
         document.line = header.lines_above + 1 if header else 0
         self._columns = self._find_columns(lines)
         parts = {field for key in self._options.selection for field in key.fields[:-1]}
-        names = sorted(
-            (each for each in self._columns if not each.is_label), key=lambda each: each.field in parts
-        )
-        self._first = names[0].position if names else 0
+        places = [(each.field in parts, each.position) for each in self._columns if not each.is_label]
+        self._first = min(places, default=(False, 0))[1]
         """The place of the first column that holds a file's name, or its end."""
         given = header.separator if header else SEPARATORS.get(self._options.separator or "")
         self.separator = given or self._find_separator(lines)
@@ -171,17 +158,16 @@ class _Table:
         separator, format_name = self.separator, self._options.format
         if format_name == "csv" and separator != SPACE:
             return Cells(line, separator, parse_row(chain([line], lines), separator))
-        if line.count('"') % 2 == 0 or format_name == "columns" or not leaves_a_quote_open(line, separator):
-            return cut(
-                line, separator, ignoring_quotes=separator == "\t" and line.count("\t") + 1 == self._width
-            )
-        bare, following = cut(line, separator, ignoring_quotes=True), next(lines, "")
-        if separator == SPACE or self._is_like(bare, following) or not (following or separator in ",;"):
+        row = cut(line, separator, ignoring_quotes=separator == "\t" and line.count("\t") + 1 == self._width)
+        if line.count('"') % 2 == 0 or format_name == "columns" or not row.leaves_a_quote_open():
+            return row
+        following = next(lines, "")
+        if separator == SPACE or self._is_like(row, following) or not (following or separator in ",;"):
             taken_back.append(following)
-            return bare
+            return row
 
         def no_row(later: str) -> str:
-            if self._is_like(bare, later):
+            if self._is_like(row, later):
                 raise ParseError(
                     "this looks like a row, but is within a quote that began above. Give --manifest-format "
                     "columns if each line is one row, or --manifest-format csv if cells span lines."

@@ -218,9 +218,7 @@ def _selected(key: Key, record: Record) -> list[Selected]:
             return [(key, name, None)] if name else []
         values = _values(record, field)
         if any(type(value) is list and value and type(value[0]) is list for value in values):
-            raise ParseError(
-                f"the field holds arrays. Give {field}.1 for their first column, or {field}.* for all."
-            )
+            raise ParseError(f"the field holds arrays. Give {field}.1 for one column, or {field}.* for all.")
         return [(key, name, None) for name in _texts(field, values, False)]
     texts = {field: _texts(field, _values(record, field), True) for field in key.fields}
     if sum(len(found) > 1 for found in texts.values()) > 1:

@@ -46,9 +46,7 @@ class Names:
         self._may_be_header = may_have_header
         self._later_extensions = set(map(extension, names[1:])) - {""}
         home = context.folder_of(document)
-        self._base = (
-            self._find_base(names, home) if folder is None else context.mapper.of_folder(folder, home)
-        )
+        self._base = self._best(names, home) if folder is None else context.mapper.of_folder(folder, home)
 
     def resolve(self, name: str, value: str | None = None) -> Named | None:
         """`value` is what the row holds, if a template made the name from that."""
@@ -76,7 +74,7 @@ class Names:
             self._extensions += (ending,)
             self._sample.suspect(named, written, is_word=False)  # It may be a folder, such as `set.v2`.
 
-    def _find_base(self, names: list[str], home: ObjectRef) -> ObjectRef:
+    def _best(self, names: list[str], home: ObjectRef) -> ObjectRef:
         mapper = self._context.mapper
         bases = list(dict.fromkeys([home, mapper.root]))
         if any(name.replace("\\", "/").removeprefix("./").startswith(mapper.root.key) for name in names):
@@ -84,21 +82,14 @@ class Names:
         probed = spread([name for name in names if "://" not in name and name[-1] != "/"], _PROBED_NAMES)
         best, most = home, 0
         for base in bases if len(bases) > 1 else ():
-            if (
-                most < len(probed)
-                and (found := len(self._context.found(refs_of(probed, base, mapper)))) > most
-            ):
-                best, most = base, found
+            found = self._context.found(refs_of(probed, base, mapper)) if most < len(probed) else []
+            if len(found) > most:
+                best, most = base, len(found)
         return best
 
 
 def read_names(
-    document: Document,
-    context: Context,
-    names: Callable[[], Iterable[str]],
-    cure: str,
-    *,
-    is_text: bool = False,
+    document: Document, context: Context, names: Callable[[], Iterable[str]], cure: str, is_text: bool = False
 ) -> Rows:
     """Rows of one name each, which is empty for none. `names` starts over at each call."""
     resolve = Names(document, context, filter(None, names()), cure, may_have_header=is_text).resolve

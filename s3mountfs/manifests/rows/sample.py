@@ -7,7 +7,7 @@ from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from s3mountfs.manifests.paths import Named, PathMapper
-from s3mountfs.model import is_below
+from s3mountfs.model import ObjectRef, is_below
 
 MOST_NAMES = 400
 _MOST_SUSPECTS = 2000
@@ -25,6 +25,14 @@ class Name(NamedTuple):
     """What to try if it is missing."""
     is_word: bool
     """It is unlike a file's name, so it may be a header or a total."""
+
+    @property
+    def ref(self) -> ObjectRef:
+        return ObjectRef(self.bucket, self.key)
+
+    @property
+    def is_folder(self) -> bool:
+        return self.path.endswith("/")
 
 
 class Sample:
@@ -62,12 +70,8 @@ class Sample:
     def suspect(self, named: Named, written: str, *, is_word: bool) -> None:
         """Before `see`. A folder that follows its contents is none."""
         path = named.path.removesuffix("/")
-        if (
-            len(self.suspects) < _MOST_SUSPECTS
-            and path not in self.suspects
-            and not is_below(self._last.path, path)
-        ):
-            self.suspects[path] = self._name(named, written, is_word)
+        if len(self.suspects) < _MOST_SUSPECTS and not is_below(self._last.path, path):
+            self.suspects.setdefault(path, self._name(named, written, is_word))
 
     def standing_out(self) -> list[Name]:
         """Where most names are words, only the first of those is a suspect, as it may be a header."""
