@@ -23,7 +23,13 @@ _MOST_SUSPECTS = 40
 _MOST_COLUMNS = 12
 
 
-def check(context: Context, drawn: list[Name], suspects: list[Name], is_folder: Callable[[str], bool]) -> str:
+def check(
+    context: Context,
+    formats: list[str],
+    drawn: list[Name],
+    suspects: list[Name],
+    is_folder: Callable[[str], bool],
+) -> str:
     """Gives a warning or nothing, or raises ManifestError. `is_folder` leaves out empty ones."""
     allow_missing = context.options.allow_missing
     thrift = 8 if context.locator.has_archives else 1  # Each name may have an archive indexed.
@@ -35,7 +41,7 @@ def check(context: Context, drawn: list[Name], suspects: list[Name], is_folder: 
     if set(_missing(context, tried + suspects)).intersection(tried):
         tried = drawn[: MOST_NAMES // thrift] or suspects
     missing, strays = _missing(context, tried), _missing(context, suspects)
-    for name in () if context.options.fields else strays[:3] + missing[:3]:
+    for name in strays[:3] + missing[:3] if "list" in formats else ():
         _refuse_columns(context, name)
     if not allow_missing:
         for name in strays:

@@ -1,4 +1,4 @@
-"""The limits on a manifest. docs/manifests.md states them."""
+"""The limits on a manifest. docs/formats.md states them."""
 
 from s3mountfs.model import GIB, MIB
 

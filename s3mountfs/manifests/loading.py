@@ -44,7 +44,7 @@ def load_catalog(
         return not job.options.label and catalog.is_folder(path) and bool(catalog.listing(path).names)
 
     drawn, suspects = (list(map(Name._make, names)) for names in header["names"])
-    warning = check(job.new_context(), drawn, suspects, is_folder)
+    warning = check(job.new_context(), header["formats"], drawn, suspects, is_folder)
     return catalog, header["formats"], list(filter(None, [*header["remarks"], warning]))
 
 

@@ -75,9 +75,9 @@ def rows_of_local_file(
     context = Context(options, _AsWritten(source or Source("s3", "", "")), locator)
     document = locator.get(fspath(path))
     with document.locating_errors():
-        for row in READERS[format_of(document, options)](document, context):
+        for row in READERS[kind := format_of(document, options)](document, context):
             yield [named.path for named in row]
-    check(context, *names_to_check(context.samples), is_folder=lambda path: False)
+    check(context, [kind], *names_to_check(context.samples), is_folder=lambda path: False)
 
 
 def path_in_mount(source: Source, uri: str) -> str | None:

@@ -318,7 +318,7 @@ def test_a_flag_settles_where_a_label_ends(options, folder):
     assert parsed_among("a/1.jpg big cat\n", NAMES, keys=("1",), **options).rows == [f"{folder}/1.jpg"]
 
 
-@pytest.mark.parametrize("spelling", ["{}", "{}.0", "{:02}"])
+@pytest.mark.parametrize("spelling", ["{}", "{}.0", "{:02}", "{:.18e}"])
 def test_numbers_sort_as_numbers(spelling):
     content = "".join(f"a/1.jpg,{spelling.format(number)}\n" for number in reversed(range(1000)))
     parsed = parsed_among(content, NAMES, keys=("1",), label="2")
@@ -329,9 +329,10 @@ def test_numbers_sort_as_numbers(spelling):
 @pytest.mark.parametrize(
     ("labels", "folders", "warning"),
     [
-        ("0 1 10", "00 01 10", "gives 10 the class number 2"),
-        ("1 2", "1 2", "gives 1 the class number 0"),
-        ("-1 0 1", "-1 0 1", "gives 0 the class number 1"),
+        ("0 1 10", "00 01 10", "gives '10' the class number 2"),
+        ("1 2", "1 2", "gives '1' the class number 0"),
+        ("-1 0 1", "-1 0 1", "gives '-1' the class number 0"),
+        ("0 1 NaN", "0 1 NaN", "gives 'NaN' the class number 2"),
         ("0.5 1.0 10", "0.5 1.0 10", "^$"),
     ],
 )

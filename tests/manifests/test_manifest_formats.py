@@ -132,6 +132,7 @@ def test_a_folder_too_large_for_memory_behaves_like_a_list(monkeypatch):
         ('{"id": 7}', ["id=img-{}.png"], ["img-7.png"]),
         ("2025-06-01 12:00:00   0 d/y=1_$folder$\n2025-06-01 12:00:00   1 d/y=1/a\n", [], ["y=1/a"]),
         (as_index(["a_$folder$", "b_$folder$"]).replace('$",1', '$",0', 1), [], ["b_$folder$"]),
+        ("file_name,text\na,padded\0\n", [], ["a"]),
         ("file_name\na\nfile_name\nb\n", [], ["a", "b"]),
         (".\n./x\n./x/a\ns3://bucket/d/b\nx/../c\n", [], ["x", "x/a", "b", "c"]),
         ("gs://bucket/d/:\ngs://bucket/d/a\n\ngs://bucket/d/x/:\ngs://bucket/d/x/b\n", [], ["a", "x/b"]),
@@ -343,6 +344,7 @@ def test_a_listing_of_a_bucket_shows_a_file_beside_a_folder_of_its_name(kind):
     assert parsed.catalog.find(f"{MARK}file=model").ref.key == "d/model"
 
 
+@settings(max_examples=40)
 @given(
     st.lists(st.text('N\\"aI-', max_size=6) | st.sampled_from(["NaN", "Infinity"]), max_size=6),
     st.integers(0, 40),

@@ -64,12 +64,12 @@ def format_of(document: Document, options: ManifestOptions) -> str:
         return "jsonl" if re.match(r"\[[^\r\n]*\][ \t]*+[\r\n]\s*+\[", head) else "json"
     if name.endswith(".jsonl"):
         return "jsonl"
-    if "\0" in head or head[:14].lower().startswith(("<?xml", "<!doctype", "<html")):
-        raise ParseError("this is not a manifest in any known format.")
     if header := table.find_header(document, options):
         return "columns" if header.separator == SPACE else "csv"
     if has_columns:
         return "columns"
+    if "\0" in head or head[:14].lower().startswith(("<?xml", "<!doctype", "<html")):
+        raise ParseError("this is not a manifest in any known format.")
     return ls.recognise(document) or ("csv" if _has_other_header(document) else "list")
 
 

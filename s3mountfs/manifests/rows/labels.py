@@ -20,8 +20,8 @@ from s3mountfs.model import ObjectRef
 # A % is escaped only where it could pass for one of these escapes, so different labels stay different.
 _ESCAPED = re.compile(r"[/\0]|\A\.(?=\.?\Z)|%(?=2F|00|2E|25)")
 _SEVERAL = re.compile(r".*?([|;\t]).*|\d+([, ])[\d, ]+|\[[^,]*(,).*\]", re.DOTALL)
-_WHOLE_NUMBER = re.compile(r"([0-9]+)(?:\.0)?")
-"""pandas writes 3.0 in a column that has a gap."""
+_is_number = re.compile(r"[0-9]{1,30}(\.[0-9]+)?([eE][+-][0-9]{1,2})?").fullmatch
+"""pandas writes 3.0 in a column that has a gap, and numpy 3.0e+00."""
 _BATCH = 240
 """Rows in one INSERT, within SQLite's oldest limit."""
 _LONGEST_STEM = 216
@@ -69,7 +69,9 @@ def labelled(named: Named, folders: Sequence[str], context: Context) -> list[Nam
 
 
 def _padded(folder: str, width: int) -> str:
-    return number[1].zfill(width) if width and (number := _WHOLE_NUMBER.fullmatch(folder)) else folder
+    if not (width and _is_number(folder)):
+        return folder
+    return (folder if folder.isdigit() else f"{float(folder):.0f}").zfill(width)
 
 
 class LabelledFiles:
@@ -85,11 +87,10 @@ class LabelledFiles:
         """Of the longest whole number. 0 if other numbers show that these are no class numbers."""
         self._take_rows()
         width = 0
-        for label in self._labels():
-            if number := _WHOLE_NUMBER.fullmatch(label):
-                width = max(width, len(number[1]))
-            elif re.fullmatch(r"[0-9]*\.[0-9]+", label):
+        for label in filter(_is_number, self._labels()):
+            if not float(label).is_integer():
                 return 0
+            width = max(width, len(_padded(label, 1)))
         return width
 
     def files(self) -> Iterator[Named]:
@@ -121,10 +122,10 @@ class LabelledFiles:
 
     def _warn_of_other_numbers(self) -> None:
         for index, label in enumerate(self._labels()):
-            if _WHOLE_NUMBER.fullmatch(label) and int(label) != index:
+            if not _is_number(label) or int(label) != index:
                 self._context.notes.append(
-                    f"Warning: the labels do not count up from 0, so ImageFolder gives {label} the class "
-                    f"number {index}. Its target_transform can map them back."
+                    f"Warning: the labels are not the numbers from 0 up, so ImageFolder gives "
+                    f"{quoted(label)} the class number {index}."
                 )
                 return
 
