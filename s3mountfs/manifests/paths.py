@@ -7,7 +7,7 @@ from typing import NamedTuple
 from s3mountfs.escaping import MARK, shown_path
 from s3mountfs.manifests.errors import ParseError, quoted
 from s3mountfs.manifests.limits import MAX_KEY_BYTES
-from s3mountfs.model import ObjectRef, Source, Version, is_hadoop_marker, is_valid_name
+from s3mountfs.model import ObjectRef, Source, Version, is_hadoop_marker, is_valid_name, new_tuple
 from s3mountfs.store.uris import SCHEMES, is_bucket_name, split_uri
 
 OTHER_BUCKETS = "_buckets"
@@ -154,7 +154,7 @@ class PathMapper:
             raise ParseError(f"{quoted(key)} {reason}.")
         if MARK in path:
             return Named(shown_path(path, has_content=False), ObjectRef(bucket, key))
-        return Named(path, ref)
+        return new_tuple(Named, (path, ref, None, False))
 
     def of_listed_key(self, bucket: str, key: str, version: Version | None, size: int | None) -> Named | None:
         """A key that a store has listed, which shows as it does in a live listing."""

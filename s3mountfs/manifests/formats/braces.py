@@ -31,7 +31,8 @@ def read(pattern: str, context: Context) -> Rows:
         for part in parts:
             for name in braceexpand(part, escape=False):
                 if named := context.mapper.of_name(name, context.mapper.root):
-                    yield sample.see_row((named,))
+                    sample.see(named, name)
+                    yield (named,)
     except ValueError:
         raise ManifestError(f"The pattern {quoted(pattern)}: its braces do not pair up.") from None
     except ParseError as error:

@@ -17,7 +17,7 @@ from s3mountfs.manifests.paths import Named, check_length, is_inside, why_unshow
 from s3mountfs.manifests.rows.context import Context, Rows
 from s3mountfs.manifests.rows.fields import may_name_files
 from s3mountfs.manifests.rows.names import spread
-from s3mountfs.model import ObjectRef
+from s3mountfs.model import ObjectRef, new_tuple
 
 NAMES = "all_filenames.json"
 EXTENSIONS = "metadata.json"
@@ -99,8 +99,10 @@ def read(document: Document, context: Context) -> Rows:
             check_length(path + name)
             if reason := why_unshowable(path + name):
                 raise ParseError(f"{quoted(path + name)} {reason}.")
-            row.append(Named(path + name, stored and ObjectRef(stored.bucket, stored.key + name)))
-        yield drawn.see_row(row)
+            ref = stored and ObjectRef(stored.bucket, stored.key + name)
+            row.append(named := new_tuple(Named, (path + name, ref, None, False)))
+            drawn.see(named, named.path)
+        yield row
 
 
 def lies_elsewhere(document: Document, context: Context) -> bool:
