@@ -118,6 +118,14 @@ class Reads(ReadReports):
                 read.note_wait()
                 self._access.check(cached, DEMAND, partial(self._access_checked, read, is_first_try))
                 return
+        if stored and len(keys) == 1 and read.request:  # The usual read of a later epoch.
+            metrics.disk_hits += is_first_try
+            worker = next(self._turns)
+            self._send(
+                worker, "reply", read.request, [_part(keys[0], None, start, stop)], self._answered, read
+            )
+            table.note_read(keys[0], None, stop - start)
+            return
         found: list[tuple[Chunk | None, Part]] = []
         for key in keys:
             chunk = table.find(key) or (None if key in stored else fetcher.demand(key, read.version, stop))
