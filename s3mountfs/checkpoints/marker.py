@@ -1,4 +1,4 @@
-"""The completion marker of an uploaded folder. It is a stored format, which docs/checkpoints.md describes."""
+"""The completion marker of an uploaded folder. It is a stored format, which docs/formats.md describes."""
 
 import json
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,7 @@
 """The records of uploads that have no marker yet, and which of them make one attempt. There is no I/O here.
 
 An upload writes a record before its first file, and a part writes another after its last. Each has a key
-of its own, so no write needs a condition. They are a stored format, which docs/checkpoints.md describes.
+of its own, so no write needs a condition. They are a stored format, which docs/formats.md describes.
 
 Parts with an attempt's name belong together if the name is the same. Without one, nothing that a part knows
 is sure to change with a restart: launchers repeat their ids, and torchrun's restart count differs between

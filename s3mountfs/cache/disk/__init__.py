@@ -1,4 +1,4 @@
-"""The disk cache: checksummed chunks in a directory that processes share. docs/cache.md has the format.
+"""The disk cache: checksummed chunks in a directory that processes share. docs/formats.md has the format.
 
 cache      DiskCache, the interface; turns every failure into a miss
 reader     reads and verifies records, without a lock

@@ -1,4 +1,4 @@
-"""How a chunk is named and stored in the shared cache. docs/shared-cache.md describes the format."""
+"""How a chunk is named and stored in the shared cache. docs/formats.md describes the format."""
 
 import os
 import re
