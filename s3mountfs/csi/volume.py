@@ -24,6 +24,7 @@ _LONGEST_VALUE = 8192
 _MOUNT_OPTIONS = (
     "endpoint_url", "region", "no_sign_request", "requester_pays", "force_path_style", "retry_deadline",
     "manifest", "manifest_format", "manifest_key", "manifest_label", "manifest_separator", "manifest_layout",
+    "manifest_label_separator", "manifest_ignore", "allow_missing",
     "as_of", "archives", "archive_encoding", "metadata_ttl", "prefetch", "read_pattern", "nodes",
     "uid", "gid", "file_mode", "dir_mode",
 )  # fmt: skip
