@@ -136,6 +136,7 @@ class Catalog:
             Bucket("streams", 300, lambda _: Body(self.scaled(16 * MIB)), extension="bin"),
             self._tars("shards", 16, self.shard_members),
             self._tars("class-tars", 50, self.tar_members),
+            self._tars("announced-tars", 40, self.scaled(1000)),
             self._images("images", 20, self.scaled(500)),
             self._samples("imagenet", self.scaled(1000), 1281),
             self._model("safetensors", 8, "safetensors", _safetensors),

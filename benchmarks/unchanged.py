@@ -34,7 +34,7 @@ class Setup(NamedTuple):
         return max(self.workers, 32 // self.batch)
 
 
-_BUCKETS = {"pairs": "pairs", "members": "class-tars"}
+_BUCKETS = {"pairs": "pairs", "members": "announced-tars"}
 SPEED = "unchanged-speed"
 ROWS = {
     **{

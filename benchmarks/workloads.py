@@ -300,7 +300,7 @@ WORKLOADS = {
     "manifest-10m": Workload(partial(manifest, "manifest-10m"), "ten-million", once=True, key_list=True),
     "live-keys": Workload(live_keys, "million", once=True),
     **{
-        name: Workload(partial(run, name), bucket, versions=(OURS, PREFETCH_OFF))
+        name: Workload(partial(run, name), bucket, versions=(*VERSIONS, PREFETCH_OFF))
         for name, (_, bucket, run) in no_harm.ROWS.items()
     },
     **{name: Workload(partial(misses.measure, name), "announced", versions=(OURS,)) for name in misses.ROWS},
