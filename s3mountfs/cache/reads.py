@@ -169,8 +169,8 @@ class Reads(ReadReports):
 
     def note_pushed_read(self, ref: ObjectRef, version: Version, start: int, stop: int) -> None:
         """A reader is about to find the range in the page cache."""
-        self._metrics.memory_hits += 1
         for key in self.keys_held(ref, version, start, stop):
+            self._metrics.memory_hits += 1
             self._note_read(key, self._table.find(key), min(stop, key.stop) - max(start, key.start))
 
     def keys_held(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[ChunkKey]:

@@ -8,15 +8,18 @@ seconds was skipped, or served by the page cache, and stops counting.
 A list may be wrong. So a front earns its depth by a run of opens, and a list that has few runs is misleading.
 """
 
+from collections import deque
 from collections.abc import Sequence
+from itertools import islice
 
 _AHEAD_OF_A_FRONT, _AHEAD_OF_A_NEW_FRONT = 64, 3
+_FILES_IN_A_ROUND_TRIP = 8
 _AHEAD_OF_ALL, _AHEAD_UNTIL_PROVED = 768, 256
 _NEAR_A_FRONT = (0, -1, 1, -2, 2, -3)
 """A sample's files may be opened in another order, and small batches overtake each other."""
 _PROVING_RUN = 4
 _OPENS_JUDGED, _LEAST_ORDERLY = 128, 32
-_MOST_FRONTS = 128
+_MOST_FRONTS, _OPENS_OF_ALL_READERS = 128, 48
 FARTHEST_JUMP = 16_384
 _PASS_SECONDS = 3.0
 _ORDERED_SHARE = 0.6
@@ -41,6 +44,9 @@ class HintWindow:
         self._fronts: dict[int, tuple[int, int]] = {}
         """For the position that each reader opens next: how far its files have been named, and its run."""
         self._moved: set[int] = set()
+        self._latest_fronts: deque[int] = deque(maxlen=_OPENS_OF_ALL_READERS)
+        self._batch_starts: deque[int] = deque()
+        """The positions at which announcements began, and that no reader has reached."""
         self._highest = self._cursor = 0
         self._passes_at = now + _PASS_SECONDS
         self._lowest_lately: list[int | None] = [None, None]
@@ -54,6 +60,8 @@ class HintWindow:
 
     def extend(self, paths: Sequence[str], lead: int) -> None:
         """`lead` is how far the readers may be apart, or 0."""
+        if lead:
+            self._batch_starts.append(self._end())
         for position, path in enumerate(paths, self.base + len(self._paths)):
             self._positions.setdefault(path, []).append(position)
         self._paths += paths
@@ -84,6 +92,7 @@ class HintWindow:
         front = max(front, position + 1)
         fronts[front] = max(named_to, front), run + 1
         self._moved.add(front)
+        self._latest_fronts.append(front)
         if len(fronts) > _MOST_FRONTS:
             del fronts[next(iter(fronts))]
         return run + 1
@@ -101,9 +110,11 @@ class HintWindow:
 
     def urgent(self, capacity: int) -> list[str]:
         """The files just ahead of the fronts that have moved, nearest first. Memory holds `capacity`."""
-        readers = max(1, min(len(self._moved), 16), min(len(self._fronts), 16))
-        depth = max(2, min(_AHEAD_OF_A_FRONT, int(capacity * (1 - _ORDERED_SHARE)) // readers))
-        found: list[tuple[int, int]] = []
+        # A front also stays behind where a batch has ended.
+        readers = max(1, min(len(self._fronts.keys() & self._latest_fronts), 16))
+        least = max(2, min(_FILES_IN_A_ROUND_TRIP, capacity // (2 * readers)))
+        depth = max(least, min(_AHEAD_OF_A_FRONT, int(capacity * (1 - _ORDERED_SHARE)) // readers))
+        found = [(depth, each) for each in self._coming_starts(readers, least) if self._take(each)]
         for front in self._moved:
             if front in self._fronts:
                 named_to, run = self._fronts[front]
@@ -113,6 +124,14 @@ class HintWindow:
                 found += [(each - front, each) for each in range(named_to, stop) if self._take(each)]
         self._moved.clear()
         return [self._paths[position - self.base] for _, position in sorted(found)]
+
+    def _coming_starts(self, batches: int, files: int) -> list[int]:
+        """The first positions of the next batches. In order, a small memory would not reach them in time."""
+        starts = self._batch_starts
+        while starts and (starts[0] < self.base or starts[0] in self._opened):
+            starts.popleft()
+        coming = islice((start for start in starts if start not in self._opened), batches * self._is_proved)
+        return [each for start in coming for each in range(start, min(start + files, self._end()))]
 
     def in_order(self, capacity: int, most: int) -> list[str]:
         """Up to `most` further files."""

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import NamedTuple, Protocol
 
 from s3mountfs.cache.batches import Member
-from s3mountfs.cache.chunk import REQUEST_SIZE, ChunkKey
+from s3mountfs.cache.chunk import BLOCK_SIZE, REQUEST_SIZE, ChunkKey
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.cache.fetch import Fetch
 from s3mountfs.cache.messages import Outcome
@@ -251,7 +251,9 @@ class PrefetchQueue:
 
     def _accept(self, path: str, file: File) -> None:
         start, stop = file.span
-        if stop - start <= self.largest:
+        if self._is_announced and is_small_member(file, self._cache.chunk_size):
+            self._measure(stop - start + BLOCK_SIZE, 1)  # Half a block more at either end.
+        elif stop - start <= self.largest:
             self._measure(min(stop - start, self.depth or stop), 1)
         if (self._is_announced or not file.version.cold) and stop - start <= self.largest:
             self._files.append((path, file, start))

@@ -56,3 +56,15 @@ def test_skipped_files_are_given_up():
         skipped += window.passed(second)
     assert skipped == paths[:10]
     assert "0" not in window
+
+
+def test_a_small_memory_goes_to_the_readers_and_to_the_starts_of_their_next_batches():
+    paths, window, named, misses = [str(number) for number in range(4096)], HintWindow(0), set(), 0
+    for start in range(0, len(paths), 256):
+        window.extend(paths[start : start + 256], lead=2048)
+    for step, position in enumerate(opens_of_a_loader(len(paths), workers=4, batch=256)):
+        if step % 20 == 0:  # One round trip.
+            named.update(window.urgent(64) + window.in_order(64, 128))
+        misses += step > 100 and paths[position] not in named
+        window.note_open(paths[position], 0)
+    assert misses < 20
