@@ -66,6 +66,12 @@ class ChunkCache(DiskReports):
         if not self.access.permissions.allows_folder_of(file.ref):
             self.missing(file.ref, file.version, 0, 1)
 
+    def demand(self, file: File) -> None:
+        """Fetch a small object as if a reader were waiting for it."""
+        for key in self.missing(file.ref, file.version, 0, file.size):
+            self.fetcher.demand(key, file.version, key.stop)
+        self.fetcher.start_demanded()
+
     def missing_blocks(self, chunk: ChunkKey, start: int, stop: int) -> list[ChunkKey]:
         return self.access.not_on_disk(self.table.absent(block_keys(chunk, start, stop)))
 

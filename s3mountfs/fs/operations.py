@@ -155,6 +155,11 @@ class Operations:
         if self._lookahead.follows_opens:
             self._lookahead.opening(caller, self.inodes.path(node))
 
+    def note_check(self, node: int) -> None:
+        """The open is about to wait for the store."""
+        if not self.inodes.flags(node) & HAS_PAGES and isinstance(file := self.inodes.load(node)[1], File):
+            self._lookahead.fetch_beside_check(file)
+
     def open(self, node: int) -> bool:
         """Count a handle. False if `finish_open` has to follow before the file may be read."""
         inodes, metrics = self.inodes, self._metrics

@@ -165,6 +165,7 @@ class KernelDriver:
         if (check := self._check_for(node)) is not None:
             self._device.defer(request, length)
             path = self._inodes.path(node)
+            self._operations.note_check(node)
             self._operations.on_thread(path, check, partial(self._checked, request, node, path))
         elif not self._operations.open(node):
             self._device.defer(request, length)

@@ -41,6 +41,8 @@ _RUN_ENDS_AFTER = 1.0
 _ACTIVE_SECONDS = 5.0
 _LEAST_WAITING = 0.2
 """The share of their time that readers must lose before a blind fill starts."""
+_SECONDS_OF_A_READ = 0.0004
+"""What a reader loses on a file that has not been pushed, even if it is on the disk."""
 _REFILL_AFTER = 60.0
 
 
@@ -69,6 +71,7 @@ class Lookahead:
         self.waits = waits
         self._sample_began: tuple[float, float] | None = None
         """The time and the seconds waited, when the evidence of a shuffle began to gather."""
+        self._sampled_reads = 0
         self._is_order_known = self._is_link_full = False
         self._events: deque[Callable[[], None]] = deque()
         self._is_awake = False
@@ -182,6 +185,12 @@ class Lookahead:
         self.open_log.note_open(caller, path, now)
         self._announced.note_open(path, now)
         self._wake()
+
+    def fetch_beside_check(self, file: File) -> None:
+        """While readers go from one miss to the next, a HEAD before each GET would halve their speed."""
+        is_small = file.derived is None and file.size <= self._cache.chunk_size and not file.version.cold
+        if self._enabled and is_small and time.monotonic() - self.waits.missed_at < _ACTIVE_SECONDS:
+            self._cache.demand(file)
 
     def first_read(self, path: str, file: File, size: int) -> None:
         if self._enabled and not (self._announced.lists and path in self._announced):
@@ -322,11 +331,13 @@ class Lookahead:
 
     def _shuffled_dataset(self, path: str, size: int, now: float) -> Dataset | None:
         """Only if its readers lose enough time to make a fill worth its price."""
-        began, waited = self._sample_began = self._sample_began or (now, self.waits.seconds())
+        self._sampled_reads += 1
+        lost = self.waits.seconds() + self._sampled_reads * _SECONDS_OF_A_READ
+        began, lost_before = self._sample_began = self._sample_began or (now, lost)
         if (dataset := self._shuffle.observe(path, size)) is None:
             return None
         self._sample_began = None
-        is_worth_it = self.waits.seconds() - waited >= _LEAST_WAITING * (now - began) * self.waits.readers()
+        is_worth_it = lost - lost_before >= _LEAST_WAITING * (now - began) * self.waits.readers()
         return dataset if is_worth_it else None
 
     def _follow_order(self, path: str, file: File, now: float) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import random
+import threading
 import time
 from contextlib import closing
 
@@ -153,3 +154,28 @@ def test_among_more_names_than_are_kept_a_file_costs_one_head(s3, monkeypatch, c
         assert all(live.lookup(key).size == len(key) for key in SHUFFLED[400:600])
     assert s3.count() == s3.count("HEAD") <= 200
     assert "s3mountfs index" in caplog.text
+
+
+def test_a_quick_reader_of_the_disk_cache_gets_its_files_pushed(s3, mount):
+    read(first := scanned(mount()), SHUFFLED)
+    first.settle()
+    first.unmount()
+    mounted = scanned(mount())
+    read(mounted, SHUFFLED[:200])
+    mounted.settle()
+    before = mounted.stats()["disk_hits"]
+    read(mounted, SHUFFLED[200:])
+    assert mounted.stats()["disk_hits"] - before < 400
+
+
+def test_a_small_file_is_fetched_while_its_open_is_checked(s3, mount, pool):
+    mounted = scanned(mount())
+    read(mounted, SHUFFLED[:1])
+    time.sleep(2.1)  # The listing no longer vouches for it.
+    s3.inject(faults.stall(answer := threading.Event()), kind="HEAD")
+    reading = pool.submit(read, mounted, SHUFFLED[1:2])
+    wait_until(lambda: s3.count("GET", SHUFFLED[1]), timeout=2)
+    assert not reading.done()
+    answer.set()
+    reading.result()
+    assert s3.count("GET") == 2
