@@ -208,7 +208,7 @@ def test_a_single_file_may_replace_only_what_is_no_checkpoint(s3, upload, tmp_pa
         s3mountfs.upload(tmp_path / "file", s3.source(key), endpoint_url=s3.url, **options)
 
     upload(OLD)
-    for key in ("run/1/model.pt", "run/epoch=1-step=5.ckpt"):
+    for key in ("run/1/model.pt", "run/epoch=1-step=5.ckpt", "run/step-9.pt.zst", "run/step-9-rank0.pt"):
         send(OLD["model.pt"], key)
         send(OLD["model.pt"], key)
         with pytest.raises(s3mountfs.CheckpointError, match="--overwrite"):
@@ -218,6 +218,7 @@ def test_a_single_file_may_replace_only_what_is_no_checkpoint(s3, upload, tmp_pa
         assert s3.objects[key].data == b"other"
     for data in (b"one", b"two"):
         send(data, "run/latest.pt")
+        send(data, "run/metrics-step-9.json")
         send(data, "run/1/evaluation.json")
 
 
