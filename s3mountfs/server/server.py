@@ -47,6 +47,8 @@ class Server:
     def run(self) -> None:
         self._threads.keep_one()
         self._loop.add_reader(self._mailbox.socket.fileno(), self._receive)
+        # uvloop has made it non-blocking, but the later packets of a long message have to be waited for.
+        self._mailbox.socket.setblocking(True)
         self._loop.run_forever()
 
     def _receive(self) -> None:
