@@ -71,7 +71,8 @@ class Announced:
         wanted = _QUEUED_FILES - len(queue.paths) if queue.measured else _FIRST_FILES * queue.idle
         queue.paths.extend(upcoming := window.in_order(capacity, wanted))
         queue.advance()
-        return bool(upcoming) or not (queue.idle or queue.is_paused)
+        # A queue that has only just run empty has not been offered the next files yet.
+        return bool(upcoming) or (wanted <= 0 if queue.idle else not queue.is_paused)
 
     def stop(self, reason: str, now: float) -> None:
         self.order.clear()
