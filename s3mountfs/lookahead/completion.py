@@ -11,6 +11,7 @@ from collections import deque
 from s3mountfs.cache.chunk import REQUEST_SIZE
 from s3mountfs.cache.chunks import ChunkCache
 from s3mountfs.eventloop import Loop
+from s3mountfs.lookahead.download import missing_parts
 from s3mountfs.lookahead.streams import Streams
 from s3mountfs.model import File, Priority, RequestContext
 
@@ -77,11 +78,9 @@ class Completion:
             self._fetch(deque(self._coverage.incomplete_chunks()), time.monotonic())
 
     def _fetch(self, starts: deque[int], progress_at: float) -> None:
-        cache, (ref, version, _) = self._cache, self.file
+        cache, version = self._cache, self.file.version
         while starts and self.is_pending:
-            missing = cache.missing(ref, version, starts[0], starts[0] + 1)
-            if missing and starts[0] in self._streams.in_blocks:
-                missing = cache.missing_blocks(missing[0], missing[0].start, missing[0].stop)
+            missing = missing_parts(cache, self.file, starts[0], starts[0] + 1, self._streams.in_blocks)
             # Bulk takes only free room on the disk.
             if cache.room_for_bulk() >= REQUEST_SIZE:
                 context = self._bulk
