@@ -80,10 +80,13 @@ class Waits:
         return float(self._metrics.wait_seconds)
 
     def readers(self) -> int:
-        """The threads that have opened several files lately, or as many as have waited at once."""
+        """The threads that have opened several files lately. If none has, as many as have waited at once.
+
+        The second can be too many, as a reader goes on before a busy worker has reported its read.
+        """
         opens = sum((each for each, _ in self._earlier), self.opens)
-        most = max([self._most_waiting, *(most for _, most in self._earlier)])
-        return max(1, most, sum(count > 1 for count in opens.values()))
+        most = max([1, self._most_waiting, *(most for _, most in self._earlier)])
+        return sum(count > 1 for count in opens.values()) or most
 
     def summarise(self) -> Summary:
         """Call this several times a second."""

@@ -145,7 +145,7 @@ def test_a_fill_takes_at_most_a_hundred_times_what_was_read(s3, mount):
     for c in range(10):
         for i in range(30):
             s3.put(f"train/c{c:03}/large{i}.jpg", bytes(20 * KiB))
-    mounted, s3.latency = mount(), 0.005
+    mounted, s3.latency = mount(), 0.02
     read_all(mounted, shuffled(small)[:40], 100)
     wait_until(lambda: any("large" in key for key in fetched(s3)))
     mounted.settle()
@@ -154,7 +154,7 @@ def test_a_fill_takes_at_most_a_hundred_times_what_was_read(s3, mount):
 
 def test_a_fill_stops_soon_after_the_reader(s3, mount):
     keys = put_classes(s3, "train", files=300, size=100)
-    mounted, s3.latency = mount(max_connections=8), 0.005
+    mounted, s3.latency = mount(max_connections=8), 0.02
     read_all(mounted, shuffled(keys)[:35], 100)
     s3.latency = 0.05
     read_all(mounted, shuffled(keys)[35:45], 100)
@@ -194,7 +194,7 @@ def test_a_fill_from_a_manifest_shares_the_pages_of_a_large_folder(s3, mount, tm
 
 def test_a_fill_never_evicts_what_was_read(s3, mount):
     keys = put_classes(s3, "train", size=64 * KiB)
-    mounted, s3.latency = mount(cache_size="8MiB"), 0.005
+    mounted, s3.latency = mount(cache_size="8MiB"), 0.02
     read = shuffled(keys)[:36]
     read_all(mounted, read, 64 * KiB)
     wait_until(lambda: len(fetched(s3)) > 60)

@@ -37,7 +37,7 @@ def test_one_node_of_many_fetches_little_beyond_its_small_files(s3, mount):
     keys, data = [f"train/c{c:02}/{i:03}.jpg" for c in range(20) for i in range(400)], random_bytes(8 * KiB)
     put_copies(s3, keys, data)
     own = random.Random(0).sample(keys, len(keys) // 64)
-    s3.latency = 0.005
+    s3.latency = 0.02
     mounted = mount(env={"WORLD_SIZE": "512", "LOCAL_WORLD_SIZE": "8"})
     assert all((mounted / key).read_bytes() == data for key in own)
     assert len(own) * len(data) < fetched_by(s3, mounted) <= 3 * len(own) * len(data)

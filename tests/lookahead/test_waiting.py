@@ -10,7 +10,7 @@ import pytest
 
 from s3mountfs.lookahead.advice import advise
 from s3mountfs.lookahead.fill import most_to_fetch
-from s3mountfs.lookahead.waits import Summary
+from s3mountfs.lookahead.waits import Summary, Waits
 from s3mountfs.metrics import Metrics
 from s3mountfs.namespace import known
 from s3mountfs.namespace.live.view import LiveNamespace
@@ -48,6 +48,15 @@ def test_a_reader_who_hardly_waits_gets_no_fill(s3, mount):
     read(mounted := scanned(mount(metadata_ttl="indefinite")), SHUFFLED[:40], pause=0.1)
     mounted.settle()
     assert s3.count("GET") == 40
+
+
+@pytest.mark.parametrize(("opens", "readers"), [([7, 7, 7], 1), ([7, 7, 8, 8, 9], 2), ([7, 8, 9], 6)])
+def test_waits_that_are_reported_late_do_not_count_as_more_readers(opens, readers):
+    waits = Waits(Metrics())
+    waits.opens.update(opens)
+    waits.change(6)
+    waits.change(-6)
+    assert waits.readers() == readers
 
 
 def test_a_fill_yields_to_an_announced_order(s3, mount):
