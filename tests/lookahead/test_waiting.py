@@ -2,6 +2,7 @@
 
 import os
 import random
+import subprocess
 import threading
 import time
 from contextlib import closing
@@ -17,7 +18,7 @@ from s3mountfs.namespace.live.view import LiveNamespace
 from s3mountfs.prefetch_hook.s3mountfs_prefetch import channel
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.store import Store
-from tests.support import KiB, MiB, faults, wait_until
+from tests.support import KiB, MiB, faults, run_python, wait_until
 
 KEYS = [f"train/{n % 10}/{n:05}.jpg" for n in range(1000)]
 SHUFFLED = random.Random(0).sample(KEYS, len(KEYS))
@@ -68,6 +69,24 @@ def test_a_fill_yields_to_an_announced_order(s3, mount):
     read(mounted, SHUFFLED[50:200])
     mounted.settle()
     assert s3.count("GET") == 200
+
+
+def test_a_fill_yields_to_a_loader_whose_workers_read(s3, mount):
+    mounted = scanned(mount())
+    s3.latency = 0.02
+    channel.opened(str(mounted.path), None)
+    subprocess.run(["cat", *SHUFFLED[:60]], cwd=mounted.path, capture_output=True, check=True, timeout=60)
+    mounted.settle()
+    assert s3.count("GET") == 60
+
+
+def test_a_fill_does_not_yield_to_the_loader_of_another_job(s3, mount):
+    mounted = scanned(mount())
+    s3.latency = 0.02
+    run_python(f"import sys, {channel.__name__} as channel; channel.opened(sys.argv[1], None)", mounted.path)
+    read(mounted, SHUFFLED[:60])
+    mounted.settle()
+    assert s3.count("GET") > 100
 
 
 @pytest.mark.parametrize(
