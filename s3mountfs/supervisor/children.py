@@ -24,6 +24,7 @@ _SILENT_CHECKS_AT_START = 1200
 _EXIT_SECONDS = 40.0
 """A worker first writes what is queued for the disk."""
 _SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+_PF_EXITING = 4
 
 
 class ChildProcess:
@@ -85,6 +86,10 @@ class ChildProcess:
         # Imports can be slow on a shared filesystem, and a worker's loop also waits for the server's start.
         limit = _SILENT_CHECKS if beat > self._first_beat + 2 else _SILENT_CHECKS_AT_START
         return "hangs" if self._silent >= limit and state != "t" else None
+
+    def is_exiting(self) -> bool:
+        fields = process_fields(self.process.pid)
+        return fields[0] == "Z" or bool(int(fields[6]) & _PF_EXITING)
 
     def dismiss(self) -> None:
         """It ends by itself once it is alone."""

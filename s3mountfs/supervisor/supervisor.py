@@ -217,6 +217,8 @@ class Supervisor:
         worker.serving_since = time.monotonic()
 
     def _replace(self, child: ChildProcess, trouble: str) -> None:
+        if child.number and self.children[0].is_exiting():  # Its sockets close one by one.
+            child, trouble = self.children[0], "has died"
         now, short_lives = time.monotonic(), self._short_lives[child.number]
         short_lives[:] = [*short_lives, now] if child.seconds_served() < _SHORT_LIFE_SECONDS else []
         event = f"The {child} {trouble} ({child.kill()})"
