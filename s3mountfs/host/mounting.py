@@ -16,16 +16,15 @@ from typing import NamedTuple
 from s3mountfs import control
 from s3mountfs.control import MountInfo
 from s3mountfs.errors import MountError, printable
-from s3mountfs.host import apparmor, checks
+from s3mountfs.host import apparmor, checks, syscalls
 from s3mountfs.host.jobs import jobs_on
 from s3mountfs.host.mountpoint import clear_dead_mounts, hide_folder, our_mount, reveal_folder, run_fusermount
+from s3mountfs.host.syscalls import MS_NODEV, MS_NOSUID, MS_RDONLY, libc
 from s3mountfs.model import KIB
 
-_MS_RDONLY, _MS_NOSUID, _MS_NODEV = 1, 2, 4
 _OPEN_TREE, _MOVE_MOUNT = 428, 429
-_AT_FDCWD, _OPEN_TREE_CLONE, _MNT_DETACH = -100, 1, 2
+_AT_FDCWD, _OPEN_TREE_CLONE = -100, 1
 _MOVE_MOUNT_F_EMPTY_PATH, _MOVE_MOUNT_BENEATH = 0x4, 0x200
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Mounted(NamedTuple):
@@ -48,11 +47,11 @@ def raise_read_ahead(mount: MountInfo, size: int) -> None:
 def _as_root(mountpoint: Path, name: str, options: str) -> Mounted:
     device, dead = os.open(checks.FUSE_DEVICE, os.O_RDWR), our_mount(mountpoint)
     options += f",fd={device},rootmode=40000,user_id={os.getuid()},group_id={os.getgid()}"
-    flags, kind = ctypes.c_ulong(_MS_RDONLY | _MS_NOSUID | _MS_NODEV), control.FILESYSTEM_TYPE.encode()
+    flags, kind = MS_RDONLY | MS_NOSUID | MS_NODEV, control.FILESYSTEM_TYPE.encode()
     try:
         if dead and not control.is_dead(dead):
             raise MountError(f"{dead.source} has been mounted on {mountpoint} meanwhile.")
-        if _libc.mount(name.encode(), bytes(mountpoint), kind, flags, options.encode()):
+        if syscalls.mount(name.encode(), mountpoint, kind, flags, options.encode()):
             raise _refusal(mountpoint)
         return Mounted(device, dead is not None and not _remove_covered(mountpoint))
     except MountError:
@@ -63,18 +62,18 @@ def _as_root(mountpoint: Path, name: str, options: str) -> Mounted:
 def _remove_covered(mountpoint: Path) -> bool:
     """Move the top mount beneath the next, and detach that. False before Linux 6.5, which cannot."""
     path = bytes(mountpoint)
-    top = _libc.syscall(_OPEN_TREE, _AT_FDCWD, path, _OPEN_TREE_CLONE | os.O_CLOEXEC)
+    top = libc.syscall(_OPEN_TREE, _AT_FDCWD, path, _OPEN_TREE_CLONE | os.O_CLOEXEC)
     if top < 0:
         return False
 
     def attach(flags: int) -> bool:
-        return not _libc.syscall(_MOVE_MOUNT, top, b"", _AT_FDCWD, path, _MOVE_MOUNT_F_EMPTY_PATH | flags)
+        return not libc.syscall(_MOVE_MOUNT, top, b"", _AT_FDCWD, path, _MOVE_MOUNT_F_EMPTY_PATH | flags)
 
     try:
-        if _libc.umount2(path, _MNT_DETACH):
+        if syscalls.unmount(mountpoint, lazy=True):
             return False
         if attach(_MOVE_MOUNT_BENEATH):
-            return not _libc.umount2(path, _MNT_DETACH)
+            return not syscalls.unmount(mountpoint, lazy=True)
         if not attach(0):
             raise _refusal(mountpoint)
         return False

@@ -1,7 +1,6 @@
 """The folder that a mount covers: checking it, taking turns on it, and unmounting it."""
 
 import contextlib
-import ctypes
 import fcntl
 import hashlib
 import os
@@ -15,12 +14,9 @@ from pathlib import Path
 from s3mountfs import control
 from s3mountfs.control import MountInfo
 from s3mountfs.errors import MountError
-from s3mountfs.host import checks
+from s3mountfs.host import checks, syscalls
 from s3mountfs.host.holders import describe_holders
 from s3mountfs.threads import when_there_is_room
-
-_MNT_DETACH = 2
-_UMOUNT_NOFOLLOW = 8
 
 
 def runtime_dir() -> Path:
@@ -140,7 +136,7 @@ def unmount(mount: MountInfo, *, lazy: bool) -> None:
 
 
 def _remove(mount: MountInfo, lazy: bool) -> None:
-    failure = (_unmount_as_root if os.geteuid() == 0 else _unmount_as_user)(mount.mountpoint, lazy)
+    failure = (syscalls.unmount if os.geteuid() == 0 else _unmount_as_user)(mount.mountpoint, lazy=lazy)
     if not failure or control.mount_table().get(mount.mountpoint) != mount:
         return
     if "busy" in failure:
@@ -149,12 +145,6 @@ def _remove(mount: MountInfo, lazy: bool) -> None:
             "End them, or detach the mount now with --lazy."
         )
     raise MountError(f"Cannot unmount {mount.mountpoint}: {failure}. Only its owner and root can.")
-
-
-def _unmount_as_root(mountpoint: str, lazy: bool) -> str:
-    libc = ctypes.CDLL(None, use_errno=True)
-    failed = libc.umount2(os.fsencode(mountpoint), _UMOUNT_NOFOLLOW | (_MNT_DETACH if lazy else 0))
-    return os.strerror(ctypes.get_errno()) if failed else ""
 
 
 def _unmount_as_user(mountpoint: str, lazy: bool) -> str:
