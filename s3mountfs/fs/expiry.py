@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from s3mountfs.errors import ManifestError
@@ -13,16 +14,16 @@ from s3mountfs.namespace.base import Namespace
 from s3mountfs.threads import ThreadPool
 
 
+@dataclass(frozen=True)
 class KernelNames:
     """What the kernel has cached of paths. Its methods need a thread."""
 
-    def __init__(self, inodes: Inodes) -> None:
-        self.expire: Callable[[int, str], None] = lambda node, path: None
-        """Makes the kernel ask about a node again. A driver sets it, once there is a mount."""
-        self._inodes = inodes
+    inodes: Inodes
+    expire: Callable[[int, str], None]
+    """Makes the kernel ask about a node and its path again."""
 
     def expire_folder(self, path: str) -> None:
-        if (node := self._inodes.current(path)) is not None and self._inodes.is_folder(node):
+        if (node := self.inodes.current(path)) is not None and self.inodes.is_folder(node):
             self.expire(node, path)
 
 
@@ -35,7 +36,7 @@ class Expiry:
         kernel: KernelNames,
         threads: ThreadPool,
     ) -> None:
-        self.kernel = kernel
+        self._kernel = kernel
         self.latest_at = float("-inf")
         self.pending: list[str] = []
         """Archives' folders, with their slashes, whose members have yet to be marked as expired."""
@@ -48,7 +49,7 @@ class Expiry:
         self._expire_above(path)
         for node, known in self._inodes.below(path):
             self._inodes.expire(node)
-            self.kernel.expire(node, known)
+            self._kernel.expire(node, known)
 
     def note_change(self, path: str) -> None:
         """The object behind a path has changed, so its folder expires. This never waits."""
@@ -73,8 +74,8 @@ class Expiry:
         self._expire_above(path)
         for node, known in nodes:
             if node in self._inodes:
-                self.kernel.expire(node, known)
+                self._kernel.expire(node, known)
 
     def _expire_above(self, path: str) -> None:
         for folder in self._times.forget(path):
-            self.kernel.expire_folder(folder)
+            self._kernel.expire_folder(folder)

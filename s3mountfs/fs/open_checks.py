@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from s3mountfs.errors import AccessDenied, ManifestError, NotFound, S3MountError, StoreError
-from s3mountfs.eventloop import WouldBlock
+from s3mountfs.eventloop import Loop, WouldBlock
 from s3mountfs.fs.epochs import Epochs
 from s3mountfs.fs.expiry import Expiry
 from s3mountfs.fs.failures import LookAgain
@@ -31,6 +31,19 @@ Check = Callable[[], None]
 """Needs a thread. It raises LookAgain if the file has changed, and passes if the store is down."""
 
 
+class OutdatedVersions:
+    """The ETags that objects no longer have, for as long as the kernel may still offer them."""
+
+    def __init__(self, loop: Loop, kernel_ttl: float) -> None:
+        self.since: dict[tuple[ObjectRef, str], float] = {}
+        self._loop, self._kernel_ttl = loop, kernel_ttl
+
+    def note(self, ref: ObjectRef, version: Version) -> None:
+        if (key := (ref, version.etag)) not in self.since:
+            self.since[key] = time.monotonic()
+            self._loop.call_later(self._kernel_ttl, self.since.pop, key)
+
+
 class OpenChecks:
     """The loop calls the public methods."""
 
@@ -41,20 +54,18 @@ class OpenChecks:
         expiry: Expiry,
         store: Store,
         head: Callable[[ObjectRef, RequestContext], Version],
-        kernel_ttl: float,
+        outdated: OutdatedVersions,
         *,
         are_routine: bool,
     ) -> None:
         """Unless checks are routine, only a file with a sign of a change gets one."""
         self._namespace, self._inodes, self._expiry, self._store = namespace, inodes, expiry, store
-        self._head, self._kernel_ttl, self._are_routine = head, kernel_ttl, are_routine
+        self._head, self._outdated, self._are_routine = head, outdated, are_routine
         self._epochs = Epochs()
         self._next_sample_at = _NEVER if are_routine else float("inf")
         self._calls: SharedCalls[object, Version] = SharedCalls(store.runtime.tasks)
         self._answers: dict[ObjectRef, tuple[Version, float]] = {}
         """What the latest checks have found, and when they began."""
-        self._outdated: dict[tuple[ObjectRef, str], float] = {}
-        """The ETags that objects no longer have, and since when, while the kernel may still offer them."""
 
     def for_node(self, node: int) -> Check | None:
         """What has to come before this open, if anything."""
@@ -62,7 +73,7 @@ class OpenChecks:
         is_due = self._is_due(path, size, now)
         if self._expiry.pending and path.startswith(tuple(self._expiry.pending)):
             flags |= EXPIRED
-        if is_due or flags & EXPIRED or self._outdated or now >= self._next_sample_at:
+        if is_due or flags & EXPIRED or self._outdated.since or now >= self._next_sample_at:
             file = self._inodes.load(node)[1]
             if isinstance(file, File):
                 return self._plan(path, file, now, is_due, bool(flags & EXPIRED))
@@ -72,16 +83,11 @@ class OpenChecks:
         now = time.monotonic()
         return self._plan(path, file, now, self._is_due(path, file.size, now), is_expired=False)
 
-    def note_outdated(self, ref: ObjectRef, version: Version) -> None:
-        if (key := (ref, version.etag)) not in self._outdated:
-            self._outdated[key] = time.monotonic()
-            self._store.runtime.loop.call_later(self._kernel_ttl, self._outdated.pop, key)
-
     def _is_due(self, path: str, size: int, now: float) -> bool:
         return self._are_routine and (size >= _LARGE_FILE or not self._epochs.note_open(path, now))
 
     def _plan(self, path: str, file: File, now: float, is_due: bool, is_expired: bool) -> Check | None:
-        outdated_at = self._outdated.get((file.ref, file.version.etag))
+        outdated_at = self._outdated.since.get((file.ref, file.version.etag))
         since = max(now - _CURRENT_SECONDS, outdated_at or _NEVER)
         if file.derived and not file.version.size:  # A manifest's rewritten copy is no object.
             return None
@@ -133,7 +139,7 @@ class OpenChecks:
             self._note_change(path, file)
 
     def _note_change(self, path: str, file: File) -> None:
-        self._store.runtime.loop.call_soon_threadsafe(self.note_outdated, file.ref, file.version)
+        self._store.runtime.loop.call_soon_threadsafe(self._outdated.note, file.ref, file.version)
         self._expiry.note_change(path)
 
     def _ask(self, ref: ObjectRef, context: RequestContext) -> Version:

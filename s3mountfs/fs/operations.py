@@ -16,7 +16,7 @@ from s3mountfs.errors import ManifestError, NotFound, StoreError, Unavailable
 from s3mountfs.eventloop import Done, WouldBlock
 from s3mountfs.fs import xattrs
 from s3mountfs.fs.expiry import Expiry
-from s3mountfs.fs.failures import LookAgain
+from s3mountfs.fs.failures import FailureReporter, LookAgain
 from s3mountfs.fs.folder_times import FolderTimes
 from s3mountfs.fs.inodes import EXPIRED, HAS_PAGES, Inodes
 from s3mountfs.fs.open_checks import OpenChecks
@@ -53,7 +53,7 @@ class Operations:
         self.inodes, self.loop, self.expiry, self.checks = inodes, store.runtime.loop, expiry, checks
         self._namespace, self._store, self._cache = namespace, store, cache
         self._pages, self._lookahead, self._metrics = pages, lookahead, metrics
-        self.waits = lookahead.waits
+        self.waits, self.errno_for = lookahead.waits, FailureReporter(metrics).errno_for
         self._reading: dict[int, OpenFile] = {}
         self._read_dependencies = ReadDependencies(
             store, cache, lookahead, CheckedMembers(), expiry.note_change

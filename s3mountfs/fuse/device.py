@@ -13,10 +13,11 @@ import time
 from collections.abc import Callable
 
 from s3mountfs.eventloop import Loop
-from s3mountfs.fs.inodes import Inodes
+from s3mountfs.fs.inodes import Inodes, encode
 from s3mountfs.fuse import signals, wire
 from s3mountfs.ipc.heap import SPARE_A, RecordHeap, words_of
 from s3mountfs.ipc.state import MOST_DEATHS, SharedState, map_file
+from s3mountfs.model import split
 from s3mountfs.threads import start_thread
 
 Handler = Callable[[int, int, int], None]
@@ -42,6 +43,8 @@ class Device:
         self._deferred: dict[int, int] = {}
         """The journal's record of each request."""
         self._slow_nodes: set[int] = set()
+        self.expired_at = 0.0
+        """When `expire` was last called."""
         self._read_into = io.FileIO(descriptor, closefd=False).readinto
 
     def serve(self, handlers: dict[int, Handler]) -> None:
@@ -71,7 +74,17 @@ class Device:
         if (record := self._deferred.pop(request, None)) is not None:
             self._journal.remove(record)
 
-    def await_slow_requests(self, node: int) -> None:
+    def expire(self, node: int, path: str) -> None:
+        """On a thread: make the kernel ask about a path again. This waits for the lookups in its folder."""
+        folder, name = split(path)
+        self.expired_at = time.monotonic()
+        if self._inodes.is_folder(node):  # Dropping its entry would cut off those who work in it.
+            self.send(wire.expire_attributes(node if path else wire.ROOT_ID))
+        elif (parent := self._inodes.current(folder) if folder else wire.ROOT_ID) is not None:
+            self._await_slow_requests(parent)
+            self.send(wire.expire_entry(parent, encode(name)))
+
+    def _await_slow_requests(self, node: int) -> None:
         """On a thread, before a notification that needs the node's lock.
 
         Nothing ends a wait for that lock. Were the mount killed meanwhile, this process could never end, and

@@ -19,6 +19,7 @@ from s3mountfs.fs.attributes import BLOCK_SIZE, Ownership
 from s3mountfs.fs.inodes import Stat, encode, inode_number
 from s3mountfs.fs.operations import Operations
 from s3mountfs.fuse import wire
+from s3mountfs.fuse.device import Device
 from s3mountfs.fuse.open_listings import OpenListings
 from s3mountfs.model import FOLDER, Listing, split
 
@@ -47,21 +48,17 @@ class Directories:
     def __init__(
         self,
         saved: int,
+        device: Device,
         operations: Operations,
         ownership: Ownership,
         lifetime: wire.Lifetime,
         pack_entry: Callable[[int, Stat], bytes],
     ) -> None:
-        self._operations, self._ownership, self._lifetime, self._pack_entry = (
-            operations,
-            ownership,
-            lifetime,
-            pack_entry,
-        )
+        self._device, self._operations, self._ownership = device, operations, ownership
+        self._lifetime, self._pack_entry = lifetime, pack_entry
         self._handles = itertools.count(secrets.randbits(62))  # Unlike those of earlier servers.
         self._listings = OpenListings(saved)
         self._prepared: dict[int, Reply] = {}
-        self._expired_at = 0.0
 
     def open(self) -> int:
         return next(self._handles)
@@ -88,7 +85,7 @@ class Directories:
 
     def read(self, handle: int, path: str, offset: int, room: int, plus: bool) -> Reply:
         if reply := self._prepared.pop(handle, None):
-            is_fresh = reply.made_at > max(self._expired_at, time.monotonic() - _PREPARED_SECONDS)
+            is_fresh = reply.made_at > max(self._device.expired_at, time.monotonic() - _PREPARED_SECONDS)
             if plus and is_fresh and reply.offset == offset and len(reply.entries) <= room:
                 return reply
             self._discard(reply)
@@ -98,10 +95,6 @@ class Directories:
         if sent.nodes and sent.next_offset < len(self._listings[handle].names) + _DOTS:
             with suppress(Exception):  # The request itself will meet that again.
                 self._prepared[handle] = self._make_reply(handle, path, sent.next_offset, room, plus=True)
-
-    def expire_prepared(self) -> None:
-        """From any thread."""
-        self._expired_at = time.monotonic()
 
     def _discard(self, reply: Reply | None) -> None:
         for node in reply.nodes if reply else ():

@@ -24,7 +24,7 @@ from s3mountfs import eventloop
 from s3mountfs.errors import MountError, ObjectChanged
 from s3mountfs.fs import xattrs
 from s3mountfs.fs.attributes import BLOCK_SIZE, CAPACITY_BLOCKS, Ownership
-from s3mountfs.fs.failures import FailureReporter, LookAgain
+from s3mountfs.fs.failures import LookAgain
 from s3mountfs.fs.inodes import encode, inode_number
 from s3mountfs.fs.operations import AnswerIoctl, Operations
 from s3mountfs.fuse.libfuse import load_libfuse
@@ -58,18 +58,12 @@ class FusepyDriver:
     def __init__(
         self,
         operations: Operations,
-        reporter: FailureReporter,
         ownership: Ownership,
         read_ahead: int,
         answer_ioctl: AnswerIoctl,
         on_init: Callable[[], None],
     ) -> None:
-        self._operations, self._reporter, self._ownership, self._on_init = (
-            operations,
-            reporter,
-            ownership,
-            on_init,
-        )
+        self._operations, self._ownership, self._on_init = operations, ownership, on_init
         self._loop, self._read_ahead = operations.loop, read_ahead
         self._answer_ioctl, self._context = answer_ioctl, load_libfuse().fuse_get_context
         self._lock = threading.Condition()
@@ -237,7 +231,7 @@ class FusepyDriver:
         try:
             yield
         except Exception as error:
-            raise OSError(self._reporter.errno_for(error, operation, path), "") from None
+            raise OSError(self._operations.errno_for(error, operation, path), "") from None
         finally:
             if operation != "read" and (seconds := time.monotonic() - began) > _SLOW_SECONDS:
                 self._loop.call_soon_threadsafe(self._operations.waits.add_for_names, seconds)

@@ -15,13 +15,13 @@ from s3mountfs.errors import MountError, NotFound
 from s3mountfs.eventloop import WouldBlock
 from s3mountfs.fs import xattrs
 from s3mountfs.fs.attributes import BLOCK_SIZE, CAPACITY_BLOCKS, Ownership
-from s3mountfs.fs.failures import FailureReporter, LookAgain
+from s3mountfs.fs.failures import LookAgain
 from s3mountfs.fs.inodes import Stat, encode
 from s3mountfs.fs.operations import AnswerIoctl, Operations
 from s3mountfs.fuse import wire
 from s3mountfs.fuse.device import Device
 from s3mountfs.fuse.directories import FOREVER, Directories
-from s3mountfs.model import FOLDER, Caller, Entry, Listing, join, new_tuple, split
+from s3mountfs.model import FOLDER, Caller, Entry, Listing, join, new_tuple
 from s3mountfs.prefetch_hook.s3mountfs_prefetch import channel
 
 _BODY = wire.IN_HEADER.size
@@ -35,7 +35,6 @@ class KernelDriver:
         device: Device,
         operations: Operations,
         listings: int,
-        reporter: FailureReporter,
         ownership: Ownership,
         entry_seconds: float,
         read_ahead: int,
@@ -45,12 +44,13 @@ class KernelDriver:
         self._device, self._inbox, self._send = device, device.inbox, device.send
         self._operations, self._inodes = operations, operations.inodes
         self._folder_times, self._check_for = operations.folder_times, operations.checks.for_node
-        self._errno_for, self._ownership, self._on_init = reporter.errno_for, ownership, on_init
+        self._errno_for, self._ownership, self._on_init = operations.errno_for, ownership, on_init
         self._read_ahead, self._answer_ioctl = read_ahead, answer_ioctl
         self._entry_lifetime = wire.Lifetime.of(entry_seconds)
         self._folder_lifetime = wire.Lifetime.of(max(entry_seconds, 1))
-        self._directories = Directories(listings, operations, ownership, self._entry_lifetime, self._entry)
-        operations.expiry.kernel.expire = self._expire
+        self._directories = Directories(
+            listings, device, operations, ownership, self._entry_lifetime, self._entry
+        )
 
     def serve(self) -> None:
         self._device.serve(
@@ -147,16 +147,6 @@ class KernelDriver:
         (room,) = wire.GETXATTR_IN.unpack_from(self._inbox, _BODY)
         names = "".join(f"{name}\0" for name in self._operations.known_attributes(self._load(node)[1]))
         self._send(wire.xattr_reply(request, names.encode(), room))
-
-    def _expire(self, node: int, path: str) -> None:
-        """Make the kernel ask about a path again. This waits for the lookups under way in its folder."""
-        folder, name = split(path)
-        self._directories.expire_prepared()
-        if self._inodes.is_folder(node):  # Dropping its entry would cut off those who work in it.
-            self._send(wire.expire_attributes(node if path else wire.ROOT_ID))
-        elif (parent := self._inodes.current(folder) if folder else wire.ROOT_ID) is not None:
-            self._device.await_slow_requests(parent)
-            self._send(wire.expire_entry(parent, encode(name)))
 
     # Files
 

@@ -29,7 +29,7 @@ from s3mountfs.fs.attributes import Ownership
 from s3mountfs.fs.expiry import Expiry, KernelNames
 from s3mountfs.fs.folder_times import FolderTimes
 from s3mountfs.fs.inodes import Inodes
-from s3mountfs.fs.open_checks import OpenChecks
+from s3mountfs.fs.open_checks import OpenChecks, OutdatedVersions
 from s3mountfs.fs.operations import Operations
 from s3mountfs.fs.page_cache import PageCache
 from s3mountfs.ipc.child import without_collection
@@ -50,6 +50,7 @@ from s3mountfs.namespace.live.view import LiveNamespace
 from s3mountfs.namespace.manifest.opening import open_manifest_view
 from s3mountfs.namespace.manifest.pinned import PinnedNamespace
 from s3mountfs.namespace.manifest.view import ManifestNamespace
+from s3mountfs.store.connection import Connection
 from s3mountfs.store.runtime.limiter import share_of
 from s3mountfs.store.runtime.runtime import Runtime
 from s3mountfs.store.store import Store
@@ -73,10 +74,14 @@ class Parts:
     reader: BlockingCache
     namespace: Namespace
     lookahead: Lookahead
-    operations: Operations
+    inodes: Inodes
+    pages: PageCache
+    outdated: OutdatedVersions
     restart_state: RestartState
     catalog: Catalog | None
     """The parsed manifest."""
+    folder_mtime: int
+    """Of every folder that has not been seen to change."""
 
     def is_idle(self) -> bool:
         """Whether all work has come to rest, until a reader does something."""
@@ -105,96 +110,137 @@ def ownership(settings: Settings) -> Ownership:
     return Ownership(settings.uid, settings.gid, *modes)
 
 
+@dataclass
 class Assembly:
-    def __init__(
-        self, settings: Settings, loop: Loop, state: SharedState, metrics: Metrics, notify: Notify
-    ) -> None:
-        self._settings, self._loop, self._state, self._metrics, self._notify = (
-            settings,
-            loop,
-            state,
-            metrics,
-            notify,
+    settings: Settings
+    loop: Loop
+    state: SharedState
+    metrics: Metrics
+    notify: Notify
+    earlier: RestartState | None
+    """With the state of an earlier server, building needs no store or login."""
+    catalog_file: int | None
+    """That server's parsed manifest."""
+
+    def build(self, handoff: int, on_cache: Callable[[ChunkCache, WorkerSettings], None]) -> Parts:
+        """On a thread."""
+        settings, earlier = self.settings, self.earlier
+        connection = earlier.connection if earlier else settings.connection()
+        state_dir = earlier.state_dir if earlier else _state_directory(settings, self.notify)
+        mount_id = earlier.mount_id if earlier else new_mount_id()
+        controller = Controller(share_of(connection.usable_connections, Priority.BULK))
+        store = self._store(connection, controller, state_dir)
+        outdated = OutdatedVersions(self.loop, kernel_ttl(settings))
+        cache = self._cache(store, self._disk(store, state_dir, mount_id), handoff, outdated)
+        worker_settings = WorkerSettings(
+            settings.workers,
+            connection.usable_connections,
+            settings.chunk_size,
+            settings.memory_limit,
+            store.cache_name,
+            state_dir,
+            settings.cache_size,
+            mount_id,
+            _shared_write_limit(settings, cache.shared),
+        )
+        on_cache(cache, worker_settings)
+
+        root = earlier.root if earlier else _examine_source(settings, store, self.notify)
+        if (shared := cache.shared) and (problem := shared.first_problem()):
+            self.notify(f"Warning: mounting without the shared cache {shared.location} for now: {problem}")
+        reader = BlockingCache(cache, store)
+        namespace, catalog, root = self._namespace(root, store, reader, state_dir)
+        now, answered_at = int(time.time()), store.runtime.scheduler.answered_at
+        restart_state = earlier or RestartState(
+            root, state_dir, mount_id, now, answered_at, store.endpoint, connection
         )
 
-    def build(
-        self,
-        earlier: RestartState | None,
-        catalog_file: int | None,
-        handoff: int,
-        on_cache: Callable[[ChunkCache, WorkerSettings], None],
-    ) -> Parts:
-        """On a thread. With the state of an `earlier` server, this needs no store or login."""
-        settings, metrics = self._settings, self._metrics
-        connection = earlier.connection if earlier else settings.connection()
-        state_dir = earlier.state_dir if earlier else _state_directory(settings, self._notify)
+        inodes = Inodes(self.state.inodes, root.folder, restart_state.mounted_at)
+        budget = machine.available_memory() // _PUSHED_SHARE_OF_MEMORY if settings.driver == "kernel" else 0
+        pages = PageCache(inodes, cache, budget)
+        lookahead = Lookahead(
+            PrefetchDependencies(namespace, cache, store, pages),
+            controller,
+            self.state.orders,
+            Waits(self.metrics),
+            settings.prefetch,
+            settings.read_pattern,
+            settings.nodes,
+        )
+        # A new server does not know what readers have listed, so every folder's time has to move.
+        mtime = int(time.time()) + 1 if earlier else now
+        gc.freeze()  # Spares the collector these parts, and any catalog that they hold.
+        return Parts(
+            store, cache, reader, namespace, lookahead, inodes, pages, outdated, restart_state, catalog, mtime
+        )
+
+    def _store(self, connection: Connection, controller: Controller, state_dir: Path | None) -> Store:
         if connection.sse_c_key:
             files.keep_scratch_in_memory()
-        controller = Controller(share_of(connection.usable_connections, Priority.BULK))
-        runtime = Runtime(connection, metrics, self._loop, observer=controller)
+        runtime = Runtime(connection, self.metrics, self.loop, observer=controller)
+        endpoint = self.earlier.endpoint if self.earlier else None
         with without_collection():
-            endpoint = earlier.endpoint if earlier else None
-            store = Store(connection, metrics, settings.source.bucket, runtime, endpoint, state_dir)
+            store = Store(connection, self.metrics, self.settings.source.bucket, runtime, endpoint, state_dir)
         runtime.tasks.keep_threads()
-        if not earlier:
+        if self.earlier:
+            runtime.scheduler.answered_at = self.earlier.answered_at
+        else:
             store.s3.router.refuse_prompts()
-        disk, mount_id = None, earlier.mount_id if earlier else new_mount_id()
-        if state_dir and settings.cache_size != 0:
-            disk = DiskCache(
-                state_dir, settings.cache_size, store.cache_name, mount_id=mount_id, is_checked=bool(earlier)
+        return store
+
+    def _disk(self, store: Store, state_dir: Path | None, mount_id: int) -> DiskCache | None:
+        size = self.settings.cache_size
+        if state_dir is None or size == 0:
+            return None
+        disk = DiskCache(state_dir, size, store.cache_name, mount_id=mount_id, is_checked=bool(self.earlier))
+        if not (self.earlier or size) and limit.is_on_network(state_dir):
+            self.notify(
+                "Warning: the cache is on a network filesystem, so it keeps only "
+                f"{format_size(disk.limit)}. Point --cache-dir at a local disk, or give a --cache-size."
             )
-            if not (earlier or settings.cache_size) and limit.is_on_network(state_dir):
-                self._notify(
-                    "Warning: the cache is on a network filesystem, so it keeps only "
-                    f"{format_size(disk.limit)}. Point --cache-dir at a local disk, or give a --cache-size."
-                )
-        workers = Workers(store, metrics, settings.workers)
-        shared = self._shared_tier(workers, is_first=not earlier)
-        shared_write_limit = settings.memory_limit // _SHARED_WRITES_SHARE_OF_MEMORY if shared else 0
-        checks: OpenChecks | None = None  # They read through the cache, so they are built later.
-        cache = ChunkCache(
+        return disk
+
+    def _cache(
+        self, store: Store, disk: DiskCache | None, handoff: int, outdated: OutdatedVersions
+    ) -> ChunkCache:
+        settings = self.settings
+        workers = Workers(store, self.metrics, settings.workers)
+        shared = self._shared_tier(workers)
+        buffers = min(settings.memory_limit // 4, _BUFFERS)
+        return ChunkCache(
             store,
             workers,
-            metrics,
+            self.metrics,
             chunk_size=settings.chunk_size,
-            memory_limit=settings.memory_limit
-            - min(settings.memory_limit // 4, _BUFFERS)
-            - shared_write_limit,
+            memory_limit=settings.memory_limit - buffers - _shared_write_limit(settings, shared),
             disk=disk,
             shared=shared,
-            permissions=Permissions(self._state.permissions, lambda ref: store.backend_for(ref).uses_login),
+            permissions=Permissions(self.state.permissions, lambda ref: store.backend_for(ref).uses_login),
             handoff=handoff,
-            on_change=lambda ref, version: checks.note_outdated(ref, version) if checks else None,
+            on_change=outdated.note,
         )
-        on_cache(
-            cache,
-            WorkerSettings(
-                settings.workers,
-                connection.usable_connections,
-                settings.chunk_size,
-                settings.memory_limit,
-                store.cache_name,
-                state_dir,
-                settings.cache_size,
-                mount_id,
-                shared_write_limit,
-            ),
-        )
-        if earlier:
-            runtime.scheduler.answered_at = earlier.answered_at
-        root = earlier.root if earlier else _examine_source(settings, store, self._notify)
-        if shared and (problem := shared.first_problem()):
-            self._notify(f"Warning: mounting without the shared cache {shared.location} for now: {problem}")
-        reader = BlockingCache(cache, store)
-        has_listed = root.can_list and not settings.manifest_options().explicit
-        source = root.folder
+
+    def _shared_tier(self, workers: Workers) -> SharedTier | None:
+        location = self.settings.shared_location()
+        if location and self.settings.sse_c_key_file:
+            reason = "it would hold SSE-C objects unencrypted"
+            self.notify(f"Warning: mounting without the shared cache {location}: {reason}.")
+            self.metrics.shared.set_state(f"left out: {reason}")
+            return None
+        return location and SharedTier(location, workers, self.metrics, is_first=not self.earlier)
+
+    def _namespace(
+        self, root: Root, store: Store, reader: BlockingCache, state_dir: Path | None
+    ) -> tuple[Namespace, Catalog | None, Root]:
+        """With its catalog, and the root again, as loading a manifest may show that LIST is denied."""
+        settings, source = self.settings, root.folder
         live = LiveNamespace(
             store,
             source.bucket,
             source.prefix,
             _our_ttl(settings),
             can_list=root.can_list,
-            has_listed=has_listed,
+            has_listed=root.can_list and not settings.manifest_options().explicit,
             lists_ahead=settings.prefetch != "off",
         )
         indexes = IndexCache(reader, store, state_dir and state_dir / "archives", settings.archive_encoding)
@@ -202,8 +248,8 @@ class Assembly:
         namespace: Namespace = live
         if settings.as_of:
             history = History(store, source, settings.as_of, settings.allow_missing)
-            namespace = PinnedNamespace(catalog_as_of(history, root.archive, catalog_file, self._notify))
-        elif root.archive is None and (not earlier or catalog_file is not None):
+            namespace = PinnedNamespace(catalog_as_of(history, root.archive, self.catalog_file, self.notify))
+        elif root.archive is None and (not self.earlier or self.catalog_file is not None):
             namespace = open_manifest_view(
                 settings.manifest_options(),
                 source,
@@ -212,66 +258,42 @@ class Assembly:
                 reader,
                 can_list=root.can_list,
                 state_dir=state_dir and state_dir / "manifests",
-                notify=self._notify,
+                notify=self.notify,
                 mountpoint=settings.mountpoint,
                 archives=with_archives(live, through_names=True) if settings.archives else None,
-                catalog_file=catalog_file,
+                catalog_file=self.catalog_file,
             )
             if namespace is live and not root.can_list:
-                self._notify(
+                self.notify(
                     f"Warning: listing {source} is denied, so only the files directly in it open, by name. "
                     "Pass a --manifest to see the rest, or check the credentials and --requester-pays."
                 )
         catalog = namespace.catalog if isinstance(namespace, ManifestNamespace | PinnedNamespace) else None
         if root.archive is not None or settings.archives:
             namespace = with_archives(namespace, root=root.archive)
-        if root.archive is not None and not earlier:
+        if root.archive is not None and not self.earlier:
             namespace.list("")  # A broken archive is refused before mounting.
+        return namespace, catalog, root._replace(can_list=live.can_list)
 
-        root = root._replace(can_list=live.can_list)
-        restart_state = earlier or RestartState(
-            root,
-            state_dir,
-            mount_id,
-            int(time.time()),
-            runtime.scheduler.answered_at,
-            store.endpoint,
-            connection,
-        )
-        inodes = Inodes(self._state.inodes, source, restart_state.mounted_at)
-        budget = machine.available_memory() // _PUSHED_SHARE_OF_MEMORY if settings.driver == "kernel" else 0
-        pages = PageCache(inodes, cache, budget)
-        lookahead = Lookahead(
-            PrefetchDependencies(namespace, cache, store, pages),
-            controller,
-            self._state.orders,
-            Waits(metrics),
-            settings.prefetch,
-            settings.read_pattern,
-            settings.nodes,
-        )
-        # A new server does not know what readers have listed, so every folder's time has to move.
-        start, kernel = int(time.time()) + 1 if earlier else restart_state.mounted_at, KernelNames(inodes)
-        times = FolderTimes(namespace, runtime, _our_ttl(settings), start, kernel.expire_folder)
-        expiry = Expiry(namespace, inodes, times, kernel, runtime.tasks.notices)
-        are_routine = math.isfinite(settings.metadata_ttl)
-        checks = OpenChecks(
-            namespace, inodes, expiry, store, reader.head, kernel_ttl(settings), are_routine=are_routine
-        )
-        operations = Operations(
-            namespace, inodes, store, cache, pages, lookahead, metrics, times, expiry, checks
-        )
-        gc.freeze()  # Spares the collector these parts, and any catalog that they hold.
-        return Parts(store, cache, reader, namespace, lookahead, operations, restart_state, catalog)
 
-    def _shared_tier(self, workers: Workers, is_first: bool) -> SharedTier | None:
-        location = self._settings.shared_location()
-        if location and self._settings.sse_c_key_file:
-            reason = "it would hold SSE-C objects unencrypted"
-            self._notify(f"Warning: mounting without the shared cache {location}: {reason}.")
-            self._metrics.shared.set_state(f"left out: {reason}")
-            return None
-        return location and SharedTier(location, workers, self._metrics, is_first)
+def build_operations(settings: Settings, parts: Parts, metrics: Metrics, kernel: KernelNames) -> Operations:
+    """These come last, because there is a `kernel` to notify only once the filesystem is mounted."""
+    namespace, inodes, store = parts.namespace, parts.inodes, parts.store
+    times = FolderTimes(
+        namespace, store.runtime, _our_ttl(settings), parts.folder_mtime, kernel.expire_folder
+    )
+    expiry = Expiry(namespace, inodes, times, kernel, store.runtime.tasks.notices)
+    are_routine = math.isfinite(settings.metadata_ttl)
+    checks = OpenChecks(
+        namespace, inodes, expiry, store, parts.reader.head, parts.outdated, are_routine=are_routine
+    )
+    return Operations(
+        namespace, inodes, store, parts.cache, parts.pages, parts.lookahead, metrics, times, expiry, checks
+    )
+
+
+def _shared_write_limit(settings: Settings, shared: SharedTier | None) -> int:
+    return settings.memory_limit // _SHARED_WRITES_SHARE_OF_MEMORY if shared else 0
 
 
 def _examine_source(settings: Settings, store: Store, notify: Notify) -> Root:

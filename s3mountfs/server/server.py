@@ -14,7 +14,8 @@ from s3mountfs.checkpoints.mounts import store_of
 from s3mountfs.config import Settings
 from s3mountfs.control import Channel, Handler, Message
 from s3mountfs.errors import MountError, S3MountError
-from s3mountfs.fs.failures import FailureReporter
+from s3mountfs.fs.expiry import KernelNames
+from s3mountfs.fs.operations import AnswerIoctl, Operations
 from s3mountfs.fuse import fusepy_driver
 from s3mountfs.fuse.device import Device
 from s3mountfs.fuse.kernel_driver import KernelDriver
@@ -22,7 +23,7 @@ from s3mountfs.ipc.child import Child
 from s3mountfs.ipc.control_server import Conversation
 from s3mountfs.ipc.mailbox import Descriptor, Mailbox, WorkerSettings
 from s3mountfs.namespace.manifest.opening import changed_manifest
-from s3mountfs.server.assembly import Assembly, Parts, kernel_ttl, ownership
+from s3mountfs.server.assembly import Assembly, Parts, build_operations, kernel_ttl, ownership
 from s3mountfs.server.channel import MountChannel
 from s3mountfs.server.checkpoints import find_checkpoints
 from s3mountfs.server.warming import Warming
@@ -37,6 +38,7 @@ class Server:
     _settings: Settings
     _cache: ChunkCache
     _parts: Parts
+    _operations: Operations
     _mailbox: Mailbox[messages.FromServer, messages.ToServer]
 
     def __init__(self, child: Child) -> None:
@@ -94,8 +96,10 @@ class Server:
             self._mailbox.send(messages.Notice(text))
 
         earlier, catalog = message.earlier or (None, None)
-        assembly = Assembly(message.settings, self._loop, self._state, self._metrics, notify)
-        self._parts = assembly.build(earlier, catalog, message.handoff, on_cache)
+        assembly = Assembly(
+            message.settings, self._loop, self._state, self._metrics, notify, earlier, catalog
+        )
+        self._parts = assembly.build(message.handoff, on_cache)
         with suppress(OSError):
             os.chdir("/")  # Don't keep the caller's filesystem busy.
         self._loop.call_soon_threadsafe(self._update_gauges)
@@ -107,44 +111,47 @@ class Server:
         )
 
     def _serve(self, message: messages.Mounted) -> None:
-        settings, operations, reporter = (
-            self._settings,
-            self._parts.operations,
-            FailureReporter(self._metrics),
-        )
         answer_ioctl = MountChannel(self._loop, self._parts.lookahead, self._reader_commands()).answer
-        announce = partial(self._mailbox.send, messages.Serving())
-        if settings.driver == "fusepy":
-            driver = fusepy_driver.FusepyDriver(
-                operations, reporter, ownership(settings), settings.kernel_read_ahead, answer_ioctl, announce
-            )
+        if self._settings.driver == "fusepy":
+            self._serve_through_fusepy(message, answer_ioctl)
+        else:
+            self._serve_kernel(message, answer_ioctl)
 
-            def serve() -> None:
-                fusepy_driver.serve(driver, message.device)
-                self._mailbox.send(messages.Unmounted())
+    def _serve_through_fusepy(self, message: messages.Mounted, answer_ioctl: AnswerIoctl) -> None:
+        settings = self._settings
+        kernel = KernelNames(self._parts.inodes, lambda node, path: None)  # It caches none under this driver.
+        self._operations = build_operations(settings, self._parts, self._metrics, kernel)
+        driver = fusepy_driver.FusepyDriver(
+            self._operations, ownership(settings), settings.kernel_read_ahead, answer_ioctl, self._on_init
+        )
 
-            self._on_thread(serve)
-            return
+        def serve() -> None:
+            fusepy_driver.serve(driver, message.device)
+            self._mailbox.send(messages.Unmounted())
 
-        def on_init(failure: MountError | None) -> None:
-            self._mailbox.send(messages.Failed(failure) if failure else messages.Serving())
+        self._on_thread(serve)
 
+    def _serve_kernel(self, message: messages.Mounted, answer_ioctl: AnswerIoctl) -> None:
+        settings, inodes = self._settings, self._parts.inodes
         on_unmount = partial(self._mailbox.send, messages.Unmounted())
-        device = Device(self._loop, message.device, self._state, operations.inodes, on_unmount)
-        listings, lifetime = self._state.listings, kernel_ttl(settings)
+        device = Device(self._loop, message.device, self._state, inodes, on_unmount)
+        kernel = KernelNames(inodes, device.expire)
+        self._operations = build_operations(settings, self._parts, self._metrics, kernel)
         KernelDriver(
             device,
-            operations,
-            listings,
-            reporter,
+            self._operations,
+            self._state.listings,
             ownership(settings),
-            lifetime,
+            kernel_ttl(settings),
             settings.kernel_read_ahead,
             answer_ioctl,
-            on_init,
+            self._on_init,
         ).serve()
         if message.is_initialised:
-            announce()
+            self._on_init()
+
+    def _on_init(self, failure: MountError | None = None) -> None:
+        self._mailbox.send(messages.Failed(failure) if failure else messages.Serving())
 
     def _update_gauges(self) -> None:
         metrics, disk = self._metrics, self._cache.disk
@@ -164,12 +171,12 @@ class Server:
     def _refresh(self, arguments: Message) -> Iterator[Message]:
         # An upload names its store, since another may have a bucket of the same name.
         if arguments.get("store") in (None, store_of(self._parts.store.endpoint)):
-            self._parts.operations.expiry.refresh(arguments["path"])
+            self._operations.expiry.refresh(arguments["path"])
         return iter(())
 
     def _checkpoints(self, arguments: Message) -> Iterator[Message]:
         found = find_checkpoints(self._settings, self._parts, arguments["path"])
-        self._parts.operations.expiry.refresh(arguments["path"])
+        self._operations.expiry.refresh(arguments["path"])
         return (one.to_message() for one in found)
 
     def _warm(self, arguments: Message) -> Iterator[Message]:
