@@ -87,29 +87,30 @@ def locate(
     return mount, f"{mount.root}/{real[len(top) :].lstrip('/')}".strip("/")
 
 
-def require_mount(path: str | os.PathLike[str]) -> tuple[MountInfo, str]:
-    """Like `locate`, where being off our mounts is a mistake."""
-    found = locate(path)
+def require_mount(
+    path: str | os.PathLike[str], table: dict[str, MountInfo] | None = None
+) -> tuple[MountInfo, str]:
+    """Like `locate`, but raises for a path that is on none of our mounts."""
+    found = locate(path, table)
     if found is None:
         raise MountError(f"{path} is not on an s3mountfs mount. `s3mountfs list` shows the mounts.")
     return found
 
 
-def paths_by_mount(paths: Iterable[str | bytes | os.PathLike[str]]) -> dict[MountInfo | None, list[str]]:
-    """Group paths as their daemons name them. Those on none of our mounts stay as they are, under None."""
+def paths_by_mount(paths: Iterable[str]) -> dict[MountInfo, list[str]]:
+    """Like `require_mount` for many paths, grouped by their mounts."""
     table = mount_table()
     folders: dict[str, tuple[MountInfo, str] | None] = {}
-    groups: defaultdict[MountInfo | None, list[str]] = defaultdict(list)
-    for path in map(os.fsdecode, paths):
+    groups: defaultdict[MountInfo, list[str]] = defaultdict(list)
+    for path in paths:
         folder, name = os.path.split(path)
         if folder not in folders:
             folders[folder] = locate(folder, table)
         if (found := folders[folder]) and name not in ("", ".", ".."):
             groups[found[0]].append(join(found[1], name))
-        elif found := locate(path, table):  # A mountpoint itself, or a link into a mount.
-            groups[found[0]].append(found[1])
-        else:
-            groups[None].append(path)
+        else:  # It may be a mountpoint itself, or a link into a mount.
+            mount, inside = require_mount(path, table)
+            groups[mount].append(inside)
     return groups
 
 
@@ -231,15 +232,15 @@ def call(mount: MountInfo, command: str, **arguments: Any) -> Generator[Message,
             raise MountError(f"The daemon of {mount.mountpoint} stopped before it had finished.")
 
 
-def call_as_reader(mount: MountInfo, command: str, path: str, **arguments: Any) -> list[Message]:
+def call_as_reader(mount: MountInfo, command: str, path: str) -> list[Message]:
     """`call`, for the commands that whoever may read the mount can give, from any container."""
     inside = path[len(mount.root) :].lstrip("/")
     try:
-        return list(mount_channel.call(mount.mountpoint, command, path=inside, **arguments))
+        return list(mount_channel.call(mount.mountpoint, command, path=inside))
     except mount_channel.ChannelError as error:
         raise getattr(errors, error.kind, MountError)(str(error)) from None
     except OSError:  # Root may not enter a user's mount, and gVisor passes no ioctl on.
-        return list(call(mount, command, path=path, **arguments))
+        return list(call(mount, command, path=path))
 
 
 def ask(channel: Channel, command: str, arguments: Message) -> Generator[Message, None, bool]:

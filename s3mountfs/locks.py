@@ -11,23 +11,15 @@ class BriefLock:
     comes by meanwhile blocks too, and that convoy never clears: each pass then costs two context switches.
     """
 
-    __slots__ = ("_try", "release")
+    __slots__ = ("_release", "_try")
 
     def __init__(self) -> None:
         lock = threading.Lock()
-        self._try, self.release = lock.acquire, lock.release
+        self._try, self._release = lock.acquire, lock.release
 
-    def acquire(self, blocking: bool = True) -> bool:
+    def __enter__(self) -> None:
         while not self._try(False):
-            if not blocking:
-                return False
             time.sleep(0.0001)
-        return True
-
-    __enter__ = acquire
 
     def __exit__(self, *_: object) -> None:
-        self.release()
-
-    def condition(self) -> threading.Condition:
-        return threading.Condition(self)  # type: ignore[arg-type]
+        self._release()

@@ -67,7 +67,7 @@ class Version(NamedTuple):
 
     size: int
     etag: str
-    """Without quotes. Empty where only a manifest has spoken, and not the store."""
+    """Without quotes."""
     mtime: int
     """Whole seconds, because HEAD gives no more and LIST must agree with it."""
     cold: bool = False

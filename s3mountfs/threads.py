@@ -84,13 +84,6 @@ def _is_at_limit(error: Exception) -> bool:
     return isinstance(error, BlockingIOError) or "can't start new thread" in str(error)
 
 
-def run_logged(job: Job) -> None:
-    try:
-        job()
-    except Exception:
-        log.exception("a background job failed")
-
-
 class ThreadPool:
     """Jobs start in order. One that waits for another job of the same pool can deadlock it."""
 
@@ -156,7 +149,10 @@ class ThreadPool:
             del job  # An idle thread must not keep the job's data alive.
 
     def _run(self, job: Job) -> None:
-        run_logged(job)
+        try:
+            job()
+        except Exception:
+            log.exception("a background job failed")
 
     def _next_job(self, inbox: SimpleQueue[Job]) -> Job | None:
         """None ends the thread."""
@@ -219,5 +215,5 @@ class DiskThreads(ThreadPool):
 
     def _run(self, job: Job) -> None:
         self._busy_since[thread := threading.get_ident()] = time.monotonic()
-        run_logged(job)
+        super()._run(job)
         del self._busy_since[thread]

@@ -2,24 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from s3mountfs import control
 from s3mountfs.config import parse_source
-from s3mountfs.errors import ConfigError, MountError
+from s3mountfs.errors import ConfigError
 from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.model import shard_of
-
-
-def group_by_mount(paths: Iterable[str]) -> dict[control.MountInfo, list[str]]:
-    """Like `control.paths_by_mount`, where being off our mounts is a mistake."""
-    groups = control.paths_by_mount(paths)
-    if None in groups:
-        raise MountError(
-            f"{groups[None][0]} is not on an s3mountfs mount. `s3mountfs list` shows the mounts."
-        )
-    return {mount: inside for mount, inside in groups.items() if mount is not None}
 
 
 def chosen_rows(count: int, rows: str | None, shard: str | None) -> range:

@@ -90,17 +90,10 @@ class Operations:
 
     # Names
 
-    def peek(self, path: str) -> File | None:
-        """The file, if it is known without waiting."""
+    def peek(self, path: str, by_reader: bool = False) -> File | None:
+        """The file, if it is known without waiting. `by_reader` counts it among the readers' lookups."""
         try:
-            return self._namespace.peek(path)
-        except (WouldBlock, ManifestError):
-            return None
-
-    def lookup_known(self, path: str) -> File | None:
-        """`peek`, for a reader's lookup."""
-        try:
-            return self._namespace.peek(path, True)
+            return self._namespace.peek(path, by_reader)
         except (WouldBlock, ManifestError):
             return None
 

@@ -87,7 +87,7 @@ class KernelDriver:
     def _lookup(self, request: int, parent: int, length: int) -> None:
         name = self._inbox[_BODY : length - 1].decode("utf-8", "surrogateescape")
         path = join(self._inodes.path(self._node(parent)), name)
-        if (file := self._operations.lookup_known(path)) is not None:
+        if (file := self._operations.peek(path, by_reader=True)) is not None:
             self._send(self._found(request, path, file))
         else:
             lookup = partial(self._operations.lookup, path)

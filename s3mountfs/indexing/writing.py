@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from s3mountfs.checkpoints.upload.files import LocalFile
-from s3mountfs.checkpoints.upload.transfer import upload_file
+from s3mountfs.checkpoints.upload.transfer import Uploader
 from s3mountfs.config import parse_object_uri
 from s3mountfs.errors import ConfigError, NotFound
 from s3mountfs.files import replacing
@@ -81,4 +81,5 @@ def _destination(output: str, connection: Connection) -> Iterator[tuple[Path, Ob
     with tempfile.TemporaryDirectory(prefix="s3mountfs-") as folder:
         path = Path(folder, index.DEFAULT_NAME)
         yield path, ref, output
-        upload_file(replace(connection, scheme=scheme), LocalFile(str(path)), ref, lambda count: None)
+        with Uploader(replace(connection, scheme=scheme), ref.bucket) as uploader:
+            uploader.send(LocalFile(str(path)), ref.key, lambda count: None)

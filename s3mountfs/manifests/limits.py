@@ -13,4 +13,3 @@ MAX_BYTES = 64 * GIB
 MAX_EXPANSION = 500
 """How many times its own size gzipped data may yield. Real manifests stay below 100."""
 MAX_BRACE_NAMES = 1_000_000
-MAX_KEY_BYTES = 1024

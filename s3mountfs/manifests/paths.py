@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from s3mountfs.escaping import MARK, shown_path
 from s3mountfs.manifests.errors import ParseError, quoted
-from s3mountfs.manifests.limits import MAX_KEY_BYTES
 from s3mountfs.model import ObjectRef, Source, Version, is_hadoop_marker, is_valid_name, new_tuple
-from s3mountfs.store.uris import SCHEMES, is_bucket_name, split_uri
+from s3mountfs.store.uris import MAX_KEY_BYTES, SCHEMES, is_bucket_name, split_uri
 
 OTHER_BUCKETS = "_buckets"
 URLS = "_urls"

@@ -256,7 +256,6 @@ class Assembly:
                 live,
                 store,
                 reader,
-                can_list=root.can_list,
                 state_dir=state_dir and state_dir / "manifests",
                 notify=self.notify,
                 mountpoint=settings.mountpoint,

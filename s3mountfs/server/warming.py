@@ -60,11 +60,6 @@ class Warming:
             if disk and not (fits or self._shared):
                 yield {"stage": "too large", "files": len(self._files), "bytes": total, "limit": disk.limit}
                 return
-            unconfirmed = [path for path, file in self._files.items() if not file.version.etag]
-            for path, entry in self._each(partial(self._namespace.lookup, to_read=True), unconfirmed):
-                if isinstance(entry, File):
-                    self._files[path] = entry
-                yield from self._report(stage="finding", files=len(self._files))
             missing = self._missing_bytes() if fits else 0
             # Making room can displace data that was cached at first, so a second pass brings that back.
             for _ in range(2 if fits else 0):

@@ -69,18 +69,13 @@ class Store:
             raise StoreError(f"{self.uri(ref)} is empty, and HEAD does not tell its version") from None
 
     def get(
-        self,
-        ref: ObjectRef,
-        start: int,
-        stop: int,
-        version: Version | None = None,
-        context: RequestContext = DEMAND,
+        self, ref: ObjectRef, start: int, stop: int, version: Version | None = None
     ) -> tuple[Version, bytes]:
         """A range of one version. Without `version`, the first reply sets it."""
         try:
-            return self._get(ref, start, stop, version, context)
+            return self._get(ref, start, stop, version, DEMAND)
         except ObjectChanged:
-            if version is None and (found := self.head(ref, context)).size <= start:
+            if version is None and (found := self.head(ref)).size <= start:
                 return found, b""
             raise
 

@@ -39,12 +39,11 @@ def serve(
     if confined := machine.confinement(machine.usable_cores(os.sched_getaffinity(0))):
         log.warning("This mount is %s", confined)
 
-    def on_serving(mount: MountInfo, is_first: bool) -> None:
-        if is_first:
-            control_server.start(mount.device, supervisor.is_connected)
-            lifetime.mounted(mount)
-            log.info("Mounted %s on %s", settings.source, settings.mountpoint)
-            on_ready()
+    def on_serving(mount: MountInfo) -> None:
+        control_server.start(mount.device, supervisor.is_connected)
+        lifetime.mounted(mount)
+        log.info("Mounted %s on %s", settings.source, settings.mountpoint)
+        on_ready()
 
     def on_ending() -> None:
         lifetime.stopping()

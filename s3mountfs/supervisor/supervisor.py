@@ -52,10 +52,10 @@ class Supervisor:
         state: SharedState,
         lifetime: Lifetime,
         notify: Callable[[str], None],
-        on_serving: Callable[[MountInfo, bool], None],
+        on_serving: Callable[[MountInfo], None],
         on_ending: Callable[[], None],
     ) -> None:
-        """`on_serving` hears of every server, and whether it is the first."""
+        """`on_serving` is called once, when the first server answers."""
         self.children: list[ChildProcess] = []
         """The server, and then the workers."""
         self.restarts: Counter[str] = Counter(server=0, worker=0)
@@ -161,12 +161,12 @@ class Supervisor:
                 os.close(message.catalog)
             server.mailbox.send(messages.Mounted(Descriptor(self._device[0]), self._mount is not None))
         elif isinstance(message, messages.Serving):
-            server.serving_since, is_first = time.monotonic(), self._mount is None
+            server.serving_since = time.monotonic()
             if self._mount is None:
                 self._mount = control.mount_table()[str(self._settings.mountpoint)]
                 if self._settings.driver == "kernel":
                     mounting.raise_read_ahead(self._mount, self._settings.kernel_read_ahead)
-            self._on_serving(self._mount, is_first)
+                self._on_serving(self._mount)
         elif isinstance(message, messages.Unmounted):
             self._is_ending, self._has_mounted = True, False
             if self._covers_dead_mount and not jobs_on(self._settings.mountpoint):
@@ -190,7 +190,8 @@ class Supervisor:
     def _start_all(self) -> None:
         # The old server's workers may still be writing to its handoff file.
         old, self._handoff = self._handoff, Descriptor(memory_file("handoff"))
-        _close([old] if old >= 0 else [])
+        if old >= 0:
+            os.close(old)
         self._worker_settings = None
         self.children = [self._start(number) for number in range(1 + self._settings.workers)]
         self.children[0].mailbox.send(messages.Prepare(self._settings, self._handoff, self._prepared))
@@ -254,15 +255,11 @@ class Supervisor:
     def _stop_all(self, at_once: bool) -> None:
         """Readers get their errors once the last of us has closed the connection."""
         self._is_ending = True
-        _close(self._device)
+        if self._device:
+            os.close(self._device.pop())
         self._dismiss(self.children)
         reveal_folder(self._settings.mountpoint)
         for child in self._retired:
             if not at_once:
                 child.await_exit()
             child.process.kill()
-
-
-def _close(descriptors: list[int]) -> None:
-    while descriptors:
-        os.close(descriptors.pop())

@@ -26,7 +26,8 @@ def complete(
     destination: Destination, parts: list[Record], earlier: list[Record], old: Marker | None, overwrite: bool
 ) -> None:
     """`earlier` are the folder's other records, and `old` is the marker that it had before this upload."""
-    uploader, files, uploads = destination.uploader, _merge(destination, parts), _ids(parts)
+    uploader, files = destination.uploader, _merge(destination, parts)
+    uploads = tuple(record.name.id for record in parts)
     named = defaultdict(list)
     for table in [*(record.replaces for record in parts + earlier), *(record.files for record in earlier)]:
         for name in table.keys() - files.keys():
@@ -81,10 +82,6 @@ def refuse_other_node(destination: Destination, own: Record, others: Iterable[Re
                 f"Another upload is bringing {min(theirs)!r} to {destination.uri}. {SHARING_CURE} "
                 "To replace it, pass --overwrite (overwrite=True)."
             )
-
-
-def _ids(parts: list[Record]) -> tuple[str, ...]:
-    return tuple(record.name.id for record in parts)
 
 
 def _merge(destination: Destination, parts: list[Record]) -> Files:

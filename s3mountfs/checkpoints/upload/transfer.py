@@ -22,10 +22,9 @@ from s3mountfs.checkpoints.upload.executor import ExitSafeExecutor
 from s3mountfs.checkpoints.upload.files import LocalFile, reading
 from s3mountfs.checkpoints.upload.requests import Refused, Requests
 from s3mountfs.errors import AccessDenied, NotFound, S3MountError, StoreError, Unavailable, printable
-from s3mountfs.model import MIB, ObjectRef, Version, is_hadoop_marker
+from s3mountfs.model import MIB, Version, is_hadoop_marker
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import Cancelled, Transient
-from s3mountfs.store.s3.session import request_arguments
 
 log = logging.getLogger(__name__)
 
@@ -59,11 +58,6 @@ class Head(NamedTuple):
     is_archived: bool
 
 
-def upload_file(connection: Connection, file: LocalFile, ref: ObjectRef, sent: Sent) -> None:
-    with Uploader(connection, ref.bucket) as uploader:
-        uploader.send(file, ref.key, sent)
-
-
 class Uploader:
     """Threads may share it. Only `send` and `put` fail for a lack of permission, as s3:PutObject must do."""
 
@@ -73,7 +67,10 @@ class Uploader:
         self._scheme, self._bucket = connection.scheme, bucket
         payer = {"RequestPayer": "requester"} if connection.requester_pays else {}
         self._plain: dict[str, Any] = {"Bucket": bucket, **payer}
-        self._with_key = self._plain | request_arguments(connection)
+        key = connection.sse_c_key
+        self._with_key = self._plain | (
+            {"SSECustomerAlgorithm": "AES256", "SSECustomerKey": key} if key else {}
+        )
         self.requests = Requests(connection, bucket, self._stop)
         self._checksum = {"ChecksumAlgorithm": "CRC32"} if self.requests.checksums else {}
         self._bodies = ExitSafeExecutor(self._parallel)

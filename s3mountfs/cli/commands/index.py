@@ -10,6 +10,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from s3mountfs.cli.options import GroupedCommand, connection_options
+from s3mountfs.cli.targets import say
 from s3mountfs.config import OPTIONS, parse_source
 from s3mountfs.config.values import format_size
 from s3mountfs.errors import NotFound, printable
@@ -67,7 +68,7 @@ def command(
             output,
             connection,
             _progress_bar,
-            _warn,
+            say,
             with_ids=with_ids,
             as_of=moment,
             allow_missing=allow_missing,
@@ -111,10 +112,6 @@ def _check(location: str, connection: Connection, allow_missing: bool) -> None:
 
 def _objects(count: int) -> str:
     return f"{count:,} object{'s' * (count != 1)}"
-
-
-def _warn(warning: str) -> None:
-    click.echo(warning, err=True)
 
 
 @contextmanager

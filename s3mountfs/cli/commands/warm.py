@@ -9,7 +9,7 @@ from rich.console import Console
 from s3mountfs import control
 from s3mountfs.cli.base import Command, complete_path
 from s3mountfs.cli.targets import say
-from s3mountfs.client.warm_list import group_by_mount, parse_shard, paths_of_rows
+from s3mountfs.client.warm_list import parse_shard, paths_of_rows
 from s3mountfs.config.values import format_size
 from s3mountfs.errors import ConfigError, StoreError, printable
 from s3mountfs.manifests.options import ManifestOptions
@@ -83,7 +83,7 @@ def command(
         raise click.UsageError("Give a PATH on a mount, or --from FILE.")
 
     share = parse_shard(shard) if shard and manifest is None else (0, 1)
-    groups = group_by_mount(paths)
+    groups = control.paths_by_mount(paths)
     if not groups:
         click.echo("Those rows name no files.")
     for mount, inside in groups.items():

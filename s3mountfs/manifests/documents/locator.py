@@ -12,11 +12,11 @@ from s3mountfs.errors import AccessDenied, ManifestError, NotFound, printable
 from s3mountfs.files import content_digest
 from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.errors import ParseError
-from s3mountfs.manifests.limits import MAX_KEY_BYTES
 from s3mountfs.manifests.paths import parse_uri
 from s3mountfs.model import DEMAND, File, ObjectRef
 from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.store import Store
+from s3mountfs.store.uris import MAX_KEY_BYTES
 
 
 class FileLocator:

@@ -42,7 +42,7 @@ def list_all(
 
 
 class _ParallelListing:
-    def __init__(self, store: Store, source: Source, pages: Pages | None = None) -> None:
+    def __init__(self, store: Store, source: Source, pages: Pages | None) -> None:
         self._store, self._pages = store, pages or store.pages
         self._source = source
         self._order = store.order(source.bucket)

@@ -34,7 +34,6 @@ def open_manifest_view(
     store: Store,
     cache: BlockingCache,
     *,
-    can_list: bool,
     state_dir: Path | None,
     mountpoint: Path,
     notify: Callable[[str], None],
@@ -46,7 +45,7 @@ def open_manifest_view(
     With `archives`, which is a view of `live`, manifests may name the members of archives.
     `catalog_file` is that of an earlier server of the same mount.
     """
-    members = ArchiveMembers(source, archives) if archives else None
+    members, can_list = ArchiveMembers(source, archives) if archives else None, live.can_list
 
     def view_of(catalog: Catalog) -> ManifestNamespace | PinnedNamespace:
         if catalog.is_pinned:

@@ -13,16 +13,12 @@ class PinnedNamespace(Namespace):
     """The catalog has a version for every file, so this never asks the store."""
 
     def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
-
-    @property
-    def catalog(self) -> Catalog:
-        return self._catalog
+        self.catalog = catalog
 
     def lookup(self, path: str, context: RequestContext = DEMAND, to_read: bool = False) -> Entry:
         if file := self.peek(path):
             return file
-        if self._catalog.is_folder(path):
+        if self.catalog.is_folder(path):
             return FOLDER
         raise NotFound(f"{path} is not part of the dataset")
 
@@ -32,15 +28,15 @@ class PinnedNamespace(Namespace):
         return listing
 
     def peek(self, path: str, by_reader: bool = False) -> File | None:
-        item = self._catalog.find(path)
+        item = self.catalog.find(path)
         return File(item.ref, item.version) if item and item.ref and item.version else None
 
     def peek_list(self, path: str, even_expired: bool = False) -> Listing | None:
-        return self._catalog.listing(path) if self._catalog.is_folder(path) else None
+        return self.catalog.listing(path) if self.catalog.is_folder(path) else None
 
     def last_seen(self, path: str) -> tuple[Fact, float] | None:
-        item = self._catalog.find(path)
+        item = self.catalog.find(path)
         return (item.version or FOLDER, math.inf) if item else None
 
     def following(self, path: str, count: int) -> Sequence[str]:
-        return self._catalog.following(path, count)
+        return self.catalog.following(path, count)

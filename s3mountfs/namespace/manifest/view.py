@@ -49,22 +49,18 @@ class ManifestNamespace(Namespace):
         *,
         is_labelled: bool,
     ) -> None:
-        self._catalog, self._live, self._versions = catalog, live, versions
+        self.catalog, self._live, self._versions = catalog, live, versions
         self._source, self._members, self._is_labelled = source, members, is_labelled
         self._ahead = StatAhead(catalog, versions, store.runtime.tasks)
 
-    @property
-    def catalog(self) -> Catalog:
-        return self._catalog
-
     def lookup(self, path: str, context: RequestContext = DEMAND, to_read: bool = False) -> Entry:
-        item = self._catalog.find(path)
+        item = self.catalog.find(path)
         if item is None:
             return self._unlisted(path, context)
         if item.ref is None:
             return FOLDER
         ref, members = item.ref, self._members_for(item)
-        if file := self._catalog.copy(path) or (members and members.find(ref, context, to_read=to_read)):
+        if file := self.catalog.copy(path) or (members and members.find(ref, context, to_read=to_read)):
             return file
         try:
             return File(ref, item.version or self._version_of(path, ref, item, context, to_read))
@@ -78,12 +74,10 @@ class ManifestNamespace(Namespace):
             raise
 
     def list(self, path: str, context: RequestContext = DEMAND) -> Listing:
-        return (
-            self._catalog.listing(path) if self._catalog.is_folder(path) else self._live.list(path, context)
-        )
+        return self.catalog.listing(path) if self.catalog.is_folder(path) else self._live.list(path, context)
 
     def peek(self, path: str, by_reader: bool = False) -> File | None:
-        item = self._catalog.find(path)
+        item = self.catalog.find(path)
         file = self._peek(path, item)
         if by_reader and file and item and not item.version and self._versions.takes_a_request_each(file.ref):
             self._ahead.note(item)
@@ -97,17 +91,17 @@ class ManifestNamespace(Namespace):
         if members := self._members_for(item):
             return members.peek(item.ref)
         version = item.version or self._versions.peek(path, item.ref)
-        return self._catalog.copy(path) or (version and File(item.ref, version))
+        return self.catalog.copy(path) or (version and File(item.ref, version))
 
     def peek_list(self, path: str, even_expired: bool = False) -> Listing | None:
-        is_named = self._catalog.is_folder(path)
-        return self._catalog.listing(path) if is_named else self._live.peek_list(path, even_expired)
+        is_named = self.catalog.is_folder(path)
+        return self.catalog.listing(path) if is_named else self._live.peek_list(path, even_expired)
 
     def list_ahead(self, siblings: Sequence[str], context: RequestContext) -> None:
-        self._live.list_ahead([path for path in siblings if not self._catalog.is_folder(path)], context)
+        self._live.list_ahead([path for path in siblings if not self.catalog.is_folder(path)], context)
 
     def forget(self, path: str) -> None:
-        item = self._catalog.find(path)
+        item = self.catalog.find(path)
         ref = item.ref if item else None
         self._versions.forget(path, ref)
         if ref is None:
@@ -119,7 +113,7 @@ class ManifestNamespace(Namespace):
                 self._members.forget(ref)
 
     def discovery(self, path: str) -> Discovery | None:
-        item = None if self._members else self._catalog.find(path)
+        item = None if self._members else self.catalog.find(path)
         if found := item and item.ref and self._versions.discovery(path, item.ref):
             self._ahead.pause()
         return found
@@ -128,7 +122,7 @@ class ManifestNamespace(Namespace):
         self._versions.note_read()
 
     def last_seen(self, path: str) -> tuple[Fact, float] | None:
-        if (item := self._catalog.find(path)) is None:
+        if (item := self.catalog.find(path)) is None:
             return self._live.last_seen(path)
         if item.ref is None or item.version:
             return item.version or FOLDER, math.inf
@@ -137,7 +131,7 @@ class ManifestNamespace(Namespace):
         return self._versions.last_seen(path, item.ref)
 
     def changed(self, path: str) -> Sequence[str]:
-        if (item := self._catalog.find(path)) is None or item.ref is None:
+        if (item := self.catalog.find(path)) is None or item.ref is None:
             return self._live.changed(path)
         if item.version:
             log.error(
@@ -151,7 +145,7 @@ class ManifestNamespace(Namespace):
         return siblings
 
     def following(self, path: str, count: int) -> Sequence[str]:
-        return self._catalog.following(path, count)
+        return self.catalog.following(path, count)
 
     def _members_for(self, item: CatalogItem) -> ArchiveMembers | None:
         members, ref = self._members, item.ref

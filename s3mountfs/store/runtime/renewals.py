@@ -9,10 +9,11 @@ from collections.abc import Callable
 from concurrent import futures
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from s3mountfs.errors import Unavailable
 from s3mountfs.model import DEMAND, Priority, RequestContext
+from s3mountfs.store.runtime.scheduler import Scheduler
 from s3mountfs.store.runtime.tasks import Task
 from s3mountfs.threads import ThreadPool
 
@@ -24,16 +25,11 @@ _SECONDS_BETWEEN_PROBES = 1.0
 _PROBE_WAIT = 0.25
 
 
-class Responsiveness(Protocol):
-    answered_at: float
-    metadata_seconds: float
-
-
 class Overdue:
     """The latest request that a caller has stopped waiting for. It goes on in the background."""
 
-    def __init__(self, store: Responsiveness) -> None:
-        self._store, self.since = store, float("-inf")
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self.since = scheduler, float("-inf")
         self._request: Future[Any] | None = None
 
     def note(self, request: Future[Any]) -> None:
@@ -42,12 +38,12 @@ class Overdue:
     @property
     def is_unanswered(self) -> bool:
         """Whether the store has answered nothing since, so that another request would only wait too."""
-        return bool(self._request and not self._request.done() and self._store.answered_at < self.since)
+        return bool(self._request and not self._request.done() and self._scheduler.answered_at < self.since)
 
 
 class Renewals:
-    def __init__(self, threads: ThreadPool, store: Responsiveness) -> None:
-        self._threads, self._store, self._overdue = threads, store, Overdue(store)
+    def __init__(self, threads: ThreadPool, scheduler: Scheduler) -> None:
+        self._threads, self._scheduler, self._overdue = threads, scheduler, Overdue(scheduler)
         self._probed_at = float("-inf")
 
     def renew(
@@ -59,18 +55,18 @@ class Renewals:
         if self._overdue.is_unanswered:
             return _result(self._probe(ask), old)
         renewals, since = [self.start(ask)], time.monotonic()
-        patience = min(max(2 * self._store.metadata_seconds, _SHORTEST_WAIT), _LONGEST_WAIT)
+        patience = min(max(2 * self._scheduler.metadata_seconds, _SHORTEST_WAIT), _LONGEST_WAIT)
         if hedged and not _first_done(renewals, _HEDGE_AFTER):
             renewals.append(self.start(ask))
         while not (renewal := _first_done(renewals, since + patience - time.monotonic())):
-            if self._store.answered_at < since:
+            if self._scheduler.answered_at < since:
                 if not self._overdue.is_unanswered:
                     log.warning(
                         "The store does not answer, so files open in the versions at hand until it does."
                     )
                 self._overdue.note(renewals[0])
                 return old
-            since = self._store.answered_at + 1e-6  # It answers others, so it is only slow.
+            since = self._scheduler.answered_at + 1e-6  # It answers others, so it is only slow.
         return _result(renewal, old)
 
     def start(self, ask: Callable[[], T]) -> Future[T]:
@@ -88,7 +84,7 @@ class Renewals:
             return None
         self._probed_at, probe = now, self.start(ask)
         is_after_pause = idle >= 2 * _SECONDS_BETWEEN_PROBES
-        return _first_done([probe], is_after_pause * max(_PROBE_WAIT, 2 * self._store.metadata_seconds))
+        return _first_done([probe], is_after_pause * max(_PROBE_WAIT, 2 * self._scheduler.metadata_seconds))
 
 
 def _result(renewal: Future[T] | None, old: T) -> T:

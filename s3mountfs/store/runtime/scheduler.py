@@ -152,9 +152,6 @@ class Scheduler:
             elif request.context.priority is _DEMAND:
                 self.promote(request)
 
-    def is_running(self, request: Request) -> bool:
-        return request in self._running
-
     def attempt_ended(self, request: Request, outcome: Any) -> None:
         now = time.monotonic()
         self._leave(request, now)

@@ -183,16 +183,8 @@ class Sessions:
         return True
 
 
-def make_client(connection: Connection, *, attempts: int = 1, config: Config | None = None) -> S3Client:
-    return BotoSession(connection).client(attempts, config)
-
-
-def request_arguments(connection: Connection) -> dict[str, Any]:
-    """What every request for an object has to carry."""
-    arguments: dict[str, Any] = {"RequestPayer": "requester"} if connection.requester_pays else {}
-    if connection.sse_c_key:
-        arguments |= {"SSECustomerAlgorithm": "AES256", "SSECustomerKey": connection.sse_c_key}
-    return arguments
+def make_client(connection: Connection, *, attempts: int = 1) -> S3Client:
+    return BotoSession(connection).client(attempts)
 
 
 def _accept_stored_bytes(request: Any, **_: Any) -> None:
