@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -108,11 +107,10 @@ def describe(folder: Path | str, found: list[Found]) -> list[Checkpoint]:
 def find_at_uri(uri: str, connection: Connection) -> tuple[str, list[Found]]:
     from s3mountfs.checkpoints.listing import find_in_bucket
     from s3mountfs.config import parse_source
-    from s3mountfs.metrics import Metrics
-    from s3mountfs.store.store import Store
+    from s3mountfs.store.store import open_store
 
     source, literal = parse_source(without_empty_parts(uri)), parse_source(uri)
-    with closing(Store(replace(connection, scheme=source.scheme), Metrics(), source.bucket)) as store:
+    with open_store(connection, source) as store:
         store.check(source.prefix)  # A wrong endpoint fails in seconds.
         found = find_in_bucket(store, source.bucket, source.prefix.removesuffix("/"))
         if not found and literal != source:  # Other tools store `//` as it is.

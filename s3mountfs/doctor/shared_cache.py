@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 
 from botocore.exceptions import BotoCoreError, ClientError
@@ -12,11 +12,10 @@ from s3mountfs.cache.shared.health import allowed_seconds
 from s3mountfs.cache.shared.location import Location, reworded
 from s3mountfs.doctor.findings import Finding
 from s3mountfs.errors import AccessDenied, NotFound, S3MountError
-from s3mountfs.metrics import Metrics
 from s3mountfs.model import Source
 from s3mountfs.store.s3.boto_failures import classify, status_of
 from s3mountfs.store.s3.session import BotoSession, make_client
-from s3mountfs.store.store import Store
+from s3mountfs.store.store import Store, open_store
 
 SUBJECT = "Shared cache"
 _SAMPLES = 3
@@ -39,7 +38,7 @@ def check_shared_cache(location: Location, source: Source | None, has_sse_c_key:
 
 
 def _check_reading(location: Location) -> Iterator[Finding]:
-    with closing(Store(location.connection, Metrics(), location.folder.bucket)) as store:
+    with open_store(location.connection, location.folder) as store:
         if store.check(location.folder.prefix) is None:
             raise AccessDenied(
                 f"Listing {location} is denied, so a miss looks like a refusal. "

@@ -1,6 +1,5 @@
 """The checks of `doctor` that ask the store. They cost about ten requests."""
 
-import contextlib
 import dataclasses
 import statistics
 import time
@@ -12,14 +11,13 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from s3mountfs.doctor.findings import Finding, attempt
 from s3mountfs.errors import S3MountError
-from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, Source
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.s3.logins import NoCredentials
 from s3mountfs.store.s3.refusals import CREDENTIALS_CURE
 from s3mountfs.store.s3.session import BotoSession, make_client
-from s3mountfs.store.store import Store
+from s3mountfs.store.store import Store, open_store
 
 TIMEOUT_SECONDS = 60.0
 """For a store that is slow. One that fails is given up on within seconds."""
@@ -44,7 +42,7 @@ def check_store(connection: Connection, source: Source | None, key: str | None) 
     if source is None or credentials.verdict == "FAIL":
         return None
     try:
-        with contextlib.closing(Store(connection, Metrics(), source.bucket)) as store:
+        with open_store(connection, source) as store:
             return (yield from _check_bucket(store, connection, source, key))
     except BadCredentials as error:
         yield Finding("Bucket", "FAIL", str(error))

@@ -1,8 +1,7 @@
 """Compares an index with its bucket."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import replace
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from s3mountfs.cache.blocking import UncachedReader
@@ -14,10 +13,9 @@ from s3mountfs.manifests.formats import index
 from s3mountfs.manifests.listing.history import every_version
 from s3mountfs.manifests.listing.parallel import list_all
 from s3mountfs.manifests.listing.snapshot import Change, scratch_snapshot
-from s3mountfs.metrics import Metrics
 from s3mountfs.model import Source
 from s3mountfs.store.connection import Connection
-from s3mountfs.store.store import Store
+from s3mountfs.store.store import open_store
 
 
 class Comparison(NamedTuple):
@@ -53,6 +51,6 @@ def _fetched(location: str, connection: Connection) -> Iterator[Document]:
         yield FileLocator().get(location)
         return
     scheme, ref = parse_object_uri(location)
-    with closing(Store(replace(connection, scheme=scheme), Metrics(), ref.bucket)) as store:
+    with open_store(connection, Source(scheme, ref.bucket, "")) as store:
         store.check_without_list("")
         yield StoreLocator(store, UncachedReader(store)).get(location)

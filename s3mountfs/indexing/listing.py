@@ -1,17 +1,15 @@
 """Lists a bucket into a snapshot."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing
-from dataclasses import replace
+from contextlib import AbstractContextManager
 
 from s3mountfs.errors import AccessDenied
 from s3mountfs.manifests.formats import index
 from s3mountfs.manifests.listing.parallel import Batch, list_all
 from s3mountfs.manifests.listing.snapshot import Snapshot
-from s3mountfs.metrics import Metrics
 from s3mountfs.model import ObjectRef, Source
 from s3mountfs.store.connection import Connection
-from s3mountfs.store.store import Store
+from s3mountfs.store.store import Store, open_store
 
 Lister = Callable[[Store, Source, Callable[[], None]], Iterator[Batch]]
 """Like `list_all`."""
@@ -36,7 +34,7 @@ def list_into(
         count = size = 0
         snapshot.clear()
 
-    with closing(Store(replace(connection, scheme=source.scheme), Metrics(), source.bucket)) as store:
+    with open_store(connection, source) as store:
         if not store.check(source.prefix) and lister is list_all:
             raise AccessDenied(f"Listing {source} is denied. Use credentials that have s3:ListBucket.")
         with progress(source) as report:

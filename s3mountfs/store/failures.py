@@ -1,5 +1,8 @@
 """The failures that a backend may raise besides those of errors.py. Only a `Transient` is tried again."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from s3mountfs.errors import AccessDenied, ObjectChanged, StoreError
 
 
@@ -44,6 +47,18 @@ class NoSuchBucket(StoreError):
 
 class Unsupported(StoreError):
     """The store did not understand the request."""
+
+
+@contextmanager
+def suppress_denial(*others: type[Exception]) -> Iterator[None]:
+    """Ignores a missing permission, and these failures. Bad credentials still raise."""
+    try:
+        yield
+    except AccessDenied as denial:
+        if isinstance(denial, BadCredentials):
+            raise
+    except others:
+        pass
 
 
 def changed(what: str) -> ObjectChanged:

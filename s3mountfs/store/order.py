@@ -24,7 +24,14 @@ class NameOrder:
         self._bucket = bucket
         self._is_proved = False
 
-    def note(self, page: Page, after: str) -> None:
+    def watch(self, pages: Iterator[Page], start_after: str) -> Iterator[Page]:
+        """Passes a listing on, and looks for names that are out of place."""
+        for page in pages:
+            self._note(page, start_after)
+            start_after = page.highest or start_after
+            yield page
+
+    def _note(self, page: Page, after: str) -> None:
         """`after` is where the page should begin."""
         if self.is_refuted:
             return

@@ -1,7 +1,8 @@
 """HEAD, LIST and small GETs for threads: each call waits for a checked answer, or a typed failure."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -9,7 +10,7 @@ from s3mountfs import eventloop
 from s3mountfs.errors import AccessDenied, NotFound, ObjectChanged, StoreError, Unavailable
 from s3mountfs.eventloop import Done
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import DEMAND, ObjectRef, RequestContext, Version
+from s3mountfs.model import DEMAND, ObjectRef, RequestContext, Source, Version
 from s3mountfs.store.backend import Attempt, AttemptOptions, Backend, Client, Page
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import BadCredentials, NoSuchBucket, Transient
@@ -90,11 +91,9 @@ class Store:
         context: RequestContext = DEMAND,
     ) -> Iterator[Page]:
         """The listing up to its very end, or an error. A page may be empty without being the last."""
-        ref, order, reached = ObjectRef(bucket, prefix), self.order(bucket), start_after
-        for page in self.backend_for(ref).pages(ref, recursive, start_after, page_size, context):
-            order.note(page, reached)
-            reached = page.highest or reached
-            yield page
+        ref = ObjectRef(bucket, prefix)
+        pages = self.backend_for(ref).pages(ref, recursive, start_after, page_size, context)
+        return self.order(bucket).watch(pages, start_after)
 
     def order(self, bucket: str) -> NameOrder:
         if bucket not in self._orders:
@@ -142,3 +141,8 @@ class Store:
             raise Unavailable(f"cannot reach {self.endpoint}: {cause}. {cure}") from None
         finally:
             runtime.scheduler.starting = False
+
+
+def open_store(connection: Connection, source: Source) -> AbstractContextManager[Store]:
+    """For work without a mount."""
+    return closing(Store(replace(connection, scheme=source.scheme), Metrics(), source.bucket))

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -12,10 +12,9 @@ from botocore.exceptions import BotoCoreError, ClientError
 from s3mountfs.cache.shared.entries import FOLDER, is_ours
 from s3mountfs.cache.shared.location import Location, reworded
 from s3mountfs.errors import AccessDenied, S3MountError
-from s3mountfs.metrics import Metrics
 from s3mountfs.store.s3.boto_failures import classify
 from s3mountfs.store.s3.session import make_client
-from s3mountfs.store.store import Store
+from s3mountfs.store.store import Store, open_store
 from s3mountfs.threads import when_there_is_room
 
 _RETRY_DEADLINE = 60.0
@@ -66,7 +65,7 @@ def _pages(store: Store, location: Location) -> Iterator[dict[str, int]]:
 def _opened(location: Location, verb: str) -> Iterator[Store]:
     connection = dataclasses.replace(location.connection, retry_deadline=_RETRY_DEADLINE)
     try:
-        with closing(Store(connection, Metrics(), location.folder.bucket)) as store:
+        with open_store(connection, location.folder) as store:
             if store.check(location.ref(FOLDER).key) is None:
                 raise AccessDenied("listing it is denied. Grant s3:ListBucket, or check --profile.")
             yield store

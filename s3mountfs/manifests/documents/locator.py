@@ -8,13 +8,13 @@ from itertools import islice
 
 from s3mountfs.cache.blocking import ObjectReader
 from s3mountfs.cache.object_file import open_object
-from s3mountfs.errors import AccessDenied, ManifestError, NotFound, printable
+from s3mountfs.errors import ManifestError, NotFound, printable
 from s3mountfs.files import content_digest
 from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.errors import ParseError
 from s3mountfs.manifests.paths import parse_uri
 from s3mountfs.model import DEMAND, File, ObjectRef
-from s3mountfs.store.failures import BadCredentials
+from s3mountfs.store.failures import suppress_denial
 from s3mountfs.store.store import Store
 from s3mountfs.store.uris import MAX_KEY_BYTES
 
@@ -81,34 +81,28 @@ class StoreLocator(FileLocator):
     def listed(self, folder: ObjectRef, count: int) -> list[tuple[str, int]] | None:
         pages = self._store.pages(*folder, recursive=True, page_size=count)
         objects = ((key, version.size) for page in pages for key, version in page.objects)
-        try:
+        with suppress_denial():
             return list(islice(objects, count))
-        except BadCredentials:
-            raise
-        except AccessDenied:
-            return None
+        return None
 
     def _exists(self, ref: ObjectRef) -> bool:
-        try:
+        with suppress_denial(NotFound):
             self._store.head(ref)
-        except BadCredentials:
-            raise
-        except (NotFound, AccessDenied):
-            return False
-        return True
+            return True
+        return False
 
     def _stored(self, location: str, ref: ObjectRef) -> Document | None:
         if not ref.key or ref.key.endswith("/"):
             raise ManifestError(f"{printable(location)} is a folder. Name the manifest file itself.")
-        try:
+        with suppress_denial(NotFound):
             # A GET of one byte, because a mount made from an index promises to send no HEAD.
             version = self._store.get(ref, 0, 1)[0]
-        except BadCredentials:
-            raise
-        except (NotFound, AccessDenied):
-            return None
-        opener = partial(open_object, self._cache, ref, version)
-        return Document(location, f"{version.size}:{version.etag}", version.mtime, opener, File(ref, version))
+            identity, opener = (
+                f"{version.size}:{version.etag}",
+                partial(open_object, self._cache, ref, version),
+            )
+            return Document(location, identity, version.mtime, opener, File(ref, version))
+        return None
 
 
 def _local(path: str) -> Document | None:

@@ -137,9 +137,6 @@ def _pages(
     context: RequestContext = DEMAND,
 ) -> Iterator[Page]:
     """Like `Store.pages`."""
-    ref, reached = ObjectRef(bucket, prefix), start_after
-    for page in store.s3.history.pages(ref, recursive, start_after, context):
-        chosen = Page(choose(page.events), page.prefixes, page.following is None)
-        store.order(bucket).note(chosen, reached)
-        reached = chosen.highest or reached
-        yield chosen
+    pages = store.s3.history.pages(ObjectRef(bucket, prefix), recursive, start_after, context)
+    chosen = (Page(choose(page.events), page.prefixes, page.following is None) for page in pages)
+    return store.order(bucket).watch(chosen, start_after)

@@ -1,9 +1,9 @@
 """The objects of a manifest that are no objects, but members of the source's archives."""
 
-from s3mountfs.errors import AccessDenied, ArchiveError, NotFound
+from s3mountfs.errors import ArchiveError, NotFound
 from s3mountfs.model import DEMAND, Fact, File, ObjectRef, RequestContext, Source
 from s3mountfs.namespace.archive.view import ArchiveNamespace
-from s3mountfs.store.failures import BadCredentials
+from s3mountfs.store.failures import suppress_denial
 
 
 class ArchiveMembers:
@@ -17,15 +17,10 @@ class ArchiveMembers:
 
     def find(self, ref: ObjectRef, context: RequestContext, *, to_read: bool = False) -> File | None:
         path = self._path(ref)
-        if "/" not in path:
-            return None
-        try:
-            entry = self._archives.lookup(path, context, to_read)
-        except BadCredentials:
-            raise
-        except (NotFound, AccessDenied):
-            return None
-        return entry if isinstance(entry, File) else None
+        with suppress_denial(NotFound):
+            if "/" in path and isinstance(entry := self._archives.lookup(path, context, to_read), File):
+                return entry
+        return None
 
     def has(self, ref: ObjectRef) -> bool:
         try:

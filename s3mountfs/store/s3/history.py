@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from s3mountfs.errors import AccessDenied, NotFound, StoreError
 from s3mountfs.model import DEMAND, ObjectRef, RequestContext, Version
-from s3mountfs.store.failures import BadCredentials, NoSuchBucket, Transient, Unsupported
+from s3mountfs.store.failures import BadCredentials, NoSuchBucket, Transient, Unsupported, suppress_denial
 from s3mountfs.store.http.replies import version_of
 from s3mountfs.store.s3.pages import name_decoder
 from s3mountfs.store.s3.refusals import NoSuchPrefix
@@ -110,13 +110,10 @@ class History:
         return page
 
     def _setting(self, bucket: str, name: str) -> ElementTree.Element | None:
-        try:
+        with suppress_denial(NotFound, NoSuchBucket, Unsupported):  # One that was never made gives 404.
             root: ElementTree.Element = self._query(ObjectRef(bucket, ""), {name: ""}, _parse_xml, DEMAND)
-        except BadCredentials:
-            raise
-        except (AccessDenied, NotFound, NoSuchBucket, Unsupported):  # One that was never made gives 404.
-            return None
-        return root
+            return root
+        return None
 
 
 def parse_history(body: bytes) -> HistoryPage:
