@@ -20,7 +20,7 @@ from s3mountfs.errors import ConfigError
 from s3mountfs.ipc.state import MOST_WORKERS
 from s3mountfs.manifests.options import FORMATS, LABEL_SEPARATORS, LAYOUTS, SEPARATORS, ManifestOptions
 from s3mountfs.model import KIB, MIB, Source
-from s3mountfs.store.connection import Connection
+from s3mountfs.store.connection import SHARED_CACHE_FLAGS, Connection
 
 CONNECTION = "Connection"
 CONTENTS = "What the mount shows"
@@ -303,6 +303,7 @@ def _shared_location(chosen: Mapping[str, Any]) -> Location | None:
         profile=chosen.get("shared_cache_profile"),
         region=chosen.get("shared_cache_region"),
         retry_deadline=_SHARED_CACHE_DEADLINE,
+        flags=SHARED_CACHE_FLAGS,
     )
     return Location(chosen["shared_cache"], connection)
 

@@ -9,7 +9,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from s3mountfs.cache.shared.entries import PROBE
 from s3mountfs.cache.shared.health import allowed_seconds
-from s3mountfs.cache.shared.location import Location, reworded
+from s3mountfs.cache.shared.location import Location
 from s3mountfs.doctor.findings import Finding
 from s3mountfs.errors import AccessDenied, NotFound, S3MountError
 from s3mountfs.model import Source
@@ -32,7 +32,7 @@ def check_shared_cache(location: Location, source: Source | None, has_sse_c_key:
             location.refuse_overlap(source)
         yield from _check_reading(location)
     except S3MountError as error:
-        yield Finding(SUBJECT, "FAIL", reworded(error))
+        yield Finding(SUBJECT, "FAIL", str(error))
     else:
         yield _check_writing(location)
 
@@ -42,7 +42,7 @@ def _check_reading(location: Location) -> Iterator[Finding]:
         if store.check(location.folder.prefix) is None:
             raise AccessDenied(
                 f"Listing {location} is denied, so a miss looks like a refusal. "
-                "Grant s3:ListBucket, or check --profile."
+                "Grant s3:ListBucket, or check --shared-cache-profile."
             )
         seconds = min(_time_a_get(store, location) for _ in range(_SAMPLES))
     detail = f"{location} answers at {store.endpoint} in {seconds * 1000:.0f} ms"
@@ -66,7 +66,7 @@ def _check_writing(location: Location) -> Finding:
     try:
         put()
     except (BotoCoreError, ClientError) as error:
-        cause = reworded(classify(error, str(location))).removesuffix(".")
+        cause = str(classify(error, str(location), location.connection.flags)).removesuffix(".")
         return Finding(SUBJECT, "warn", f"Mounts can read it, but not fill it: {cause}.")
     is_conditional = False
     try:

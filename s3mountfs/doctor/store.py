@@ -15,7 +15,6 @@ from s3mountfs.model import ObjectRef, Source
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import BadCredentials
 from s3mountfs.store.s3.logins import NoCredentials
-from s3mountfs.store.s3.refusals import CREDENTIALS_CURE
 from s3mountfs.store.s3.session import BotoSession, make_client
 from s3mountfs.store.store import Store, open_store
 
@@ -58,7 +57,9 @@ def _credentials(connection: Connection, *, needed: bool) -> Finding:
         login.refuse_prompts()
         keys = login.keys()
     except NoCredentials:
-        return Finding("Credentials", "FAIL" if needed else "warn", f"None found. {CREDENTIALS_CURE}")
+        return Finding(
+            "Credentials", "FAIL" if needed else "warn", f"None found. {connection.flags.credentials_cure}"
+        )
     except S3MountError as error:
         return Finding("Credentials", "FAIL", str(error))
     if keys is None:

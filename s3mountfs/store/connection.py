@@ -2,8 +2,38 @@
 
 import resource
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 _OTHER_DESCRIPTORS = 32
+
+
+class Flags(NamedTuple):
+    """How users set a connection, for the cures in messages. The defaults are those of the origin."""
+
+    endpoint_url: str = "--endpoint-url"
+    profile: str = "--profile"
+    region: str = "--region"
+    ca_bundle: str = "with --ca-bundle"
+    is_origin: bool = True
+    """Only the origin has flags for anonymous access, Requester Pays and SSE-C."""
+
+    @property
+    def or_anonymous(self) -> str:
+        return ", or pass --no-sign-request for a public bucket" if self.is_origin else ""
+
+    @property
+    def credentials_cure(self) -> str:
+        return f"Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, choose a {self.profile}{self.or_anonymous}."
+
+
+ORIGIN_FLAGS = Flags()
+SHARED_CACHE_FLAGS = Flags(
+    "--shared-cache-endpoint-url",
+    "--shared-cache-profile",
+    "--shared-cache-region",
+    "in AWS_CA_BUNDLE",
+    False,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +57,7 @@ class Connection:
     max_connections: int = 128
     retry_deadline: float = 120.0
     cache_partition: str | None = None
+    flags: Flags = ORIGIN_FLAGS
 
     @property
     def usable_connections(self) -> int:

@@ -9,16 +9,16 @@ from s3mountfs.errors import AccessDenied, ObjectChanged, StoreError
 class Transient(StoreError):
     """One attempt failed, and the next may not."""
 
-    cure = "Check --endpoint-url and the network."
-    """For a store that keeps failing like this."""
+    cure = "Check {flags.endpoint_url} and the network."
+    """For a store that keeps failing like this. Format it with the connection's flags."""
 
 
 class TlsFailed(Transient):
-    cure = "If the store does not speak TLS, start --endpoint-url with http://."
+    cure = "If the store does not speak TLS, start {flags.endpoint_url} with http://."
 
 
 class Untrusted(TlsFailed):
-    cure = "Pass its CA with --ca-bundle."
+    cure = "Pass its CA {flags.ca_bundle}."
 
 
 class Throttled(Transient):

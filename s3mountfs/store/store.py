@@ -46,6 +46,7 @@ class Store:
         """Stands for the store in the identity of all that is cached."""
         self.storage_classes = StorageClasses(self.head, are_listed=self.s3.lists_storage_classes)
         self._scheme, self._bucket, self._metrics = connection.scheme, bucket, metrics
+        self._flags = connection.flags
         self._orders: dict[str, NameOrder] = {}
 
     def backend_for(self, ref: ObjectRef) -> Backend:
@@ -138,7 +139,9 @@ class Store:
             if source := self.s3.router.awaited_source:
                 raise BadCredentials(f"cannot get credentials from {source}: it does not answer.") from None
             cause, cure = str(error) or "it does not answer", getattr(error.__cause__, "cure", Transient.cure)
-            raise Unavailable(f"cannot reach {self.endpoint}: {cause}. {cure}") from None
+            raise Unavailable(
+                f"cannot reach {self.endpoint}: {cause}. {cure.format(flags=self._flags)}"
+            ) from None
         finally:
             runtime.scheduler.starting = False
 

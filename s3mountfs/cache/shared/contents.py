@@ -10,7 +10,7 @@ from typing import NamedTuple
 from botocore.exceptions import BotoCoreError, ClientError
 
 from s3mountfs.cache.shared.entries import FOLDER, is_ours
-from s3mountfs.cache.shared.location import Location, reworded
+from s3mountfs.cache.shared.location import Location
 from s3mountfs.errors import AccessDenied, S3MountError
 from s3mountfs.store.s3.boto_failures import classify
 from s3mountfs.store.s3.session import make_client
@@ -67,8 +67,10 @@ def _opened(location: Location, verb: str) -> Iterator[Store]:
     try:
         with open_store(connection, location.folder) as store:
             if store.check(location.ref(FOLDER).key) is None:
-                raise AccessDenied("listing it is denied. Grant s3:ListBucket, or check --profile.")
+                raise AccessDenied(
+                    "listing it is denied. Grant s3:ListBucket, or check --shared-cache-profile."
+                )
             yield store
     except (S3MountError, BotoCoreError, ClientError) as error:
-        failure = reworded(classify(error, str(location)))
+        failure = classify(error, str(location), connection.flags)
         raise S3MountError(f"Cannot {verb} the shared cache {location}: {failure}") from None

@@ -1,17 +1,11 @@
-"""Where a shared cache is, and how to word its failures."""
+"""Where a shared cache is."""
 
 import posixpath
-import re
 from typing import NamedTuple
 
 from s3mountfs.errors import ConfigError
 from s3mountfs.model import ObjectRef, Source
 from s3mountfs.store.connection import Connection
-
-_OWN_FLAGS = re.compile(r"--(endpoint-url|profile|region)\b")
-_NOT_FOR_THE_CACHE = re.compile(
-    r",? (or pass --no-sign-request for a public bucket|and whether [\w ]+ --(requester-pays|sse-c-key-file))"
-)
 
 
 class Location(NamedTuple):
@@ -41,9 +35,3 @@ def _nest(one: str, other: str) -> bool:
 def _resolved(prefix: str) -> str:
     """Stores on a filesystem, MinIO among them, read `/a//b/` as `a/b/`, and some follow `..` too."""
     return posixpath.join(posixpath.normpath(f"/{prefix.lstrip('/')}"), "")
-
-
-def reworded(failure: object) -> str:
-    """The store's messages name the origin's flags as cures."""
-    text = _NOT_FOR_THE_CACHE.sub("", str(failure)).replace("with --ca-bundle", "in AWS_CA_BUNDLE")
-    return _OWN_FLAGS.sub(r"--shared-cache-\1", text)

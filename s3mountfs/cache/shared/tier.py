@@ -14,7 +14,7 @@ from functools import partial
 from s3mountfs.cache.messages import Purpose, SharedCacheReports, SharedCounter
 from s3mountfs.cache.shared.entries import PROBE
 from s3mountfs.cache.shared.health import READ_PAUSES, WRITE_PAUSES, Health, allowed_seconds
-from s3mountfs.cache.shared.location import Location, reworded
+from s3mountfs.cache.shared.location import Location
 from s3mountfs.cache.workers import Workers
 from s3mountfs.errors import ConfigError, NotFound, ObjectChanged, StoreError, Unavailable
 from s3mountfs.eventloop import Loop
@@ -96,7 +96,7 @@ class SharedTier(SharedCacheReports):
         is_late = seconds > allowed_seconds(self._entry_size, in_flight, self._workers.origin_seconds)
         if problem:
             counters.failures += 1
-            self.latest_failure = reworded(problem)
+            self.latest_failure = problem
             health.note_failure(now, self.latest_failure, seconds / in_flight if is_late else None)
         elif is_late and purpose != "write":  # No reader waits for a write.
             health.note_late(now, _late(seconds), seconds)
@@ -160,7 +160,7 @@ class SharedTier(SharedCacheReports):
         try:
             self._route = await asyncio.wrap_future(self._store.runtime.tasks.submit(on_thread, DEMAND))
         except Exception as error:
-            self._reads.pause(time.monotonic(), reworded(error))
+            self._reads.pause(time.monotonic(), str(error))
         else:
             if with_probe:
                 self._reads.resume(time.monotonic())
@@ -186,7 +186,7 @@ def _open_store(location: Location, loop: Loop, signs_in: bool) -> Store:
         if signs_in:
             return store()
     except ConfigError as error:
-        raise ConfigError(f"The shared cache {location}: {reworded(error)}") from None
+        raise ConfigError(f"The shared cache {location}: {error}") from None
     except StoreError:  # The probes will try again, and tell.
         pass
     return store(location.connection.endpoint_url or "the default endpoint")

@@ -19,7 +19,7 @@ from botocore.exceptions import ClientError
 from s3mountfs.checkpoints.upload.checksums import checksum_config
 from s3mountfs.errors import AccessDenied, S3MountError, StoreError, Unavailable, printable
 from s3mountfs.store import retry
-from s3mountfs.store.connection import Connection
+from s3mountfs.store.connection import ORIGIN_FLAGS, Connection
 from s3mountfs.store.failures import BadCredentials, Cancelled, TimedOut, Transient, Untrusted
 from s3mountfs.store.s3.boto_failures import classify, status_of
 from s3mountfs.store.s3.session import BotoSession, Sessions
@@ -154,13 +154,13 @@ def _failure(error: Exception, uri: str, took_the_timeout: bool) -> S3MountError
     if isinstance(error, ClientError):
         if (code := error.response.get("Error", {}).get("Code")) in _DAMAGED_ON_THE_WAY:
             return Transient(f"the store received other bytes than were sent ({status_of(error)} {code})")
-        return classify(error, uri)
-    failure = classify(error, uri)
+        return classify(error, uri, ORIGIN_FLAGS)
+    failure = classify(error, uri, ORIGIN_FLAGS)
     # botocore reports a timeout while it sends as a closed connection.
     return TimedOut(str(failure)) if took_the_timeout and isinstance(failure, Transient) else failure
 
 
 def _final(failure: S3MountError, code: str | None, uri: str) -> S3MountError:
     if isinstance(failure, Transient):
-        return Unavailable(f"could not upload {uri}: {failure}. {failure.cure}")
+        return Unavailable(f"could not upload {uri}: {failure}. {failure.cure.format(flags=ORIGIN_FLAGS)}")
     return failure if code is None or isinstance(failure, BadCredentials) else Refused(failure, code)

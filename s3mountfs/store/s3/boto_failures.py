@@ -7,8 +7,9 @@ from botocore.parsers import ResponseParserError
 from urllib3.exceptions import HTTPError
 
 from s3mountfs.errors import ConfigError, S3MountError, StoreError
+from s3mountfs.store.connection import Flags
 from s3mountfs.store.failures import BadCredentials, TlsFailed, Transient, Untrusted
-from s3mountfs.store.s3.refusals import CREDENTIALS_CURE, refusal
+from s3mountfs.store.s3.refusals import refusal
 
 _CREDENTIAL_ERRORS = (
     botocore.CredentialRetrievalError,
@@ -28,17 +29,17 @@ _NETWORK_ERRORS = (
 )
 
 
-def classify(error: Exception, what: str) -> S3MountError:
+def classify(error: Exception, what: str, flags: Flags) -> S3MountError:
     """`what` names the object or prefix."""
     if isinstance(error, S3MountError):
         return error
     if isinstance(error, botocore.ClientError):
         said = error.response.get("Error", {})
-        return refusal(status_of(error), said.get("Code", ""), what, message=said.get("Message") or "")
+        return refusal(status_of(error), said.get("Code", ""), what, flags, message=said.get("Message") or "")
     if isinstance(error, botocore.NoCredentialsError):
-        return BadCredentials(f"no credentials were found for {what}. {CREDENTIALS_CURE}")
+        return BadCredentials(f"no credentials were found for {what}. {flags.credentials_cure}")
     if isinstance(error, _CREDENTIAL_ERRORS):
-        return BadCredentials(f"cannot get credentials for {what}: {error}. {CREDENTIALS_CURE}")
+        return BadCredentials(f"cannot get credentials for {what}: {error}. {flags.credentials_cure}")
     if isinstance(error, _NETWORK_ERRORS):
         return _network_failure(error)(str(error) or type(error).__name__)
     if isinstance(error, botocore.ParamValidationError):

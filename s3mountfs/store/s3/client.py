@@ -269,8 +269,10 @@ class _List(Exchange):
         if self.status == 404 and b"<Code>NoSuchKey</Code>" in self.body:
             raise refusals.NoSuchPrefix(
                 f"the store answered the listing of {what} with NoSuchKey. "
-                "Check that --endpoint-url does not end in the name of a bucket."
+                f"Check that {self._route.flags.endpoint_url} does not end in the name of a bucket."
             )
+        if _is_foreign_404(self):
+            raise Transient(_FOREIGN_404)
         if self.status == 404:
-            raise Transient(_FOREIGN_404) if _is_foreign_404(self) else refusals.no_such_bucket(what)
+            raise refusals.no_such_bucket(what, self._route.flags)
         raise refusal_in(self, self._route, f"the listing of {what}")

@@ -25,10 +25,7 @@ GOOGLE_ENDPOINT = "https://storage.googleapis.com"
 _SCOPE = "https://www.googleapis.com/auth/devstorage.read_write"
 _VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
 _SIGN_IN = f"run `gcloud auth application-default login`, or name a key file in {_VARIABLE}"
-_OR_KEYS = (
-    "Or give Google's HMAC keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
-    "or pass --no-sign-request for a public bucket."
-)
+_OR_KEYS = "Or give Google's HMAC keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 _PAUSE_AFTER_FAILURE = 5.0
 _SSE_C = "x-amz-server-side-encryption-customer-algorithm"
 
@@ -43,11 +40,9 @@ class GoogleLogin:
         if url.scheme != "https" and url.hostname not in ("127.0.0.1", "::1", "localhost"):
             raise ConfigError(
                 "Google's token is sent only over HTTPS, as anybody who sees it can use it. "
-                "Start --endpoint-url with https://, or sign in with keys."
+                f"Start {connection.flags.endpoint_url} with https://, or sign in with keys."
             )
-        self._credentials, self._request, self.source = _find_default(
-            stall_seconds(connection.retry_deadline)
-        )
+        self._credentials, self._request, self.source = _find_default(connection)
         self.cure = f"They come from {self.source}. Check that, or {_SIGN_IN}."
         project, key = connection.billing_project, connection.sse_c_key
         self.headers: Headers = (("x-goog-user-project", project),) if project else ()
@@ -107,8 +102,9 @@ class GoogleLogin:
         return bool(expiry and expiry.replace(tzinfo=UTC).timestamp() > time.time())
 
 
-def _find_default(timeout: float) -> tuple[Any, Any, str]:
+def _find_default(connection: Connection) -> tuple[Any, Any, str]:
     """The credentials, the transport that renews them, and their source."""
+    timeout, or_keys = stall_seconds(connection.retry_deadline), f"{_OR_KEYS}{connection.flags.or_anonymous}."
     try:
         import google.auth
         from google.auth import compute_engine
@@ -117,7 +113,7 @@ def _find_default(timeout: float) -> tuple[Any, Any, str]:
         from google.auth.transport.requests import Request
     except ImportError:
         raise BadCredentials(
-            f"no credentials for Google were found. For its own sign-in, install 's3mountfs[gcs]'. {_OR_KEYS}"
+            f"no credentials for Google were found. For its own sign-in, install 's3mountfs[gcs]'. {or_keys}"
         ) from None
 
     class TimedRequest(Request):  # type: ignore[misc]
@@ -132,7 +128,7 @@ def _find_default(timeout: float) -> tuple[Any, Any, str]:
     except Exception as error:
         if isinstance(error, DefaultCredentialsError) and not (file or error.__cause__):
             raise BadCredentials(
-                f"no credentials for Google were found. To sign in, {_SIGN_IN}. {_OR_KEYS}"
+                f"no credentials for Google were found. To sign in, {_SIGN_IN}. {or_keys}"
             ) from None
         raise _failure(source, error) from None
     if isinstance(credentials, compute_engine.Credentials):

@@ -10,7 +10,6 @@ from botocore.session import Session
 
 from s3mountfs.store.connection import Connection
 from s3mountfs.store.failures import BadCredentials
-from s3mountfs.store.s3.refusals import CREDENTIALS_CURE
 from s3mountfs.store.s3.route import Keys
 
 
@@ -64,15 +63,18 @@ class KeyLogin:
             ),
             "custom-process": f"the credential_process of {profile}",
         }.get(self._method, profile)
-        other = "" if self._method == "explicit" else ", or choose another --profile"
+        self._flags = flags = connection.flags
+        other = "" if self._method == "explicit" else f", or choose another {flags.profile}"
         is_plain = self._method in ("", "env")
-        self.cure = CREDENTIALS_CURE if is_plain else f"They come from {self.source}. Check that{other}."
+        self.cure = (
+            flags.credentials_cure if is_plain else f"They come from {self.source}. Check that{other}."
+        )
 
     def keys(self) -> Keys | None:
         if self._is_anonymous:
             return None
         if self._credentials is None:
-            raise NoCredentials(f"no credentials were found. {CREDENTIALS_CURE}")
+            raise NoCredentials(f"no credentials were found. {self._flags.credentials_cure}")
         try:
             frozen = self._credentials.get_frozen_credentials()
         except Exception as error:
@@ -80,7 +82,7 @@ class KeyLogin:
             cause = error.response.get("Error", {}).get("Code") if isinstance(error, ClientError) else error
             raise BadCredentials(
                 f"cannot get credentials from {self.source}: {cause or type(error).__name__}. "
-                "Check that, or choose another --profile."
+                f"Check that, or choose another {self._flags.profile}."
             ) from None
         # These two go into headers, where a line break would cut off the signature.
         if not (sent := f"{frozen.access_key}{frozen.token}").isascii() or not sent.isprintable():

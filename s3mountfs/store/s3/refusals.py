@@ -4,6 +4,7 @@ import html
 import re
 
 from s3mountfs.errors import AccessDenied, NotFound, StoreError, printable
+from s3mountfs.store.connection import Flags
 from s3mountfs.store.failures import BadCredentials, NoSuchBucket, Throttled, Transient, Unsupported, changed
 from s3mountfs.store.http.transport import Exchange
 from s3mountfs.store.s3.route import BucketAccess
@@ -36,10 +37,6 @@ class NoSuchPrefix(NoSuchBucket):
     """LIST got NoSuchKey, which is how some stores say that a prefix is empty."""
 
 
-CREDENTIALS_CURE = (
-    "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, choose a --profile, "
-    "or pass --no-sign-request for a public bucket."
-)
 EXPIRY_CURE = (
     "A lifecycle rule (NoncurrentVersionExpiration) or a deletion by id removes a version for good. "
     "Use a later index or --as-of, and keep replaced versions for longer."
@@ -73,7 +70,7 @@ _LONGEST_MESSAGE = 600
 
 
 def refusal(
-    status: int, code: str, what: str, credentials_cure: str = CREDENTIALS_CURE, message: str = ""
+    status: int, code: str, what: str, flags: Flags, credentials_cure: str = "", message: str = ""
 ) -> StoreError:
     """What a status, an S3 error code and the store's `message` mean. `what` names the object or prefix."""
     answer = f"{status} {code}" if code not in ("", str(status)) else str(status)
@@ -82,15 +79,16 @@ def refusal(
     if code in _PASSING or status == 408 or (status >= 500 and status != 501):
         return Transient(f"the store answered {answer}")
     if code in _REFUSED_KEYS:
-        return BadCredentials(f"the store refused the credentials for {what} ({code}). {credentials_cure}")
+        cure = credentials_cure or flags.credentials_cure
+        return BadCredentials(f"the store refused the credentials for {what} ({code}). {cure}")
     if code == "RequestTimeTooSkewed":
         return BadCredentials(f"the store refused {what} because this machine's clock is off. Set the clock.")
     if code == "InvalidObjectState":
         return AccessDenied(f"{what} is archived in Glacier ({code}). Restore it before reading.")
     if code == "NoSuchBucket":
-        return no_such_bucket(what)
+        return no_such_bucket(what, flags)
     if code in _WRONG_REGION or status in (301, 302, 307):
-        return wrong_region(what, answer)
+        return wrong_region(what, answer, flags)
     if message := redacted(message):
         answer = f'{answer}: "{message}"'
     if code.startswith("UserProject"):
@@ -101,7 +99,7 @@ def refusal(
     if code == "InvalidRegionName":
         return StoreError(
             f"the store does not know the region that was given for {what} ({answer}). "
-            "Name one of its own with --region, which for Cloudflare R2 is auto."
+            f"Name one of its own with {flags.region}, which for Cloudflare R2 is auto."
         )
     if (action := _KMS_ACTION.search(message)) or code.startswith("KMS."):
         return KmsDenied(
@@ -109,9 +107,9 @@ def refusal(
             f"these credentials {action[0] if action else 'kms:Decrypt and kms:GenerateDataKey'} on it."
         )
     if status in (401, 403):
+        payer = ", and whether it needs --requester-pays" if flags.is_origin else ""
         return AccessDenied(
-            f"access to {what} is denied ({answer}). "
-            "Check the credentials and the bucket's policy, and whether it needs --requester-pays."
+            f"access to {what} is denied ({answer}). Check the credentials and the bucket's policy{payer}."
         )
     if status == 404:
         return NotFound(f"{what} does not exist")
@@ -120,12 +118,12 @@ def refusal(
     if status == 405:
         return Unsupported(
             f"the store does not allow this request for {what} ({answer}). "
-            "Check that --endpoint-url is its S3 API."
+            f"Check that {flags.endpoint_url} is its S3 API."
         )
     may_need_key = not message or code == "InvalidRequest" or "encrypt" in message.lower()
+    key = ", and whether the objects need --sse-c-key-file" if may_need_key and flags.is_origin else ""
     return Unsupported(
-        f"the store rejected the request for {what} ({answer}). "
-        f"Check --endpoint-url{', and whether the objects need --sse-c-key-file' if may_need_key else ''}."
+        f"the store rejected the request for {what} ({answer}). Check {flags.endpoint_url}{key}."
     )
 
 
@@ -139,14 +137,14 @@ def refusal_in(reply: Exchange, route: BucketAccess, what: str) -> StoreError:
     code, named = _ERROR_CODE.search(reply.body), _REGION.search(reply.body)
     region = named[1].decode() if named else reply.headers.get("x-amz-bucket-region", "")
     if reply.status in (301, 302, 307, 400) and region not in ("", route.region):
-        return wrong_region(what, str(reply.status), region)
+        return wrong_region(what, str(reply.status), route.flags, region)
     if reply.status == 401 and route.signature == "bearer":
-        return refusal(401, BAD_TOKEN, what, route.credentials_cure)
+        return refusal(401, BAD_TOKEN, what, route.flags, route.credentials_cure)
     if reply.status == 403 and (bad := _BAD_KEYS_ON_GARAGE.search(reply.body)):
         meant = "InvalidAccessKeyId" if bad[1] == b"No such key" else "SignatureDoesNotMatch"
-        return refusal(403, meant, what, route.credentials_cure)
+        return refusal(403, meant, what, route.flags, route.credentials_cure)
     name = code[1].decode() if code else ""
-    return refusal(reply.status, name, what, route.credentials_cure, _message_in(reply, route))
+    return refusal(reply.status, name, what, route.flags, route.credentials_cure, _message_in(reply, route))
 
 
 def _message_in(reply: Exchange, route: BucketAccess) -> str:
@@ -158,9 +156,9 @@ def _message_in(reply: Exchange, route: BucketAccess) -> str:
     return message
 
 
-def no_such_bucket(what: str) -> NoSuchBucket:
-    return NoSuchBucket(f"the bucket of {what} does not exist. Check its name and --endpoint-url.")
+def no_such_bucket(what: str, flags: Flags) -> NoSuchBucket:
+    return NoSuchBucket(f"the bucket of {what} does not exist. Check its name and {flags.endpoint_url}.")
 
 
-def wrong_region(what: str, answer: str, region: str = "") -> WrongRegion:
-    return WrongRegion(f"{what} is in another region ({answer}). Name it with --region.", region)
+def wrong_region(what: str, answer: str, flags: Flags, region: str = "") -> WrongRegion:
+    return WrongRegion(f"{what} is in another region ({answer}). Name it with {flags.region}.", region)

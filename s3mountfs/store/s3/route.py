@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from s3mountfs.store.connection import ORIGIN_FLAGS, Flags
 from s3mountfs.store.http.transport import Network
 
 Headers = tuple[tuple[str, str], ...]
@@ -39,3 +40,4 @@ class BucketAccess:
     """Those that HEAD and GET add, for SSE-C."""
     uri_scheme: str = "s3"
     """How messages name the bucket's objects."""
+    flags: Flags = ORIGIN_FLAGS

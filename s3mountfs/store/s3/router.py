@@ -74,7 +74,9 @@ class Router:
                 if route.service == "s3express":
                     keys = self._session_keys(bucket) or keys
             except Exception as error:
-                raise classify(error, f"{self._connection.scheme}://{bucket}") from None
+                raise classify(
+                    error, f"{self._connection.scheme}://{bucket}", self._connection.flags
+                ) from None
             addresses = self._addresses.look_up(route.network.host_and_port)
             network = dataclasses.replace(route.network, addresses=addresses)
             return dataclasses.replace(route, keys=keys, network=network)
@@ -145,6 +147,7 @@ class Router:
             headers,
             object_headers,
             connection.scheme,
+            connection.flags,
         )
 
     def _note_session(self, parsed: dict[str, Any], **_: Any) -> None:
@@ -165,7 +168,7 @@ class Router:
         except ClientError as refusal:
             reply = refusal.response
         except Exception as error:
-            raise classify(error, bucket) from None
+            raise classify(error, bucket, self._connection.flags) from None
         return str(reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region", ""))
 
 

@@ -70,9 +70,11 @@ class BotoSession:
             profiles = core.full_config["profiles"]
             configured_bundle = core.get_config_variable("ca_bundle")
         except ProfileNotFound as error:
-            raise ConfigError(f"{error}. Check --profile and AWS_PROFILE against ~/.aws/config.") from None
+            raise ConfigError(
+                f"{error}. Check {connection.flags.profile} and AWS_PROFILE against ~/.aws/config."
+            ) from None
         except BotoCoreError as error:
-            raise classify(error, "the store") from None
+            raise classify(error, "the store", connection.flags) from None
         except (ValueError, AttributeError, OSError) as error:  # botocore passes these on as they come.
             raise BadCredentials(
                 f"cannot get credentials from the profile {core.profile or 'default'!r}: {error}. "
@@ -117,7 +119,8 @@ class BotoSession:
                 config=defaults.merge(config) if config else defaults,
             )
         except (ValueError, BotoCoreError) as error:
-            raise ConfigError(f"{error}. Check --endpoint-url, --region and the AWS_* variables.") from None
+            flags = f"{connection.flags.endpoint_url}, {connection.flags.region}"
+            raise ConfigError(f"{error}. Check {flags} and the AWS_* variables.") from None
         if isinstance(login, GoogleLogin):
             client.meta.events.register("before-sign.s3", login.translate_request)
             client.meta.events.register("after-call.s3", login.translate_reply)
