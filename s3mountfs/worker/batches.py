@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from dataclasses import dataclass, field
 from functools import partial
 
 from s3mountfs.cache.chunk import ChunkKey
@@ -28,37 +29,31 @@ from s3mountfs.worker.reads import Job, Reads
 _PUSHES_AT_ONCE = 16
 
 
+@dataclass(slots=True, eq=False)
 class _Member:
-    __slots__ = (
-        "buffer", "exchange", "is_pushed", "is_wanted", "key", "node", "number", "outcome", "push",
-        "version_id",
-    )  # fmt: skip
-
-    buffer: Buffer
-    exchange: Attempt
-
-    def __init__(self, number: int, key: ChunkKey, version_id: str, node: int) -> None:
-        self.number, self.key, self.version_id, self.node = number, key, version_id, node
-        self.outcome: Outcome = "failed"
-        """What it would be if the file left now."""
-        self.push: Job | None = None
-        """From the disk, while that is under way."""
-        self.is_pushed = self.is_wanted = False
+    number: int
+    key: ChunkKey
+    version_id: str
+    node: int
+    buffer: Buffer = field(init=False)
+    exchange: Attempt = field(init=False)
+    outcome: Outcome = "failed"
+    """What the server would be told if the file left the batch now."""
+    push: Job | None = None
+    """Its push from the disk to the page cache, while that is under way."""
+    is_pushed: bool = False
+    is_wanted: bool = False
 
 
+@dataclass(eq=False)
 class Batches(BatchJobs):
-    def __init__(
-        self,
-        loop: Loop,
-        chunks: Chunks,
-        fetches: Fetches,
-        reads: Reads,
-        disk: DiskCache | None,
-        server: Reports,
-    ) -> None:
-        self.loop, self.chunks, self.fetches, self.reads = loop, chunks, fetches, reads
-        self.disk, self.server = disk, server
-        self.running: dict[int, _Batch] = {}
+    loop: Loop
+    chunks: Chunks
+    fetches: Fetches
+    reads: Reads
+    disk: DiskCache | None
+    server: Reports
+    running: dict[int, "_Batch"] = field(default_factory=dict)
 
     def batch(
         self, request: int, bucket: str, files: list[BatchFile], options: Fields, slots: int, priority: int

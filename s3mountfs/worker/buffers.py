@@ -3,6 +3,7 @@
 import mmap
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from s3mountfs.cache.chunk import ChunkKey
 from s3mountfs.model import KIB, MIB, Priority
@@ -50,27 +51,21 @@ class BufferPool:
         self._empty.append(place)
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Buffer:
     """One chunk. Its memory is used again once nobody refers to the buffer, so keep that, not just `data`."""
 
-    __slots__ = (
-        "_place", "_pool", "data", "filled", "force_admit", "is_lost", "key", "number",
-        "priority", "waiting",
-    )  # fmt: skip
-
-    key: ChunkKey
-
-    def __init__(self, number: int, pool: BufferPool) -> None:
-        self.number = number
-        self.data = _NOTHING
-        self.filled = 0
-        self.is_lost = False
-        """Its fetch has failed."""
-        self.priority = Priority.BULK
-        self.force_admit = False
-        self.waiting: list[Callable[[], None]] = []
-        self._pool = pool
-        self._place: Place | None = None
+    number: int
+    _pool: BufferPool
+    key: ChunkKey = field(init=False)
+    data: memoryview = _NOTHING
+    filled: int = 0
+    is_lost: bool = False
+    """Its fetch has failed."""
+    priority: Priority = Priority.BULK
+    force_admit: bool = False
+    waiting: list[Callable[[], None]] = field(default_factory=list)
+    _place: Place | None = None
 
     def allocate(self) -> None:
         self.data, self._place = self._pool.take(self.key.stop - self.key.start)

@@ -1,6 +1,7 @@
 """`s3mountfs warm`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 from rich import progress as bars
@@ -52,19 +53,13 @@ Examples:
 )
 @click.option("--manifest-separator", "separator", metavar="NAME", help="What separates the columns.")
 @click.option("--manifest-ignore", "ignored", multiple=True, metavar="WORD", help="A header or a total.")
-@click.option(
-    "--manifest-format", "format_name", metavar="FORMAT", help="The format, if it is not recognised."
-)
+@click.option("--manifest-format", "format", metavar="FORMAT", help="The format, if it is not recognised.")
 def command(
     paths: tuple[str, ...],
     manifest: Path | None,
     rows: str | None,
     shard: str | None,
-    keys: tuple[str, ...],
-    url_keys: tuple[str, ...],
-    separator: str | None,
-    ignored: tuple[str, ...],
-    format_name: str | None,
+    **manifest_options: Any,
 ) -> None:
     """Fetch files and folders of a mount into its disk cache, and its shared cache if it has one.
 
@@ -73,11 +68,9 @@ def command(
     if manifest is not None:
         if len(paths) > 1:
             raise click.UsageError("With --from, give one PATH: the folder that its names are relative to.")
-        options = ManifestOptions(
-            format=format_name, keys=keys, url_keys=url_keys, separator=separator, ignored=ignored
-        )
+        options = ManifestOptions(**manifest_options)
         paths = paths_of_rows(manifest, paths[0] if paths else None, options, rows, shard)
-    elif rows or keys or url_keys or separator or ignored or format_name:
+    elif rows or any(manifest_options.values()):
         raise click.UsageError("--rows and the --manifest-* flags need --from FILE.")
     elif not paths:
         raise click.UsageError("Give a PATH on a mount, or --from FILE.")
