@@ -48,10 +48,8 @@ class _Probe(Request):
         self._store, self._version, self._on_end = store, first.cached.version, on_end
 
     def attempt(self) -> None:
-        ended, sink = (
-            partial(self._store.runtime.scheduler.attempt_ended, self),
-            BytesSink(0, 1, self._version),
-        )
+        ended = partial(self._store.runtime.scheduler.attempt_ended, self)
+        sink = BytesSink(0, 1, self._version)
         self._store.runtime.client_for(self).get(self.ref, self._version, 0, 1, sink, self.options, ended)
 
     def abort(self) -> None:

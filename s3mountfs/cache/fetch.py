@@ -76,12 +76,8 @@ class Fetcher(ChunkReports):
         on_change: Callable[[ObjectRef, Version], None],
     ) -> None:
         self.workers, self.shared, self.chunk_size = workers, shared, chunk_size
-        self._store, self._scheduler, self._table, self._access = (
-            store,
-            store.runtime.scheduler,
-            table,
-            access,
-        )
+        self._store, self._scheduler = store, store.runtime.scheduler
+        self._table, self._access = table, access
         self._metrics, self._on_change = metrics, on_change
         self._discovering: dict[ObjectRef, tuple[Fetch, list[Done[Version]]]] = {}
         self._awaiting_memory: deque[Fetch] = deque()
@@ -182,9 +178,8 @@ class Fetcher(ChunkReports):
             done(version)
 
     def consider_hedge(self, fetch: Fetch, seconds: float) -> None:
-        if should_hedge(seconds, self._metrics) and not self._scheduler.limiter.is_throttled(
-            time.monotonic()
-        ):
+        is_throttled = self._scheduler.limiter.is_throttled(time.monotonic())
+        if should_hedge(seconds, self._metrics) and not is_throttled:
             self._metrics.hedges += 1
             hedge = Fetch(self, fetch.worker, fetch.ref, fetch.version, RequestContext(Priority.AHEAD))
             hedge.chunks, hedge.force_admit, hedge.is_hedge = fetch.chunks, fetch.force_admit, True
@@ -258,9 +253,8 @@ class Fetcher(ChunkReports):
         return fetch
 
     def _add(self, key: ChunkKey, number: int, fetch: Fetch) -> None:
-        fetch.chunks.append(
-            chunk := Chunk(key, number, fetch.worker, fetch.priority, fetch, fetch.force_admit)
-        )
+        chunk = Chunk(key, number, fetch.worker, fetch.priority, fetch, fetch.force_admit)
+        fetch.chunks.append(chunk)
         self._table.add(chunk, is_identified=fetch.version is not None)
 
     def _submit(self, fetch: Fetch) -> None:

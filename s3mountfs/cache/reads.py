@@ -97,13 +97,8 @@ class Reads(ReadReports):
         return not self._jobs
 
     def serve(self, read: Read, is_first_try: bool = True) -> None:
-        table, fetcher, metrics, start, stop = (
-            self._table,
-            self._fetcher,
-            self._metrics,
-            read.start,
-            read.stop,
-        )
+        table, fetcher, metrics = self._table, self._fetcher, self._metrics
+        start, stop = read.start, read.stop
         trusts_disk, read.result, read.chunks = read.result != "disk failed", "delivered", []
         keys = chunk_keys(read.ref, read.version, start, stop, self._chunk_size)
         if keys[0] in table.batched:

@@ -94,12 +94,8 @@ class Device:
             time.sleep(_WATCH_SECONDS)
 
     def _take_requests(self) -> None:
-        inbox, handlers, read_into, header = (
-            self.inbox,
-            self._handlers,
-            self._read_into,
-            wire.IN_HEADER.unpack_from,
-        )
+        inbox, handlers = self.inbox, self._handlers
+        read_into, header = self._read_into, wire.IN_HEADER.unpack_from
         for _ in range(_TURN):
             try:
                 if not read_into(inbox):

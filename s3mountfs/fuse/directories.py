@@ -113,11 +113,8 @@ class Directories:
         room -= sum(map(len, entries))
         first = max(offset - _DOTS, 0)
         acquire, peek, pack = self._operations.inodes.acquire, self._operations.peek, wire.DIRENTPLUS.pack
-        (uid, gid, file_mode, _), (seconds, nanoseconds), forever = (
-            self._ownership,
-            self._lifetime,
-            FOREVER.seconds,
-        )
+        uid, gid, file_mode, _ = self._ownership
+        (seconds, nanoseconds), forever = self._lifetime, FOREVER.seconds
         plus = plus and len(self._operations.inodes) < _MOST_INODES
         is_current = plus and bool(folders) and self._operations.peek_list(path) == listing
         base, raw_base = (f"{path}/", raw_path + b"/") if path else ("", b"")

@@ -246,10 +246,8 @@ class KernelDriver:
             self._send(wire.error(request, errno.ENOTTY))
             return
         self._device.defer(request, length)
-        caller, data = (
-            Caller(*wire.CALLER.unpack_from(self._inbox)),
-            self._inbox[_BODY + wire.IOCTL_IN.size : length],
-        )
+        caller = Caller(*wire.CALLER.unpack_from(self._inbox))
+        data = self._inbox[_BODY + wire.IOCTL_IN.size : length]
         self._answer_ioctl(caller, self._inodes.path(self._node(node)), data, answer)
 
     # Shared steps

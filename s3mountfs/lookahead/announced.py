@@ -41,11 +41,8 @@ class Announced:
         self.order, self.window, self.stopped = order, HintWindow(now), ""
         self.queue = PrefetchQueue(dependencies, Priority.AHEAD, wake, is_announced=True)
         self.queue.depth = HEAD_OF_LARGE_FILE
-        self._namespace, self._cache, self._is_resumed = (
-            dependencies.namespace,
-            dependencies.cache,
-            is_resumed,
-        )
+        self._namespace, self._cache = dependencies.namespace, dependencies.cache
+        self._is_resumed = is_resumed
 
     def feed(self, room: int, blocks: int = _BLOCKS_AT_ONCE) -> bool:
         """Unpack what the window may need soon. Returns whether there is more of that."""

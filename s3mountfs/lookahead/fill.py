@@ -46,11 +46,7 @@ class Fill:
         self.restraint = ""
         """Why it is not fetching."""
         self._nodes, self._bytes_read = nodes, dataset.bytes_read
-        self._namespace, self._cache, self._store = (
-            dependencies.namespace,
-            dependencies.cache,
-            dependencies.store,
-        )
+        self._namespace, self._cache, self._store, _ = dependencies
         self._queue = PrefetchQueue(dependencies, Priority.BULK, wake, on_read=self._note_pushed_read)
         self._wake = wake
         self._listing_context = RequestContext(Priority.AHEAD)  # Or it would queue behind the data.

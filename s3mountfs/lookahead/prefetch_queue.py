@@ -131,12 +131,8 @@ class PrefetchQueue:
         self._collect()
         if self.is_paused:
             return
-        priority, scheduler, tasks = (
-            self.context.priority,
-            self._store.runtime.scheduler,
-            self._store.runtime.tasks,
-        )
-        is_blind = self.context.is_blind
+        scheduler, tasks = self._store.runtime.scheduler, self._store.runtime.tasks
+        priority, is_blind = self.context.priority, self.context.is_blind
         most = min(_BACKLOG, scheduler.limiter.share(priority, is_blind))
         while (
             scheduler.backlog(priority, is_blind) + tasks.backlog(priority) < most and not self._pages.is_busy
@@ -152,9 +148,8 @@ class PrefetchQueue:
         self._batched -= 1
         if outcome not in ("failed", "running"):
             self.fetched += 1
-        elif not self._await(
-            path, file, 0, key[3]
-        ):  # It was never sent: a reader took it, or the store is down.
+        elif not self._await(path, file, 0, key[3]):
+            # It was never sent: a reader took it, or the store is down.
             if self._store.runtime.scheduler.is_failing:
                 self._retry(path, Unavailable(), key[3])
             else:
@@ -199,11 +194,8 @@ class PrefetchQueue:
         cache, paths, peek, claim = self._cache, self.paths, self._namespace.peek, self._pages.claim
         priority = self.context.priority
         is_bulk, most = priority is Priority.BULK, cache.batches.size_for(self.context)
-        largest, in_batches, in_table = (
-            min(cache.chunk_size, LARGEST_SMALL_BODY),
-            cache.table.batched,
-            cache.table.find,
-        )
+        largest = min(cache.chunk_size, LARGEST_SMALL_BODY)
+        in_batches, in_table = cache.table.batched, cache.table.find
         cache.table.make_room(
             min(most * (self.mean_size + OVERHEAD), cache.table.prefetch_limit // 4), priority
         )

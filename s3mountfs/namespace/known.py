@@ -121,11 +121,9 @@ class KnownNames:
 
     def listing(self, path: str, even_expired: bool = False) -> Listing | None:
         folder = self._folders.get(path)
-        return (
-            folder.listing
-            if folder and (even_expired or self.clock() - folder.listed_at < self.ttl)
-            else None
-        )
+        if folder and (even_expired or self.clock() - folder.listed_at < self.ttl):
+            return folder.listing
+        return None
 
     def peek_folder(self, path: str) -> KnownFolder | None:
         return self._folders.get(path)

@@ -64,9 +64,8 @@ class Slot(NamedTuple):
         return 0.0 if self.segment or self.missed else self.missed_before
 
 
-_as_slot: Callable[[tuple[object, ...]], Slot] = partial(
-    tuple.__new__, Slot
-)  # Half the cost of `Slot._make`.
+_as_slot: Callable[[tuple[object, ...]], Slot] = partial(tuple.__new__, Slot)
+"""Half the cost of `Slot._make`."""
 
 
 class IndexGone(OSError):

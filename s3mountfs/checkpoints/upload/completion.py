@@ -47,9 +47,8 @@ def complete(
     leftovers = {name for key, name in keys.items() if key not in needed}
     if current and leftovers & current.files.keys():
         destination.withdraw_marker()
-    for name, is_deleted in uploader.each(
-        lambda name: uploader.delete(destination.key(name)), leftovers
-    ).items():
+    deleted = uploader.each(lambda name: uploader.delete(destination.key(name)), leftovers)
+    for name, is_deleted in deleted.items():
         if not is_deleted:
             raise AccessDenied(
                 f"{destination.uri} cannot be completed while it holds {name!r} of an earlier upload. "

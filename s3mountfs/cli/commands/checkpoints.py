@@ -43,10 +43,8 @@ def command(folder: str, as_json: bool, connection: Connection) -> None:
     else:
         listing = table("Name", "Step", "Size", "Saved", "State", "")
         for one in checkpoints:
-            step, saved = (
-                "" if one.step is None else str(one.step),
-                f"{one.saved.astimezone():%Y-%m-%d %H:%M:%S}",
-            )
+            step = "" if one.step is None else str(one.step)
+            saved = f"{one.saved.astimezone():%Y-%m-%d %H:%M:%S}"
             state = text(one.state, _STYLES[one.state])
             listing.add_row(
                 text(one.name or "."), step, format_size(one.size), saved, state, text(_remark(one))

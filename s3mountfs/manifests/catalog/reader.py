@@ -205,10 +205,8 @@ class Catalog:
 
     def _listing(self, folder: str) -> Listing:
         start, stop = map(self._position_from, (f"{folder}//", f"{folder}/0"))  # "0" follows "/".
-        names, folders = (
-            _Names(self, folder, range(start, stop)),
-            _Subfolders(self, folder, range(start, stop)),
-        )
+        names = _Names(self, folder, range(start, stop))
+        folders = _Subfolders(self, folder, range(start, stop))
         blocks = self.contents.folder_counts[start // BLOCK_ENTRIES : stop // BLOCK_ENTRIES + 1]
         return Listing(
             list(names) if len(names) <= _MOST_NAMES_IN_MEMORY else names,

@@ -155,11 +155,9 @@ class _Reader:
             else:
                 named = names.resolve(name, value)
             if named:
-                shown = (
-                    labels.labelled(named, self._folders(part, selected, label), context)
-                    if label
-                    else [named]
-                )
+                shown = [named]
+                if label:
+                    shown = labels.labelled(named, self._folders(part, selected, label), context)
                 row += shown
                 if self._url_fields and shown:
                     self._paths.setdefault(value or name, f"{context.mountpoint}/{shown[0].path}")

@@ -286,9 +286,8 @@ def _new_handle() -> _Handle:
 def _configure(handle: _Handle, network: Network) -> None:
     handle.network = network
     # Apart from the address, since libcurl refuses a password with an @ there, and quotes what it refuses.
-    scheme, _, rest = (network.proxy if "://" in network.proxy else f"http://{network.proxy}").partition(
-        "://"
-    )
+    proxy = network.proxy if "://" in network.proxy else f"http://{network.proxy}"
+    scheme, _, rest = proxy.partition("://")
     login, _, address = rest.rpartition("@")
     handle.setopt(pycurl.PROXY, address and f"{scheme}://{address}")
     handle.setopt(pycurl.PROXYUSERPWD, os.fsencode(login) or None)

@@ -224,9 +224,8 @@ class _GetWhole(Exchange):
             if headers.get("etag", "").removeprefix("W/").strip('"') == etag and not is_encoded:
                 return data
         self.body += data[:_LONGEST_ERROR]
-        if self.status >= 300 and isinstance(
-            failure := refusal_in(self, route, ref.uri(route.uri_scheme)), Transient
-        ):
+        failure = refusal_in(self, route, ref.uri(route.uri_scheme)) if self.status >= 300 else None
+        if isinstance(failure, Transient):
             raise failure
         raise Interrupted("the reply is not the plain one that was expected")
 

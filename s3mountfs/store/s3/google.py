@@ -71,10 +71,8 @@ class GoogleLogin:
 
     def translate_request(self, request: Any, **_: Any) -> None:
         """For boto3's event before-sign."""
-        headers, added = (
-            request.headers,
-            {"Authorization": f"Bearer {self.keys().token}", **dict(self.headers)},
-        )
+        headers = request.headers
+        added = {"Authorization": f"Bearer {self.keys().token}", **dict(self.headers)}
         if _SSE_C in headers:
             added |= self.object_headers
         if request.method == "PUT" and headers.get("If-None-Match") == "*":

@@ -56,10 +56,8 @@ class Signer:
         if keys and route.signature == "v4":
             moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(second))
             headers |= {"host": _host(route), "x-amz-content-sha256": self._payload, "x-amz-date": moment}
-            names, scope = (
-                ";".join(sorted(headers)),
-                (moment[:8], route.region, route.service, "aws4_request"),
-            )
+            names = ";".join(sorted(headers))
+            scope = moment[:8], route.region, route.service, "aws4_request"
             self._key = f"AWS4{keys.secret_key}".encode()
             for part in scope:
                 self._key = hmac.digest(self._key, part.encode(), "sha256")

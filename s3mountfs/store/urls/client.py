@@ -56,10 +56,8 @@ class UrlClient(Client):
                 attempt.received = min(stop, outcome.size) - start
             done(changed(str(ref)) if version and isinstance(outcome, NotFound) else outcome)
 
-        attempt, get = (
-            _Attempt(),
-            self._get(ref, version and version.etag, start, stop, sink, options.timeout),
-        )
+        attempt = _Attempt()
+        get = self._get(ref, version and version.etag, start, stop, sink, options.timeout)
         self._tasks.add(task := asyncio.create_task(get))
         task.add_done_callback(end)
         return attempt
