@@ -8,7 +8,7 @@ MAX_MEMBERS = 10_000_000
 MAX_PATH = 4096
 FREE_FOLDERS = 50_000
 FOLDERS_PER_MEMBER = 8
-"""On top of the free ones. A folder takes two bytes in a name, and hundreds in memory."""
+"""Allowed beyond FREE_FOLDERS. A folder takes two bytes in a name, and hundreds in memory."""
 
 
 class Kind(IntEnum):

@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 MEMORY_LIMIT = 128 * MIB
 OVERHEAD = 2 * KIB
 _LARGE_INDEX = MIB
-"""Building one has taken ten times as much."""
+"""Building an index takes ten times its size, so above this the freed memory is given back."""
 PARALLEL_PREFETCHES = 8
 READER_GONE_AFTER = 3.0
 

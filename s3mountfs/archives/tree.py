@@ -33,7 +33,7 @@ class FolderNode:
     def __init__(self, parent: FolderNode | None) -> None:
         self.children: dict[str, FolderNode | Record] = {}
         self.parents = [parent] if parent else []
-        """The real one first."""
+        """The real parent first, and then the folders that link to it."""
 
     def is_inside(self, other: FolderNode) -> bool:
         seen, todo = {self}, [self]

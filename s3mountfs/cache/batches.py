@@ -2,7 +2,7 @@
 
 A batch is one request to the scheduler, which leases it several connections. Its worker takes each file from
 the disk or else from the store, pushes it into the page cache, and reports once for all of them. That is
-only the way for files that come without a hitch and that nobody waits for. Any other file leaves its batch
+only for files that arrive at the first attempt and that nobody waits for. Any other file leaves its batch
 and becomes an ordinary chunk, with all that chunks get: retries, promotion, hedging and waiting readers.
 """
 
@@ -21,7 +21,7 @@ from s3mountfs.store.runtime.scheduler import Scheduler
 
 _WIDTH = 8
 _ROUNDS = {Priority.AHEAD: 2, Priority.BULK: 4}
-"""Files for each connection. Those that are needed soon should come in their order."""
+"""Files per connection in one batch. Fewer where they are needed soon, so that they arrive in order."""
 
 
 class Member(NamedTuple):
@@ -32,7 +32,7 @@ class Member(NamedTuple):
     node: int
     """Whose page cache to push it to, or 0."""
     had_pages: bool
-    """Then it is pushed only if it has to be fetched."""
+    """The kernel may still have its pages, so it is pushed from the store, but not from the disk."""
 
 
 class Owner(Protocol):
@@ -49,7 +49,7 @@ class Batch(WorkerRequest):
         super().__init__(batches.workers, worker, members[0].key.ref, owner.context, number)
         self._batches, self.owner = batches, owner
         self.members = dict(enumerate(members, number + 1))
-        """By the numbers that their chunks would have."""
+        """By number. A file that becomes an ordinary chunk keeps its number."""
         self.width, self.is_bulk = min(_WIDTH, len(members)), self.priority is Priority.BULK
 
     def send(self, jobs: Jobs) -> None:
@@ -103,7 +103,7 @@ class Batches(BatchReports):
         self._scheduler.submit(batch)
 
     def take_out(self, key: ChunkKey, resume: Callable[[], None]) -> None:
-        """A reader has come. `resume` is called once the file has left its batch, which needs no store."""
+        """A reader wants the file. `resume` is called once it has left its batch, which waits for no GET."""
         batch = self._batches[self._table.batched[key]]
         number = next(number for number, member in batch.members.items() if member[0] == key)
         (waiting := self._waiting.setdefault(key, [])).append(resume)
@@ -119,7 +119,7 @@ class Batches(BatchReports):
         self._leave(self._batches[batch], [(file, outcome, is_pushed)], retry=False)
 
     def finished(self, batch: int, files: list[tuple[int, Outcome, bool]], retry: bool = True) -> None:
-        """Without outcomes, all have failed."""
+        """An empty `files` means that every file left in the batch has failed."""
         ended = self._batches.pop(batch)
         self._leave(ended, files or [(number, "failed", False) for number in ended.members], retry)
 

@@ -91,7 +91,7 @@ class BlockingCache:
         self._loop.call_soon_threadsafe(self._cache.access.permissions.note_object_read, ref, version)
 
     def ensure_on_disk(self, ref: ObjectRef, version: Version, start: int, stop: int) -> None:
-        """Wait until the range is on the disk or on its way there. That leaves a fetch its low priority."""
+        """Wait until the range is on the disk or on its way there. Unlike a read, this promotes no fetch."""
         eventloop.run(
             self._loop, self._ensure(chunk_keys(ref, version, start, stop, self.chunk_size), version)
         )

@@ -11,7 +11,7 @@ from s3mountfs.store.backend import Route
 from s3mountfs.store.s3.client import S3Route
 
 Fields = tuple[Any, ...]
-"""Those of a Version, or of the options for an attempt."""
+"""A Version or an AttemptOptions, as a plain tuple."""
 StoredChunk = tuple[str, str, str, int, int]
 """Bucket, key, ETag, start and stop of a chunk on the disk."""
 Part = tuple[int | StoredChunk | None, int, int]
@@ -36,7 +36,7 @@ running    Its GET goes on as a request of its own, under the file's number.
 failed     It has not been fetched.
 """
 Purpose = Literal["get", "claim", "write"]
-"""Of a request to the shared cache."""
+"""What a request to the shared cache is for."""
 SharedCounter = Literal["hits", "misses", "waits", "damaged"]
 
 
@@ -114,7 +114,7 @@ class AttemptReports(Protocol):
     def stalled(self, request: int, seconds: float) -> None: ...
 
     def ended(self, request: int, result: AttemptResult) -> None:
-        """Its connections are free again."""
+        """The attempt is over, and its connections are free again."""
 
     def origin_asked(self, result: AttemptResult) -> None:
         """A GET has gone past the shared cache. It may outlast the attempt that began it."""
@@ -136,7 +136,7 @@ class BatchReports(Protocol):
     def left(self, batch: int, file: int, outcome: Outcome, is_pushed: bool) -> None: ...
 
     def finished(self, batch: int, files: list[tuple[int, Outcome, bool]]) -> None:
-        """The rest have left."""
+        """The batch has ended, with these outcomes for the files that were still in it."""
 
 
 class ReadReports(Protocol):

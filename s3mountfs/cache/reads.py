@@ -48,14 +48,14 @@ class Read:
     start: int
     stop: int
     request: int
-    """The kernel's, which a worker answers. The outcome is then None. With 0, it is the bytes."""
+    """The kernel's request. A worker answers it, and `done` gets None. With 0, `done` gets the bytes."""
     done: Done[Any]
     in_blocks: Container[int] = ()
     """Of the chunks that start at these offsets, only the blocks that it touches are fetched."""
     waiter: Waiter | None = None
     chunks: list[Chunk] = field(default_factory=list)
     result: Delivery = "delivered"
-    """The worst of its jobs'."""
+    """The worst result among its jobs."""
     slot: int | None = None
     copies: int = 0
     deaths: int = 0
@@ -238,7 +238,7 @@ class Reads(ReadReports):
         self._workers.jobs[worker].read(job, to, target, parts)
 
     def _send_disk_pushes(self) -> None:
-        """Together, since waking a disk thread costs as much as a small read."""
+        """Send the pushes in groups, since waking a disk thread costs as much as a small read."""
         pushes, self._disk_pushes = self._disk_pushes, []
         for first in range(0, len(pushes), _PUSHES_AT_ONCE):
             worker, jobs = next(self._turns), []

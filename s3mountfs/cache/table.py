@@ -39,7 +39,7 @@ class State(IntEnum):
     WRITING = 4
     """Read or demanded, and kept until the write to the disk has been attempted."""
     READ = 5
-    """In part. It is evicted when memory is short."""
+    """Read in part. It is evicted when memory is short."""
     CONSUMED = 6
     """Read to its full length, and so the first to be evicted."""
     DROPPED = 7
@@ -151,7 +151,7 @@ class ChunkTable:
             self._by_key.setdefault(chunk.key, chunk)
 
     def start(self, chunks: list[Chunk]) -> None:
-        """`make_room` has agreed."""
+        """Call this only after `make_room` has returned True for them."""
         for chunk in chunks:
             self._move(chunk, FETCHING if chunk.priority is _DEMAND else PREFETCHING)
         self._trim()
@@ -163,7 +163,7 @@ class ChunkTable:
         self._by_key.setdefault(key, chunk)
 
     def arrive(self, chunk: Chunk) -> None:
-        """Its worker offers it to the disk without being told."""
+        """All of it is in its worker, which queues the write to the disk by itself."""
         chunk.fetch, chunk.since = None, self._clock()
         if self._has_disk:
             self.unwritten[chunk] = None
@@ -226,7 +226,7 @@ class ChunkTable:
             self._drop(chunk)
 
     def lose(self, worker: int) -> None:
-        """It has died. Fetches that are under way go on with its successor."""
+        """Drop what a dead worker held. Fetches that are under way go on with its successor."""
         for chunk in list(self._by_number.values()):
             if chunk.worker == worker and chunk.state >= UNREAD:
                 self._drop(chunk)

@@ -21,7 +21,7 @@ from s3mountfs.store.store import Store
 
 class WorkerRequest(Request):
     deaths = 0
-    """Of the workers that have made its attempts."""
+    """How many workers have died during its attempts."""
 
     def __init__(
         self, workers: "Workers", worker: int, ref: ObjectRef, context: RequestContext, number: int = 0
@@ -40,7 +40,7 @@ class WorkerRequest(Request):
         self._workers.jobs[self.worker].abort(self.number)
 
     def note_version(self, version: Version) -> None:
-        """A reply has told what the request did not know."""
+        """A reply has named the version, which the request did not know."""
 
     def note_stall(self, seconds: float) -> None:
         """The attempt has made no progress for so long."""
@@ -68,7 +68,7 @@ class Workers(AttemptReports):
         return self._scheduler.limiter.active
 
     def take_numbers(self, count: int) -> int:
-        """The first of so many new ones."""
+        """Reserve `count` consecutive numbers, and give the first."""
         self._next_number += count
         return self._next_number - count
 

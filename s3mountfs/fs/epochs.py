@@ -42,7 +42,7 @@ class Epochs:
         self._subfolders: LRUCache[str, set[str]] = LRUCache(1024)
         """Of each folder, those that have had an epoch."""
         self._by_folder: dict[str, _Epoch] = {}
-        """A shortcut, since this runs for every open."""
+        """The epoch that each folder was last found in, which spares most opens the search."""
 
     def note_open(self, path: str, now: float) -> bool:
         """Whether it is part of an epoch."""

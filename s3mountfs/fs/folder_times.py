@@ -41,7 +41,7 @@ class _Watched:
     guessed_at: float = _NEVER
     """When the time was moved without a listing, if none has come since."""
     renewal: tuple[Future[None], float] | None = None
-    """With the time at which the waiting for it ends."""
+    """The listing that is under way, and the time at which stats stop waiting for it."""
 
 
 class FolderTimes:

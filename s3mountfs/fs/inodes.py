@@ -78,7 +78,7 @@ class Inodes:
         return node, (number, size, mtime, mtime)
 
     def forget(self, node: int, count: int) -> bool:
-        """Whether that was the end of it."""
+        """Undo `count` lookups. Returns whether none is left, so that the node is gone."""
         words, at = self._heap.words, words_of(node)
         if words[at + REFERENCES] > count:
             words[at + REFERENCES] -= count

@@ -143,7 +143,7 @@ class Operations:
     # Files
 
     def note_open(self, node: int, caller: Caller) -> None:
-        """Comes first, so that look-ahead need not wait for a check."""
+        """Call this before the open is checked, so that look-ahead need not wait for the check."""
         self.waits.opens[caller[1]] += 1
         if self._lookahead.follows_opens:
             self._lookahead.opening(caller, self.inodes.path(node))
@@ -236,7 +236,7 @@ class Operations:
         done(outcome)
 
     def _note_pushed_read(self, node: int) -> None:
-        """No READ will come, so the open stands for it."""
+        """Count the open of a pushed file as its read, since the kernel will send no READ."""
         size, mark, tell_fill = self._pages.take_unread(node)
         self._metrics.bytes_read += size
         if tell_fill is not None:

@@ -21,7 +21,7 @@ from s3mountfs.model import KIB, MIB, File
 _LARGEST_FILE = MIB
 _MOST_UNDER_WAY = 256
 _LEAST_COST = 32 * KIB
-"""Of a tiny file, so that the budget also bounds our records of them."""
+"""What even a tiny file is charged, so that the budget also bounds our records of them."""
 
 
 class PageCache:
@@ -66,7 +66,7 @@ class PageCache:
                 self._push(node, file)
 
     def wait_for(self, node: int, resume: Callable[[], None]) -> None:
-        """Until no push is under way."""
+        """Call `resume` once no push to the node is under way."""
         if (key := self.under_way[node]) is not None:
             self._cache.batches.take_out(key, resume)
         else:

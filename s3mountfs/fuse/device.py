@@ -28,7 +28,7 @@ _NOT_REPLAYED = frozenset((wire.FORGET, wire.BATCH_FORGET))
 """Counting one twice would free an inode that is in use. Missing one costs a few bytes."""
 _WATCH_SECONDS = 0.2
 _SHORTEST_CALL = 1024
-"""Of an ioctl that may be ours."""
+"""A shorter ioctl request cannot be one of ours."""
 
 
 class Device:

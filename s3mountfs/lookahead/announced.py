@@ -19,7 +19,7 @@ _LONGEST_LEAD = 65_536
 _UNKNOWN_POSITION = 8 * FARTHEST_JUMP
 """How much of a list is searched for a reader who may begin anywhere."""
 _FIRST_FILES = 16
-"""Until their size is known."""
+"""How many files are queued while the size of a typical one is unknown."""
 _QUEUED_FILES = 128
 _BLOCKS_AT_ONCE = 16
 _ACTIVE_SECONDS, _FORGET_AFTER = 5.0, 600.0
@@ -133,7 +133,7 @@ class Announcements:
             each.window.note_open(path, now)
 
     def note_head(self, path: str, length: int) -> None:
-        """A reader has taken this much from the start of a large file. One of clips takes little."""
+        """A reader has taken this much from the start of a large file. A reader of clips takes little."""
         for queue in (each.queue for each in self.lists.values() if path in each.window):
             queue.depth = min(max(1, length, (queue.depth or 0) // 2), HEAD_OF_LARGE_FILE)
 

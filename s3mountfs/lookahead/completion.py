@@ -19,7 +19,7 @@ _NEARLY_WHOLE = 3 / 4
 _QUIET_SECONDS = 0.25
 _RETRY_SECONDS = 0.05
 _GIVE_UP_AFTER = 10.0
-"""Without any room in the cache."""
+"""Seconds for which it waits while the cache has no room."""
 
 
 class Coverage:
@@ -43,7 +43,7 @@ class Coverage:
             self.total += count
 
     def incomplete_chunks(self) -> list[int]:
-        """Their starts."""
+        """The starts of the chunks that have not been read whole."""
         size = self._chunk_size
         return [chunk * size for chunk, count in enumerate(self._read, self._first) if count < size]
 
@@ -64,7 +64,7 @@ class Completion:
             self._await_quiet(-1)
 
     def cancel(self) -> bool:
-        """Whether it had begun."""
+        """Stop. Returns whether it had begun."""
         self._ahead.cancelled = self._bulk.cancelled = True
         self.is_pending = False
         return self._has_begun

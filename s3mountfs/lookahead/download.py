@@ -37,7 +37,7 @@ class Download:
         return max(0, self._arrived_to + window - end) if self._started_to == end else 0
 
     def cancel(self) -> bool:
-        """Whether it had begun."""
+        """Stop. Returns whether it had begun."""
         self._ahead.cancelled = self._bulk.cancelled = True
         return self._started_to > self.file.span[0]
 

@@ -83,7 +83,7 @@ class HintWindow:
         self._lowest_lately[1] = position if lowest is None else min(lowest, position)
 
     def _move_front(self, position: int) -> int:
-        """Gives its run."""
+        """Move the front that this open belongs to. Gives how many opens in order it has had."""
         fronts = self._fronts
         if (front := position) not in fronts:
             front = next((position + step for step in _NEAR_A_FRONT if position + step in fronts), position)

@@ -91,9 +91,9 @@ class PrefetchQueue:
         self._namespace, self._cache, self._store, self._pages = dependencies
         self._is_announced, self._on_read = is_announced, on_read
         self._files: deque[tuple[str, File, int]] = deque()
-        """With the offset to go on from."""
+        """The files to fetch, each with the offset to go on from."""
         self._resolved: deque[tuple[str, File | Exception | None, int]] = deque()
-        """With the estimate that was charged."""
+        """The lookups that have ended, each with the estimate that was added to `spent`."""
         self._resolving = 0
         self.measured = 0
         """How many files `mean_size` rests on."""
@@ -114,7 +114,7 @@ class PrefetchQueue:
 
     @property
     def is_waiting(self) -> bool:
-        """For work that it has started."""
+        """Whether work that it has started is still under way."""
         return self._resolving > 0 or self._batched > 0 or self._awaited > 0 or self._pages.is_busy
 
     @property

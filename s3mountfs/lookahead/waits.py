@@ -71,7 +71,7 @@ class Waits:
             self._missed.add(mark)
 
     def seconds(self) -> float:
-        """In all, up to now."""
+        """The total that readers have waited, brought up to date."""
         now = time.monotonic()
         elapsed, self._counted_at = now - self._counted_at, now
         self._waited += elapsed * self._waiting
@@ -107,7 +107,7 @@ class Waits:
 
 
 class FileWaits:
-    """Those of one open file."""
+    """The waits of one open file, which count as one while they overlap."""
 
     def __init__(self, waits: Waits, path: str) -> None:
         self._waits, self._path = waits, path

@@ -18,11 +18,11 @@ class _Siblings:
     listing: Listing
     names: list[str]
     requested: dict[str, float] = field(default_factory=dict)
-    """With the share of a request that each took."""
+    """The folders that were listed ahead, with the share of a request that each took."""
     visited: set[str] = field(default_factory=set)
     position: int = -1
     names_below: int = 0
-    """In the subtrees of those visited."""
+    """How many names the visited folders and their subfolders had."""
 
 
 class Walk:

@@ -72,7 +72,7 @@ def _tally(context: Context, tried: int, missing: list[Name]) -> str:
 
 
 def _refuse_too_many(context: Context, tried: list[Name], missing: list[Name]) -> None:
-    """Of all names or, since a small one could hide among the others, of one list or key."""
+    """Too many may be missing in all, or in one list or key, which could hide among larger ones."""
     asked, lost = (Counter(name.sample for name in names) for names in (tried, missing))
     worst = max(lost, key=lambda sample: (lost[sample] / asked[sample], lost[sample]), default=-1)
     if len(missing) <= _TOLERATED * len(tried) and not lost[worst] == asked[worst] > 2:

@@ -92,7 +92,7 @@ class ChildProcess:
         return fields[0] == "Z" or bool(int(fields[6]) & _PF_EXITING)
 
     def dismiss(self) -> None:
-        """It ends by itself once it is alone."""
+        """Close the child's mailbox, on which it finishes its work and exits."""
         self.process.send_signal(signal.SIGCONT)
         self.mailbox.close()
         self._exit_by = time.monotonic() + _EXIT_SECONDS
@@ -108,7 +108,7 @@ class ChildProcess:
             self.process.wait(max(0, self._exit_by - time.monotonic()))
 
     def kill(self) -> str:
-        """Says how it ended."""
+        """Kill the child, and say how it ended, for the log."""
         self.process.kill()
         self.mailbox.close()
         with suppress(subprocess.TimeoutExpired):

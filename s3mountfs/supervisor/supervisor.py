@@ -68,7 +68,7 @@ class Supervisor:
         self._worker_settings: WorkerSettings | None = None
         self._retired: list[ChildProcess] = []
         self._short_lives: defaultdict[int, list[float]] = defaultdict(list)
-        """When each of a child's latest ones ended."""
+        """By child's number, the times of the latest deaths in a row that came soon after a start."""
         self._is_signalled = self._is_ending = self._has_mounted = self._covers_dead_mount = False
 
     def run(self) -> None:

@@ -126,7 +126,7 @@ class Reads(ReadJobs):
             self._loop.call_later(_WATCH_SECONDS, self._watch_disk)
 
     def withdraw(self, job: Job) -> bool:
-        """False if it is too late."""
+        """Cancel a read of the disk. False if the job has ended, or is being delivered."""
         return self._awaiting_disk.pop(job, False)
 
     def _watch_disk(self) -> None:

@@ -52,7 +52,7 @@ class WriteQueue:
                     self._queue.remove(entry)
 
     def flush(self, timeout: float) -> bool:
-        """Once the loop has stopped. False if the disk has not taken it all."""
+        """Write the queue, once the loop has stopped. False if the disk has not taken it all."""
         deadline = time.monotonic() + timeout
         with suppress(Stalled):
             while time.monotonic() < deadline:
@@ -94,7 +94,7 @@ class WriteQueue:
             self._thread.try_start(self._write_while_full)
 
     def _write_batch(self) -> bool:
-        """Whether it was a full one."""
+        """Returns whether the batch was full, so that more may be queued."""
         writes: list[ChunkWrite] = []
         entries, size = [], 0
         with suppress(IndexError):

@@ -263,7 +263,7 @@ class DiskCache:
             log.warning("The cache in %s %s.", printable(str(self._directory)), message, extra=logs.ONCE)
 
     def _start_upkeep(self) -> None:
-        """Tried again and again, where there was no thread to be had."""
+        """Called often, since the thread may have failed to start under a limit on threads."""
         self._has_upkeep = self._has_upkeep or self._upkeep.try_start(self._tidy_periodically)
 
     def _tidy_periodically(self) -> None:

@@ -27,7 +27,7 @@ class Extent:
         self.segment = segment
         self.file = file
         self.file_size = file_size
-        """Before this extent."""
+        """The file's size before this extent was added."""
         self.records: list[Record] = []
         self.size = 0
 

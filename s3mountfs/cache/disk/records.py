@@ -41,7 +41,7 @@ def _name(endpoint: str, ref: ObjectRef, start: int) -> bytes:
 
 
 def table_size(chunk_size: int) -> int:
-    """Of the checksums in front of a chunk."""
+    """The size of the checksums in front of a chunk."""
     return -(-chunk_size // BLOCK) * CHECKSUM_SIZE
 
 

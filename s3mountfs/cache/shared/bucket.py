@@ -57,7 +57,7 @@ class Quirks:
         self.etag_quotes: tuple[str, ...] = ('"', "")
         self.limits_writes = False
         self.written_at: TTLCache[str, float] = TTLCache(65536, _WRITE_INTERVAL)
-        """For the entries of the last second."""
+        """When each entry was written, for those of the last second."""
 
 
 class CacheBucket:

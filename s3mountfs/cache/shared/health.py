@@ -26,7 +26,7 @@ def allowed_seconds(size: int, in_flight: int, origin_seconds: float) -> float:
 
 
 class Health:
-    """Of either reads or writes."""
+    """The state of the shared cache's reads, or of its writes."""
 
     def __init__(self, pauses: tuple[float, ...]) -> None:
         self.problem = ""

@@ -25,7 +25,7 @@ _CLAIM_SECONDS = 3.0
 _RENEW_SECONDS = 1.0
 _SLOW_CLAIM = 0.4
 _LONGEST_WAIT = 20.0
-"""For a holder that is alive, but has a far slower link."""
+"""Bounds the wait for a node that keeps renewing its claim, but has a far slower link."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.04, 0.25
 
 
@@ -53,7 +53,7 @@ class SharedRead:
         self._start, self._stop = wanted
         self._download: Attempt | None = None
         self._claim: str | None = None
-        """The ETag of ours, if we hold one."""
+        """The ETag of our claim, if we hold one."""
         self._has_room = self._is_answered = False
 
     def cancel(self) -> None:

@@ -48,7 +48,7 @@ class SharedTier(SharedCacheReports):
         self._route: S3Route | None = None
         self._misses_in_a_row = 0
         self._entry_size = 0
-        """Of the latest one that was moved. Misses and claims queue behind those."""
+        """Of the latest entry that was read or written. Misses and claims queue behind such transfers."""
         self._writing: set[int] = set()
         self._instructions: tuple[S3Route | None, bool, bool] = None, True, False
         self._watcher = asyncio.run_coroutine_threadsafe(self._watch(), workers.loop)

@@ -33,7 +33,7 @@ class Context:
     """Whether each object exists that `found` was asked about."""
     samples: list[Sample] = field(default_factory=list)
     label_width: int = 0
-    """Of whole numbers, where it is known before the rows are read."""
+    """The digits that numeric labels are padded to, if that is known before the rows are read."""
     pinned_manifests: int = 0
     """How many of the manifests are indexes with version ids."""
     _tallies: dict[str, tuple[int, str]] = field(default_factory=dict)

@@ -48,7 +48,7 @@ class _Parent:
 
     subfolders: set[str] = field(default_factory=set)
     length: int = _LONGER_THAN_ANY_NAME
-    """Of the next prefix."""
+    """The length of the next prefix to list."""
     shortest: int = 0
 
 

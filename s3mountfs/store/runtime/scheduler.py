@@ -61,10 +61,10 @@ class Scheduler:
         self._loop, self._metrics, self._observer = loop, metrics, observer
         self._queues: list[OrderedDict[Request, None]] = [OrderedDict() for _ in range(BLIND + 1)]
         self._held: dict[Request, None] = {}
-        """Those whose context has no allowance left."""
+        """The requests that are held back, because their context has no allowance left."""
         self._blind_until = float("-inf")
         self._running: dict[Request, int] = {}
-        """With the queue that each came from."""
+        """The requests in an attempt, with the queue that each came from."""
         self._unfinished = 0
         self._is_dispatching = False
         self._latest_failure: tuple[float, Exception] | None = None

@@ -45,7 +45,7 @@ class S3Backend(Backend):
         self._routes = Routes(runtime.loop, router, runtime.tasks.credentials)
         self._gzipped: LRUCache[ObjectRef, bool] = LRUCache(4096)
         self._list_api: int | None = None
-        """The version that has worked."""
+        """The version of ListObjects that has worked."""
         self._encodes_names = True
         self._list_timeout = 0.0
         """From the latest pages alone: in the scheduler's figure, quick HEADs would hide a slow LIST."""
@@ -196,7 +196,7 @@ class S3Backend(Backend):
                 self._list_timeout = max(2 * (time.monotonic() - began), 0.9 * self._list_timeout)
                 return self._runtime.tasks.parsing.run(partial(read, body), self._runtime.loop, done)
 
-            # Or each page of a slow listing would first time out.
+            # Without the longer timeout, each page of a slow listing would first time out.
             return client.list(ref, arguments, max(options.timeout, self._list_timeout), parse)
 
         answer: T = self._runtime.ask(self, "list", ref, context, attempt)

@@ -64,7 +64,7 @@ _ERROR_CODE = re.compile(rb"<Code>([\w.-]{1,80})</Code>")
 _MESSAGE = re.compile(rb"<Message>([^<]*)</Message>")
 _REGION = re.compile(rb"<Region>([\w-]{1,64})</Region>")
 _BAD_KEYS_ON_GARAGE = re.compile(rb"<Message>Forbidden: (Invalid signature|No such key)")
-"""Its code for those is that of any denial."""
+"""Garage answers bad keys with the code of any denial, so only its message tells."""
 _KMS_ACTION = re.compile(r"\bkms:[A-Z]\w+")
 _LONGEST_MESSAGE = 600
 

@@ -128,7 +128,7 @@ class Spool:
 
 
 def _close(thread: DiskThreads, files: list[IO[bytes]]) -> None:
-    """Even that may wait for the disk."""
+    """On a thread, since even closing a file may wait for the disk."""
     for file in files:
         thread.try_start(file.close)
 
