@@ -23,6 +23,7 @@ from s3mountfs import errors
 from s3mountfs.errors import MountError, S3MountError
 from s3mountfs.model import join
 from s3mountfs.prefetch_hook.s3mountfs_prefetch import channel as mount_channel
+from s3mountfs.prefetch_hook.s3mountfs_prefetch.mounts import follow_links, split_at_mount
 from s3mountfs.threads import start_thread
 
 FILESYSTEM_TYPE = "fuse.s3mountfs"
@@ -35,7 +36,6 @@ UNKNOWN_SOURCE = "none"
 PROTOCOL = 1
 GREETING_TIMEOUT = 10.0
 PROBE_TIMEOUT = 2.0
-_MAX_SYMLINKS = 40
 
 Message = dict[str, Any]
 Handler = Callable[[Message], Iterator[Message]]
@@ -78,13 +78,11 @@ def locate(
 ) -> tuple[MountInfo, str] | None:
     """The mount of ours that holds `path`, and the path as its daemon names it."""
     table = mount_table() if table is None else table
-    real = top = real_path(path, table)
-    while top not in table and top != "/":
-        top = os.path.dirname(top)
+    top, below = split_at_mount(real_path(path, table), table)
     mount = table.get(top)
     if mount is None or mount.type != FILESYSTEM_TYPE:
         return None
-    return mount, f"{mount.root}/{real[len(top) :].lstrip('/')}".strip("/")
+    return mount, f"{mount.root}/{below}".strip("/")
 
 
 def require_mount(
@@ -120,18 +118,10 @@ def real_path(path: str | os.PathLike[str], table: dict[str, MountInfo] | None =
     ours = tuple(f"{mount.mountpoint}/" for mount in mounts if mount.type == FILESYSTEM_TYPE)
     name = os.fsdecode(path)
     try:
-        pending = (name if os.path.isabs(name) else os.path.join(os.getcwd(), name)).split("/")[::-1]
+        name = name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
     except FileNotFoundError:
         raise MountError(f"The working directory is gone, so give {name!r} as an absolute path.") from None
-    real, links = "/", 0
-    while pending:
-        step = os.path.normpath(os.path.join(real, pending.pop()))
-        if links < _MAX_SYMLINKS and not f"{step}/".startswith(ours) and os.path.islink(step):
-            links += 1
-            pending += os.path.join(real, os.readlink(step)).split("/")[::-1]
-            step = "/"
-        real = step
-    return real
+    return follow_links(name, ours)
 
 
 def is_dead(mount: MountInfo) -> bool:

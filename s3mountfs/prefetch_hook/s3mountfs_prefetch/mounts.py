@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Container
 
 _TYPE = b"fuse.s3mountfs"
 _MARK = b"max_read=1932750182"
@@ -47,19 +48,29 @@ class Mounts:
         return "/".join(found) if found else None
 
     def _split(self, path: str) -> tuple[str, str]:
-        pending = (path if os.path.isabs(path) else os.path.join(os.getcwd(), path)).split("/")[::-1]
-        real, links = "/", 0
-        while pending:
-            step = os.path.normpath(os.path.join(real, pending.pop()))
-            if links < _MOST_LINKS and not f"{step}/".startswith(self._inside) and os.path.islink(step):
-                links += 1
-                pending += os.path.join(real, os.readlink(step)).split("/")[::-1]
-                step = "/"
-            real = step
-        top = real
-        while top not in self._table and top != "/":
-            top = os.path.dirname(top)
-        return top, real[len(top) :].lstrip("/")
+        return split_at_mount(follow_links(path, self._inside), self._table)
+
+
+def follow_links(path: str, ours: tuple[str, ...]) -> str:
+    """Like `os.path.realpath`, but it never looks into `ours`, which are mountpoints with a last slash."""
+    pending = (path if os.path.isabs(path) else os.path.join(os.getcwd(), path)).split("/")[::-1]
+    real, links = "/", 0
+    while pending:
+        step = os.path.normpath(os.path.join(real, pending.pop()))
+        if links < _MOST_LINKS and not f"{step}/".startswith(ours) and os.path.islink(step):
+            links += 1
+            pending += os.path.join(real, os.readlink(step)).split("/")[::-1]
+            step = "/"
+        real = step
+    return real
+
+
+def split_at_mount(real: str, mountpoints: Container[str]) -> tuple[str, str]:
+    """The nearest mountpoint at or above a path without links, and the rest of the path."""
+    top = real
+    while top not in mountpoints and top != "/":
+        top = os.path.dirname(top)
+    return top, real[len(top) :].lstrip("/")
 
 
 def mount_table() -> dict[str, bytes | None]:
