@@ -93,6 +93,22 @@ def test_doctor_tries_reads_writes_and_conditions(cache, cli):
     assert failed.returncode == 1 and "--shared-cache-endpoint-url" in failed.stdout
 
 
+@pytest.mark.parametrize(
+    ("status", "code", "cure"),
+    [
+        (403, "InvalidAccessKeyId", "choose a --shared-cache-profile."),
+        (403, "AccessDenied", "check --shared-cache-profile."),
+        (301, "PermanentRedirect", "with --shared-cache-region."),
+        (400, "InvalidRegionName", "with --shared-cache-region, which"),
+        (405, "MethodNotAllowed", "that --shared-cache-endpoint-url is its S3 API."),
+        (400, "InvalidRequest", "Check --shared-cache-endpoint-url."),
+    ],
+)
+def test_a_refusal_offers_only_flags_that_the_cache_has(cache, cli, status, code, cure):
+    cache.inject(faults.status(status, code))
+    assert cure in cli("doctor", *cache_flags(cache)).stdout
+
+
 def test_the_sample_entry_is_still_read_and_written():
     """Never change the sample: other releases share a cache with this one."""
     data = b"0123456789abcde\n" * 4100
