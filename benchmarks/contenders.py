@@ -57,7 +57,7 @@ class Mount:
     start_seconds: float = 0.0
     daemons: tuple[int, ...] = ()
     roles: dict[int, str] = field(default_factory=dict)
-    """By process id, where the mount names them."""
+    """By process id, for either version of s3mountfs."""
 
     @property
     def train(self) -> str:
@@ -116,7 +116,7 @@ class Launcher:
             if contender == RATARMOUNT:
                 with self._ratarmount(mount) as upper:
                     yield upper
-            elif contender == OURS:
+            elif contender in VERSIONS:
                 yield replace(mount, roles=_roles(mount))
             else:
                 yield mount
@@ -220,7 +220,10 @@ class Launcher:
 
 
 def _roles(mount: Mount) -> dict[int, str]:
-    return {process["pid"]: process["role"] for process in mount.stats().get("processes", ())}
+    """A child runs as `python -P -m s3mountfs.ROLE`."""
+    (supervisor,) = mount.daemons
+    children = psutil.Process(supervisor).children()
+    return {supervisor: "supervisor"} | {each.pid: each.cmdline()[3].partition(".")[2] for each in children}
 
 
 def _is_mounted(path: Path) -> bool:

@@ -97,7 +97,7 @@ COSTS = [
 def markdown(results: Results) -> str:
     sections = [
         _table(["Workload", "Unit", OURS, "Release", "Ratio", "Against", "Ratio"], _compared(results)),
-        _table(["CPU", "Unit", OURS, "Supervisor", "Server", "Workers", "Release"], _cpu_by_role(results)),
+        _table(["CPU", "Unit", OURS, *map(str.title, ROLES), "Release", "Its server"], _cpu_by_role(results)),
         _table([f"With {SPREAD_WORKERS} workers", "CPU seconds of each", "Busiest / mean"], _spread(results)),
         _table(["Scale and memory", OURS, "Release", "Ratio"], _costs(results)),
         _table(["No harm", "MB/s", "Off", "Ratio", "Fetched / read", "Off", "Seconds"], _no_harm(results)),
@@ -170,8 +170,8 @@ def _cpu_by_role(results: Results) -> list[list[str]]:
     for row in _first_rows():
         if total := results.summary(f"{row.figure}.cpu", OURS):
             roles = [results.summary(f"{row.figure}.cpu.{role}", OURS) for role in ROLES]
-            release = results.summary(f"{row.figure}.cpu", RELEASE)
-            rows.append([row.title, _cpu_unit(row), *map(_median, (total, *roles, release))])
+            release = [results.summary(f"{row.figure}.cpu{part}", RELEASE) for part in ("", ".server")]
+            rows.append([row.title, _cpu_unit(row), *map(_median, (total, *roles, *release))])
     return rows
 
 
@@ -287,39 +287,27 @@ def _notes(results: Results) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def _ratios(results: Results, row: Comparison) -> str:
-    """Our bar's label."""
-    ours = results.summary(row.figure, OURS)
-    rivals = {"release": (RELEASE,), "best peer": BEST_PEER}
-    ratios = [
-        f"{ratio} {name}"
-        for name, families in rivals.items()
-        if (ratio := _ratio(ours, results.best(row.figure, *families), less_is_better=False))
-    ]
-    return f"{_median(ours)} ({', '.join(ratios)})" if ratios else _median(ours)
-
-
 def draw_chart(results: Results, file: Path) -> None:
     """A panel of bars for each of the main workloads, in the format that the file's suffix names."""
     from matplotlib import rcParams
     from matplotlib.figure import Figure
 
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": OURS, "font.size": 9})
-    shown = ("epoch", "epoch-https", "images", "scan", "later", "remount", "stream", "shards")
+    shown = (unchanged.SPEED, "epoch", "images", "scan", "remount", "stream", "shards", "model-shuffled")
     rows = [row for row in _first_rows() if row.figure in shown and results.summary(row.figure, OURS)]
     rows.sort(key=lambda row: shown.index(row.figure))
     figure = Figure(figsize=(10, 7.6), layout="constrained")
     for position, row in enumerate(rows, 1):
-        bars = [bar for name in (*VERSIONS, *BEST_PEER, LOCAL) if (bar := results.best(row.figure, name))]
+        bars = [bar for name in (OURS, *BEST_PEER, RUNAI, LOCAL) if (bar := results.best(row.figure, name))]
         axes = figure.add_subplot(4, 2, position)
         drawn = axes.barh(
             [family(bar.contender) for bar in bars],
             [bar.median for bar in bars],
-            color=[{OURS: "#1f6feb", RELEASE: "#9ec5fe"}.get(bar.contender, "#afb8c1") for bar in bars],
+            color=["#1f6feb" if bar.contender == OURS else "#afb8c1" for bar in bars],
         )
-        axes.bar_label(drawn, [_ratios(results, row), *map(_median, bars[1:])], padding=3)
+        axes.bar_label(drawn, [_median(bar) for bar in bars], padding=3)
         axes.set_title(f"{row.title} ({row.unit})", loc="left", fontweight="bold")
-        axes.set(xticks=[], xlim=(0, max(2.4 * bars[0].median, *(1.15 * bar.median for bar in bars))))
+        axes.set(xticks=[], xlim=(0, 1.15 * max(bar.median for bar in bars)))
         axes.invert_yaxis()
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)

@@ -220,9 +220,8 @@ def manifest(figure: str, trial: Trial, bucket: Bucket) -> None:
 
 
 def open_streams(trial: Trial, bucket: Bucket) -> None:
-    workers = ("--workers", "2") if trial.contender == OURS else ()  # The release is one process.
     memory = MemoryWatch()
-    with trial.mount(bucket, "--memory-limit", "256MiB", *workers, memory=memory) as mount:
+    with trial.mount(bucket, "--memory-limit", "256MiB", "--workers", "2", memory=memory) as mount:
         trial.call(partial(readers.stream_together, _paths(mount, bucket), bucket.body(0).size))
         trial.figures["open-streams.peak"] = memory.peak_megabytes()
 

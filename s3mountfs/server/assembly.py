@@ -1,7 +1,6 @@
 """Builds the server's parts from a mount's settings."""
 
 import gc
-import logging
 import math
 import stat
 import time
@@ -10,12 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from s3mountfs import eventloop, files
-from s3mountfs.archives import is_archive_name
+from s3mountfs import eventloop
 from s3mountfs.archives.index_cache import IndexCache
 from s3mountfs.cache.blocking import BlockingCache
 from s3mountfs.cache.chunks import ChunkCache
-from s3mountfs.cache.disk import DiskCache, directory, limit
+from s3mountfs.cache.disk import DiskCache, limit
 from s3mountfs.cache.disk.index import new_mount_id
 from s3mountfs.cache.permissions import Permissions
 from s3mountfs.cache.shared.tier import SharedTier
@@ -23,7 +21,6 @@ from s3mountfs.cache.workers import Workers
 from s3mountfs.child_messages import RestartState, Root
 from s3mountfs.config import Settings, machine
 from s3mountfs.config.values import format_size
-from s3mountfs.errors import AccessDenied, ConfigError, NotFound
 from s3mountfs.eventloop import Loop
 from s3mountfs.fs.attributes import Ownership
 from s3mountfs.fs.expiry import Expiry, KernelNames
@@ -32,10 +29,8 @@ from s3mountfs.fs.inodes import Inodes
 from s3mountfs.fs.open_checks import OpenChecks, OutdatedVersions
 from s3mountfs.fs.operations import Operations
 from s3mountfs.fs.page_cache import PageCache
-from s3mountfs.ipc.child import without_collection
 from s3mountfs.ipc.mailbox import WorkerSettings
 from s3mountfs.ipc.state import SharedState
-from s3mountfs.lookahead.controller import Controller
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.lookahead.prefetch_queue import PrefetchDependencies
 from s3mountfs.lookahead.waits import Waits
@@ -43,20 +38,15 @@ from s3mountfs.manifests.as_of import catalog_as_of
 from s3mountfs.manifests.catalog.reader import Catalog
 from s3mountfs.manifests.listing.history import History
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import MIB, ObjectRef, Priority
+from s3mountfs.model import MIB
 from s3mountfs.namespace.archive.view import ArchiveNamespace
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.namespace.live.view import LiveNamespace
 from s3mountfs.namespace.manifest.opening import open_manifest_view
 from s3mountfs.namespace.manifest.pinned import PinnedNamespace
 from s3mountfs.namespace.manifest.view import ManifestNamespace
-from s3mountfs.store.connection import Connection
-from s3mountfs.store.runtime.limiter import share_of
-from s3mountfs.store.runtime.runtime import Runtime
+from s3mountfs.server.source import Notify, OpenSource
 from s3mountfs.store.store import Store
-
-log = logging.getLogger(__name__)
-Notify = Callable[[str], None]
 
 _KERNEL_SHARE_OF_TTL = 0.2
 """The kernel may be told something just before it expires here, so the two lifetimes add up."""
@@ -118,18 +108,17 @@ class Assembly:
     metrics: Metrics
     notify: Notify
     earlier: RestartState | None
-    """With the state of an earlier server, building needs no store or login."""
+    """What an earlier server has found out."""
     catalog_file: int | None
     """That server's parsed manifest."""
 
-    def build(self, handoff: int, on_cache: Callable[[ChunkCache, WorkerSettings], None]) -> Parts:
+    def build(
+        self, source: OpenSource, handoff: int, on_cache: Callable[[ChunkCache, WorkerSettings], None]
+    ) -> Parts:
         """On a thread."""
         settings, earlier = self.settings, self.earlier
-        connection = earlier.connection if earlier else settings.connection()
-        state_dir = earlier.state_dir if earlier else _state_directory(settings, self.notify)
+        connection, store, controller, state_dir, _ = source
         mount_id = earlier.mount_id if earlier else new_mount_id()
-        controller = Controller(share_of(connection.usable_connections, Priority.BULK))
-        store = self._store(connection, controller, state_dir)
         outdated = OutdatedVersions(self.loop, kernel_ttl(settings))
         cache = self._cache(store, self._disk(store, state_dir, mount_id), handoff, outdated)
         worker_settings = WorkerSettings(
@@ -145,7 +134,7 @@ class Assembly:
         )
         on_cache(cache, worker_settings)
 
-        root = earlier.root if earlier else _examine_source(settings, store, self.notify)
+        root = source.root.result()
         if (shared := cache.shared) and (problem := shared.first_problem()):
             self.notify(f"Warning: mounting without the shared cache {shared.location} for now: {problem}")
         reader = BlockingCache(cache, store)
@@ -173,20 +162,6 @@ class Assembly:
         return Parts(
             store, cache, reader, namespace, lookahead, inodes, pages, outdated, restart_state, catalog, mtime
         )
-
-    def _store(self, connection: Connection, controller: Controller, state_dir: Path | None) -> Store:
-        if connection.sse_c_key:
-            files.keep_scratch_in_memory()
-        runtime = Runtime(connection, self.metrics, self.loop, observer=controller)
-        endpoint = self.earlier.endpoint if self.earlier else None
-        with without_collection():
-            store = Store(connection, self.metrics, self.settings.source.bucket, runtime, endpoint, state_dir)
-        runtime.tasks.keep_threads()
-        if self.earlier:
-            runtime.scheduler.answered_at = self.earlier.answered_at
-        else:
-            store.s3.router.refuse_prompts()
-        return store
 
     def _disk(self, store: Store, state_dir: Path | None, mount_id: int) -> DiskCache | None:
         size = self.settings.cache_size
@@ -293,54 +268,3 @@ def build_operations(settings: Settings, parts: Parts, metrics: Metrics, kernel:
 
 def _shared_write_limit(settings: Settings, shared: SharedTier | None) -> int:
     return settings.memory_limit // _SHARED_WRITES_SHARE_OF_MEMORY if shared else 0
-
-
-def _examine_source(settings: Settings, store: Store, notify: Notify) -> Root:
-    source, has_manifest = settings.source, settings.manifest_options().explicit
-    ref = ObjectRef(source.bucket, source.prefix.removesuffix("/"))
-    folder, slash, name = ref.key.rpartition("/")
-    if settings.as_of:
-        store.check(source.prefix)
-        if is_archive_name(name) and History(store, source, settings.as_of).of_key(ref.key):
-            return Root(source._replace(prefix=folder + slash), name, False)
-        return Root(source, None, False)
-
-    if has_manifest:
-        store.check_without_list(source.prefix)
-    page = None if has_manifest else store.check(source.prefix)
-    can_list = has_manifest or page is not None
-    looks_empty = page is not None and page.last and not page.highest
-    if name and (looks_empty or is_archive_name(name)) and _exists(ref, store):
-        if not is_archive_name(name):
-            raise ConfigError(
-                f"{source} is a file, but not a plain .tar or .zip. Mount the folder that holds it."
-            )
-        if has_manifest:
-            raise ConfigError(f"{source} is an archive, which lists itself. Leave out --manifest.")
-        return Root(source._replace(prefix=folder + slash), name, can_list)
-    if name and looks_empty:
-        notify(f"Warning: there is nothing below {source} yet. Check the prefix.")
-    return Root(source, None, can_list)
-
-
-def _exists(ref: ObjectRef, store: Store) -> bool:
-    try:
-        store.head(ref)
-    except (NotFound, AccessDenied):
-        return False
-    return True
-
-
-def _state_directory(settings: Settings, notify: Notify) -> Path | None:
-    if settings.sse_c_key_file:
-        if settings.cache_size != 0:
-            notify("Mounting without the disk cache: it would hold SSE-C objects unencrypted.")
-        return None
-    try:
-        directory.check(settings.cache_dir)
-    except ConfigError as error:
-        if settings.cache_size != 0:
-            raise
-        log.info("keeping nothing on disk: %s", error)
-        return None
-    return settings.cache_dir

@@ -3,42 +3,30 @@
 import logging
 import os
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from s3mountfs import child_messages as messages
-from s3mountfs.cache.chunks import ChunkCache
-from s3mountfs.cache.shared.filling import SharedCacheFiller
-from s3mountfs.checkpoints.mounts import store_of
-from s3mountfs.config import Settings
-from s3mountfs.control import Channel, Handler, Message
+from s3mountfs.control import Channel
 from s3mountfs.errors import MountError, S3MountError
-from s3mountfs.fs.expiry import KernelNames
-from s3mountfs.fs.operations import AnswerIoctl, Operations
-from s3mountfs.fuse import fusepy_driver
-from s3mountfs.fuse.device import Device
-from s3mountfs.fuse.kernel_driver import KernelDriver
-from s3mountfs.ipc.child import Child
-from s3mountfs.ipc.control_server import Conversation
+from s3mountfs.ipc.child import Child, without_collection
 from s3mountfs.ipc.mailbox import Descriptor, Mailbox, WorkerSettings
-from s3mountfs.namespace.manifest.opening import changed_manifest
-from s3mountfs.server.assembly import Assembly, Parts, build_operations, kernel_ttl, ownership
-from s3mountfs.server.channel import MountChannel
-from s3mountfs.server.checkpoints import find_checkpoints
-from s3mountfs.server.warming import Warming
+from s3mountfs.server.source import open_source
 from s3mountfs.threads import ThreadPool
 
+if TYPE_CHECKING:
+    from s3mountfs.cache.chunks import ChunkCache
+    from s3mountfs.server.filesystem import Filesystem
+
 log = logging.getLogger(__name__)
-_GAUGE_SECONDS = 0.25
 _MOST_COMMANDS = 64
 
 
 class Server:
-    _settings: Settings
-    _cache: ChunkCache
-    _parts: Parts
-    _operations: Operations
+    _cache: "ChunkCache"
+    _filesystem: "Filesystem"
     _mailbox: Mailbox[messages.FromServer, messages.ToServer]
 
     def __init__(self, child: Child) -> None:
@@ -58,21 +46,14 @@ class Server:
         if message is None:
             self._loop.stop()
         elif isinstance(message, messages.Prepare):
-            self._settings = message.settings
             self._on_thread(partial(self._assemble, message))
         elif isinstance(message, messages.UseWorker):
             self._cache.connect(message.worker, socket.socket(fileno=message.link))
         elif isinstance(message, messages.Mounted):
-            self._serve(message)
+            self._filesystem.serve(message, self._on_thread)
         else:
-            handlers = {
-                **self._reader_commands(),
-                "warm": self._warm,
-                "idle": self._idle,
-                "changed_manifest": self._changed_manifest,
-            }
             channel = Channel(socket.socket(fileno=message.connection))
-            self._on_thread(partial(Conversation(handlers, {}).hold, channel))
+            self._on_thread(partial(self._filesystem.attend, channel))
 
     def _on_thread(self, work: Callable[[], None]) -> None:
         def run() -> None:
@@ -88,107 +69,25 @@ class Server:
         self._threads.start(run)
 
     def _assemble(self, message: messages.Prepare) -> None:
-        def on_cache(cache: ChunkCache, workers: WorkerSettings) -> None:
+        def on_cache(cache: "ChunkCache", workers: WorkerSettings) -> None:
             self._cache = cache
             self._mailbox.send(messages.WantWorkers(workers))
 
         def notify(text: str) -> None:
             self._mailbox.send(messages.Notice(text))
 
+        settings, loop, state, metrics = message.settings, self._loop, self._state, self._metrics
         earlier, catalog = message.earlier or (None, None)
-        assembly = Assembly(
-            message.settings, self._loop, self._state, self._metrics, notify, earlier, catalog
-        )
-        self._parts = assembly.build(message.handoff, on_cache)
+        with without_collection():
+            source = open_source(settings, loop, metrics, notify, earlier)
+            # These take about as long as the store does to answer.
+            from s3mountfs.server.assembly import Assembly
+            from s3mountfs.server.filesystem import Filesystem
+
+        assembly = Assembly(settings, loop, state, metrics, notify, earlier, catalog)
+        parts = assembly.build(source, message.handoff, on_cache)
+        self._filesystem = Filesystem(settings, parts, state, metrics, self._mailbox.send)
         with suppress(OSError):
             os.chdir("/")  # Don't keep the caller's filesystem busy.
-        self._loop.call_soon_threadsafe(self._update_gauges)
-        kept = self._parts.catalog
-        self._mailbox.send(
-            messages.Prepared(
-                self._parts.restart_state, None if kept is None else Descriptor(kept.descriptor)
-            )
-        )
-
-    def _serve(self, message: messages.Mounted) -> None:
-        answer_ioctl = MountChannel(self._loop, self._parts.lookahead, self._reader_commands()).answer
-        if self._settings.driver == "fusepy":
-            self._serve_through_fusepy(message, answer_ioctl)
-        else:
-            self._serve_kernel(message, answer_ioctl)
-
-    def _serve_through_fusepy(self, message: messages.Mounted, answer_ioctl: AnswerIoctl) -> None:
-        settings = self._settings
-        kernel = KernelNames(self._parts.inodes, lambda node, path: None)  # It caches none under this driver.
-        self._operations = build_operations(settings, self._parts, self._metrics, kernel)
-        driver = fusepy_driver.FusepyDriver(
-            self._operations, ownership(settings), settings.kernel_read_ahead, answer_ioctl, self._on_init
-        )
-
-        def serve() -> None:
-            fusepy_driver.serve(driver, message.device)
-            self._mailbox.send(messages.Unmounted())
-
-        self._on_thread(serve)
-
-    def _serve_kernel(self, message: messages.Mounted, answer_ioctl: AnswerIoctl) -> None:
-        settings, inodes = self._settings, self._parts.inodes
-        on_unmount = partial(self._mailbox.send, messages.Unmounted())
-        device = Device(self._loop, message.device, self._state, inodes, on_unmount)
-        kernel = KernelNames(inodes, device.expire)
-        self._operations = build_operations(settings, self._parts, self._metrics, kernel)
-        KernelDriver(
-            device,
-            self._operations,
-            self._state.listings,
-            ownership(settings),
-            kernel_ttl(settings),
-            settings.kernel_read_ahead,
-            answer_ioctl,
-            self._on_init,
-        ).serve()
-        if message.is_initialised:
-            self._on_init()
-
-    def _on_init(self, failure: MountError | None = None) -> None:
-        self._mailbox.send(messages.Failed(failure) if failure else messages.Serving())
-
-    def _update_gauges(self) -> None:
-        metrics, disk = self._metrics, self._cache.disk
-        waits = (lookahead := self._parts.lookahead).waits.summarise()
-        metrics.wait_share = waits.share
-        metrics.set_lookahead(lookahead.describe(), lookahead.advice(waits))
-        metrics.memory_used = self._cache.table.used
-        metrics.disk_used, metrics.disk_limit = (disk.used(), disk.limit) if disk else (0, 0)
-        self._loop.call_later(_GAUGE_SECONDS, self._update_gauges)
-
-    # Commands
-
-    def _reader_commands(self) -> dict[str, Handler]:
-        """Those that whoever may read the mount can give."""
-        return {"refresh": self._refresh, "checkpoints": self._checkpoints}
-
-    def _refresh(self, arguments: Message) -> Iterator[Message]:
-        # An upload names its store, since another may have a bucket of the same name.
-        if arguments.get("store") in (None, store_of(self._parts.store.endpoint)):
-            self._operations.expiry.refresh(arguments["path"])
-        return iter(())
-
-    def _checkpoints(self, arguments: Message) -> Iterator[Message]:
-        found = find_checkpoints(self._settings, self._parts, arguments["path"])
-        self._operations.expiry.refresh(arguments["path"])
-        return (one.to_message() for one in found)
-
-    def _warm(self, arguments: Message) -> Iterator[Message]:
-        parts = self._parts
-        shared = parts.cache.shared
-        filler = SharedCacheFiller(shared, parts.cache.workers) if shared else None
-        warming = Warming(parts.namespace, parts.reader, parts.store.runtime, filler)
-        return warming.run(arguments["paths"], *arguments.get("shard", (0, 1)))
-
-    def _changed_manifest(self, _: Message) -> Iterator[Message]:
-        parts = self._parts
-        yield {"location": parts.catalog and changed_manifest(parts.catalog, parts.store, parts.reader)}
-
-    def _idle(self, _: Message) -> Iterator[Message]:
-        yield {"idle": self._parts.is_idle()}
+        kept = None if parts.catalog is None else Descriptor(parts.catalog.descriptor)
+        self._mailbox.send(messages.Prepared(parts.restart_state, kept))

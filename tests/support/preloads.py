@@ -7,6 +7,7 @@ import botocore.session
 
 import s3mountfs.cli
 import s3mountfs.client.foreground
+import s3mountfs.server.filesystem
 import s3mountfs.server.server
 import s3mountfs.supervisor.service
 import s3mountfs.worker.worker

@@ -45,6 +45,13 @@ _ARGUMENT_TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
+class _AnyService(list[str]):
+    """botocore searches 400 folders for its list of services, only to refuse a misspelt one."""
+
+    def __contains__(self, name: object) -> bool:
+        return True
+
+
 class BotoSession:
     """The credentials and settings that boto3's chain and the credentials file give right now."""
 
@@ -63,6 +70,7 @@ class BotoSession:
         # boto3's own session adds nothing that is needed here, and its imports would slow the start.
         core = self._session = botocore.session.Session(profile=connection.profile)
         try:
+            core.get_component("data_loader").list_available_services = lambda type_name: _AnyService()
             if key := keys["aws_access_key_id"]:
                 core.set_credentials(key, self._arguments["aws_secret_access_key"], keys["aws_session_token"])
             find = partial(find_hmac_keys, core) if wants_hmac_keys else core.get_credentials
