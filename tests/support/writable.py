@@ -62,6 +62,8 @@ class WritableS3(FaultyS3):
         if request.kind == "PUT":
             self.unfinished[upload_id][1][int(request.query["partNumber"])] = request.body
             return Reply(200, {"ETag": '"part"'})
+        if "if-none-match" in request.headers and request.key in self.objects:
+            return error_reply(412, "PreconditionFailed")
         first, parts = self.unfinished.pop(upload_id)
         if request.kind == "DELETE":
             return Reply(204)

@@ -257,6 +257,30 @@ def test_an_overwrite_that_cannot_drop_a_file_fails(s3, upload, latest):
         latest()
 
 
+@pytest.mark.parametrize("what", ["folder", "small file", "large file"])
+def test_credentials_that_can_only_write_replace_no_checkpoint_unasked(s3, save, what):
+    def send(data: bytes, **options) -> None:
+        folder = save({"step-1.pt": data + LARGE * (what == "large file")})
+        local, destination = (folder, "run/1") if what == "folder" else (folder / "step-1.pt", "run/1/")
+        s3mountfs.upload(local, s3.source(destination), endpoint_url=s3.url, **options)
+
+    s3.inject(faults.status(403), kind=("GET", "HEAD", "LIST"))
+    send(b"old")
+    before = {key: each.etag for key, each in s3.objects.items()}
+    with pytest.raises(s3mountfs.CheckpointError, match=r"s3:GetObject.*--overwrite"):
+        send(b"new")
+    assert ({key: each.etag for key, each in s3.objects.items()}, s3.unfinished) == (before, {})
+    send(b"new", overwrite=True)
+    assert s3.objects["run/1/step-1.pt"].data.startswith(b"new")
+
+
+def test_credentials_that_can_only_write_upload_to_a_store_without_conditions(s3, upload):
+    s3.inject(faults.status(403), kind=("GET", "HEAD", "LIST", "DELETE"))
+    s3.inject(faults.status(501), when=lambda request: "if-none-match" in request.headers)
+    upload(OLD)
+    assert s3.files("run/1") == OLD
+
+
 def test_a_marker_that_cannot_be_read_still_protects(s3, upload):
     upload(OLD)
     s3.inject(faults.status(403), kind=("GET", "HEAD"))

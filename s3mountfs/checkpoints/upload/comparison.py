@@ -1,9 +1,9 @@
 """Compares the files of an upload with what its folder holds, before anything is sent."""
 
-from s3mountfs.checkpoints.marker import MARKER_NAME, Files, Marker
+from s3mountfs.checkpoints.marker import MARKER_NAME, WITHDRAWN, Files, Marker
 from s3mountfs.checkpoints.records import WHOLE, RecordName
 from s3mountfs.checkpoints.upload.destination import Destination
-from s3mountfs.checkpoints.upload.protection import marked_among, refusal
+from s3mountfs.checkpoints.upload.protection import marked_among, refusal, refusing_blind_overwrite
 
 
 class Comparison:
@@ -40,6 +40,10 @@ class Comparison:
         keys = [destination.key(name) for name in self.to_send if self._listed.may_hold(name)]
         for key, folder in marked_among(uploader, keys, but=destination.folder).items():
             raise refusal(uploader.uri(folder), f"change {uploader.uri(key)}")
+        key = destination.key(MARKER_NAME)
+        if self._name.part == WHOLE and key in uploader.denied and not self._listed.whole:
+            with refusing_blind_overwrite(destination.uri):
+                uploader.put(key, WITHDRAWN, if_new=True)
 
     def contradicts_marker(self) -> bool:
         """Whether a marker might vouch for a mix of old and new files while they are sent."""

@@ -1,11 +1,11 @@
 """Keeps an upload from changing the complete checkpoints that lie above or below its destination."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from s3mountfs.checkpoints.marker import MARKER_NAME, Marker, decode_marker
 from s3mountfs.checkpoints.survey import folders_above
-from s3mountfs.checkpoints.upload.transfer import Uploader
+from s3mountfs.checkpoints.upload.transfer import AlreadyExists, Uploader
 from s3mountfs.errors import CheckpointError
 from s3mountfs.model import join
 
@@ -30,6 +30,18 @@ def marked_among(uploader: Uploader, keys: Iterable[str], but: str | None = None
             if stored and (head := uploader.head(key)) and head.stored[:2] == stored[:2]:
                 marked[key] = folder
     return marked
+
+
+@contextmanager
+def refusing_blind_overwrite(uri: str) -> Iterator[None]:
+    """For credentials that cannot read, which learn of a checkpoint only from a conditional write."""
+    try:
+        yield
+    except AlreadyExists:
+        raise CheckpointError(
+            f"{uri} has been uploaded to before, and without s3:GetObject there is no telling what this "
+            "would change. To replace it, pass --overwrite (overwrite=True)."
+        ) from None
 
 
 def refusal(uri: str, harm: str) -> CheckpointError:

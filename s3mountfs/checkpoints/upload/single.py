@@ -3,7 +3,7 @@
 from s3mountfs.checkpoints import names
 from s3mountfs.checkpoints.marker import Stored
 from s3mountfs.checkpoints.upload.files import LocalFile
-from s3mountfs.checkpoints.upload.protection import marked_among, refusal
+from s3mountfs.checkpoints.upload.protection import marked_among, refusal, refusing_blind_overwrite
 from s3mountfs.checkpoints.upload.transfer import Sent, Uploader
 from s3mountfs.model import split
 
@@ -19,6 +19,7 @@ def upload_single(uploader: Uploader, file: LocalFile, key: str, sent: Sent, ove
         return
     label = file.digest(uploader.requests.check_not_stopped)
     if not exists:
-        uploader.send(file, key, sent, label)
+        with refusing_blind_overwrite(uploader.uri(key)):
+            uploader.send(file, key, sent, label, if_new=key in uploader.denied)
     elif not uploader.find(key, Stored(file.size, "", label)):
         raise refusal(uploader.uri(key if holder is None else holder), f"change {name!r}")

@@ -10,7 +10,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import as_completed, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any, NamedTuple, Self, TypeVar, cast
 
@@ -24,7 +24,7 @@ from s3mountfs.checkpoints.upload.requests import Refused, Requests
 from s3mountfs.errors import AccessDenied, NotFound, S3MountError, StoreError, Unavailable, printable
 from s3mountfs.model import MIB, Version, is_hadoop_marker
 from s3mountfs.store.connection import Connection
-from s3mountfs.store.failures import Cancelled, Transient
+from s3mountfs.store.failures import Cancelled, Transient, Unsupported
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +58,10 @@ class Head(NamedTuple):
     is_archived: bool
 
 
+class AlreadyExists(Exception):
+    """A write that was only to create its object has found one."""
+
+
 class Uploader:
     """Threads may share it. Only `send` and `put` fail for a lack of permission, as s3:PutObject must do."""
 
@@ -74,6 +78,8 @@ class Uploader:
         self.requests = Requests(connection, bucket, self._stop)
         self._checksum = {"ChecksumAlgorithm": "CRC32"} if self.requests.checksums else {}
         self._bodies = ExitSafeExecutor(self._parallel)
+        self.denied: set[str] = set()
+        """The keys that it was not allowed to read, and which therefore may exist."""
 
     def __enter__(self) -> Self:
         return self
@@ -99,29 +105,33 @@ class Uploader:
                 self._stop.set()
                 raise
 
-    def send(self, file: LocalFile, key: str, sent: Sent, label: str | None = None) -> Stored:
+    def send(
+        self, file: LocalFile, key: str, sent: Sent, label: str | None = None, *, if_new: bool = False
+    ) -> Stored:
         self.requests.check_not_stopped()
         file.check_unchanged()
         stored = Stored(file.size, "", label or f"upload:{uuid.uuid4().hex}")
         try:
             with self._needing_permission(key):
                 if file.size >= PART_SIZE:
-                    return stored._replace(etag=self._send_in_parts(file, key, stored, sent))
+                    return stored._replace(etag=self._send_in_parts(file, key, stored, sent, if_new))
                 # A single PUT has no last step at which to back out, so a small file is read beforehand.
-                etag = self._put(key, file.content(), Metadata={LABEL: stored.content})
+                etag = _write(
+                    partial(self._put, key, file.content(), Metadata={LABEL: stored.content}), if_new
+                )
         except S3MountError:
             file.check_unchanged()  # If it has changed, that is the true cause.
             raise
         sent(file.size)
         return stored._replace(etag=etag)
 
-    def put(self, key: str, content: bytes) -> None:
+    def put(self, key: str, content: bytes, *, if_new: bool = False) -> None:
         with self._needing_permission(key):
-            self._put(key, content)
+            _write(partial(self._put, key, content), if_new)
 
     def head(self, key: str) -> Head | None:
         """None if it is missing, or may not be read."""
-        with suppress(Refused):
+        with self._noting_denial(key):
             reply = self._request(key, lambda client: client.head_object(Key=key, **self._with_key))
             labels = {name.lower(): value for name, value in reply.get("Metadata", {}).items()}
             stored = Stored(reply["ContentLength"], _etag(reply), labels.get(LABEL, ""))
@@ -137,7 +147,7 @@ class Uploader:
 
     def get(self, key: str) -> bytes | None:
         """None if it is missing, or may not be read."""
-        with suppress(Refused):
+        with self._noting_denial(key):
             return bytes(self._request(key, lambda c: c.get_object(Key=key, **self._with_key)["Body"].read()))
         return None
 
@@ -173,6 +183,15 @@ class Uploader:
         return self.requests.make(self.uri(key), attempt, **options)
 
     @contextmanager
+    def _noting_denial(self, key: str) -> Iterator[None]:
+        """Suppresses any refusal."""
+        try:
+            yield
+        except Refused as refused:
+            if isinstance(refused.failure, AccessDenied):
+                self.denied.add(key)
+
+    @contextmanager
     def _needing_permission(self, key: str) -> Iterator[None]:
         try:
             yield
@@ -192,7 +211,7 @@ class Uploader:
 
         return _etag(self._bodies.submit(self._request, key, attempt).result())
 
-    def _send_in_parts(self, file: LocalFile, key: str, stored: Stored, sent: Sent) -> str:
+    def _send_in_parts(self, file: LocalFile, key: str, stored: Stored, sent: Sent, if_new: bool) -> str:
         arguments = {"Key": key, "Metadata": {LABEL: stored.content}, **self._checksum, **self._with_key}
         begun = self._request(key, lambda client: client.create_multipart_upload(**arguments))
         upload = {"Key": key, "UploadId": begun["UploadId"]}
@@ -204,7 +223,9 @@ class Uploader:
             for future in as_completed(futures):
                 future.result()
             file.check_unchanged()
-            return self._join(upload, [future.result() for future in futures], stored)
+            return _write(
+                partial(self._join, upload, [future.result() for future in futures], stored), if_new
+            )
         except BaseException:
             self._stop.set()
             wait(futures)  # A part that is still on its way could outlast the abort.
@@ -231,14 +252,16 @@ class Uploader:
         checksum = {name: reply[name] for name in ("ChecksumCRC32",) if self._checksum and name in reply}
         return {"PartNumber": number, "ETag": reply["ETag"], **checksum}
 
-    def _join(self, upload: dict[str, str], parts: Iterable[dict[str, Any]], stored: Stored) -> str:
+    def _join(
+        self, upload: dict[str, str], parts: Iterable[dict[str, Any]], stored: Stored, **more: str
+    ) -> str:
         key, attempts, was_forgotten = upload["Key"], 0, False
 
         def attempt(client: Any) -> str:
             nonlocal attempts, was_forgotten
             attempts, was_forgotten = attempts + 1, False
             try:
-                joined = {"MultipartUpload": {"Parts": list(parts)}}
+                joined = {"MultipartUpload": {"Parts": list(parts)}, **more}
                 return _etag(client.complete_multipart_upload(**joined, **upload, **self._with_key))
             except client.exceptions.NoSuchUpload:
                 if attempts == 1:
@@ -264,6 +287,18 @@ class Uploader:
             failure = error.failure if isinstance(error, Refused) else error
             if not isinstance(failure, NotFound):
                 log.warning("the parts sent so far could not be removed: %s", printable(str(failure)))
+
+
+def _write(request: Callable[..., str], if_new: bool) -> str:
+    if if_new:
+        try:
+            return request(IfNoneMatch="*")
+        except Refused as refused:
+            if refused.code in ("PreconditionFailed", "ConditionalRequestConflict"):
+                raise AlreadyExists from None
+            if not isinstance(refused.failure, Unsupported):  # Not every store has conditional writes.
+                raise
+    return request()
 
 
 def _etag(reply: Any) -> str:
