@@ -261,7 +261,9 @@ def test_an_overwrite_that_cannot_drop_a_file_fails(s3, upload, latest):
 def test_credentials_that_can_only_write_replace_no_checkpoint_unasked(s3, save, what):
     def send(data: bytes, **options) -> None:
         folder = save({"step-1.pt": data + LARGE * (what == "large file")})
-        local, destination = (folder, "run/1") if what == "folder" else (folder / "step-1.pt", "run/1/")
+        local, destination = (
+            (folder, "run/1") if what == "folder" else (folder / "step-1.pt", "run/1/step-1.pt")
+        )
         s3mountfs.upload(local, s3.source(destination), endpoint_url=s3.url, **options)
 
     s3.inject(faults.status(403), kind=("GET", "HEAD", "LIST"))
@@ -276,7 +278,7 @@ def test_credentials_that_can_only_write_replace_no_checkpoint_unasked(s3, save,
 
 def test_credentials_that_can_only_write_upload_to_a_store_without_conditions(s3, upload):
     s3.inject(faults.status(403), kind=("GET", "HEAD", "LIST", "DELETE"))
-    s3.inject(faults.status(501), when=lambda request: "if-none-match" in request.headers)
+    s3.inject(faults.status(501, "NotImplemented"), when=lambda request: "if-none-match" in request.headers)
     upload(OLD)
     assert s3.files("run/1") == OLD
 

@@ -11,7 +11,8 @@ from s3mountfs.model import split
 def upload_single(uploader: Uploader, file: LocalFile, key: str, sent: Sent, overwrite: bool) -> None:
     """A name such as `latest.pt` is there to be replaced. That of a step, or one in a marker, is not."""
     name = split(key)[1]
-    is_step = names.parse(name).is_step and not names.parse(name).is_log
+    parsed = names.parse(name)
+    is_step = parsed.is_step and not parsed.is_log
     exists = not overwrite and uploader.head(key)
     holder = marked_among(uploader, [key]).get(key) if exists else None
     if not is_step and holder is None:
