@@ -21,7 +21,7 @@ from s3mountfs.metrics import Metrics
 from s3mountfs.model import MIB, File, ObjectRef, Priority, Version
 from s3mountfs.store.store import Store
 
-_BULK_FILES = 600
+_BULK_FILES = 1000
 _BULK_BYTES = 128 * MIB
 
 

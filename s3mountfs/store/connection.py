@@ -54,7 +54,7 @@ class Connection:
     credentials_file: str | None = None
     """A JSON object of boto3 client arguments. It is read again when the store refuses its keys."""
     sse_c_key: bytes | None = field(default=None, repr=False)
-    max_connections: int = 128
+    max_connections: int = 256
     retry_deadline: float = 120.0
     cache_partition: str | None = None
     flags: Flags = ORIGIN_FLAGS

@@ -6,10 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from s3mountfs.cache.chunk import ChunkKey
+from s3mountfs.eventloop import Loop
 from s3mountfs.model import KIB, MIB, Priority
 
 _SMALLEST_MAPPED = 256 * KIB
 _SLAB = 32 * MIB
+_TRIM_SECONDS = 5.0
 Place = tuple[mmap.mmap, int]
 _NOTHING = memoryview(b"")
 
@@ -20,11 +22,15 @@ class BufferPool:
     It is cut from slabs of huge pages, which are quicker to fault in, to copy and to hand to the disk.
     """
 
-    def __init__(self, chunk_size: int, spare_limit: int) -> None:
+    def __init__(self, loop: Loop, chunk_size: int, spare_limit: int) -> None:
+        self._loop = loop
         self._chunk_size = chunk_size if chunk_size % mmap.PAGESIZE == 0 else 0
         self._most_spare = spare_limit // chunk_size
         self._spare: list[Place] = []
         self._empty: list[Place] = []
+        self._fewest_spare = 0
+        """Since the last trim. So many have not been needed."""
+        self._trim()
 
     def take(self, size: int) -> tuple[memoryview, Place | None]:
         """Large ones start on a page, so that the disk takes them without a copy."""
@@ -38,12 +44,23 @@ class BufferPool:
                 slab.madvise(mmap.MADV_HUGEPAGE)
             self._empty += [(slab, offset) for offset in reversed(range(0, len(slab), size))]
         slab, offset = place = (self._spare or self._empty).pop()
+        self._fewest_spare = min(self._fewest_spare, len(self._spare))
         return memoryview(slab)[offset : offset + size], place
 
     def give_back(self, place: Place) -> None:
+        """Any thread may call this."""
         if len(self._spare) < self._most_spare:
             self._spare.append(place)
-            return
+        else:
+            self._free(place)
+
+    def _trim(self) -> None:
+        for _ in range(self._fewest_spare):
+            self._free(self._spare.pop(0))
+        self._fewest_spare = len(self._spare)
+        self._loop.call_later(_TRIM_SECONDS, self._trim)
+
+    def _free(self, place: Place) -> None:
         slab, offset = place
         with suppress(OSError):  # Or the kernel would fill the gap again, to make a huge page.
             slab.madvise(mmap.MADV_NOHUGEPAGE)

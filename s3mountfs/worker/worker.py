@@ -18,7 +18,8 @@ from s3mountfs.worker.fetches import Fetches
 from s3mountfs.worker.reads import Reads
 from s3mountfs.worker.write_queue import WriteQueue
 
-_SPARE_MEMORY = 64 * MIB
+_SPARE_MEMORY = 192 * MIB
+"""For all workers. It is part of what the server sets aside for buffers."""
 _FLUSH_SECONDS = 30.0
 
 
@@ -46,7 +47,7 @@ class Worker:
         if settings.shared_write_limit:
             self._shared = SharedCacheClient(loop, transport, settings, link.send)
         spare = min(_SPARE_MEMORY, settings.memory_limit // 8) // settings.workers
-        chunks = Chunks(BufferPool(settings.chunk_size, spare), self._writes, link.send)
+        chunks = Chunks(BufferPool(loop, settings.chunk_size, spare), self._writes, link.send)
         fetches = Fetches(transport, self._shared, chunks, link.send)
         reads = Reads(loop, chunks, self._disk, handoff, device, link)
         batches = Batches(loop, chunks, fetches, reads, self._disk, link.send)
