@@ -83,7 +83,7 @@ class Settings:
     sse_c_key_file: str | None = option(CONNECTION, values.readable_file, "FILE", None,
         "Key of SSE-C objects: 32 bytes, raw or in base64.")
     max_connections: int = option(CONNECTION, values.integer(1, 4096), "N", 256,
-        "Most requests at a time. Default: 128.")
+        "Most requests at a time. Default: 256.")
     retry_deadline: float = option(CONNECTION, values.seconds, "SECONDS", 120.0,
         "How long a failing request is retried. Default: 120.")
 

@@ -24,7 +24,7 @@ from s3mountfs.fs.open_file import OpenFile, ReadDependencies
 from s3mountfs.fs.page_cache import PageCache
 from s3mountfs.lookahead.engine import Lookahead
 from s3mountfs.metrics import Metrics
-from s3mountfs.model import Caller, Entry, File, Listing
+from s3mountfs.model import Caller, Entry, File, Listing, new_tuple
 from s3mountfs.namespace.base import Namespace
 from s3mountfs.store.store import Store
 from s3mountfs.threads import attempt
@@ -142,11 +142,11 @@ class Operations:
 
     # Files
 
-    def note_open(self, node: int, caller: Caller) -> None:
+    def note_open(self, node: int, uid: int, thread: int) -> None:
         """Call this before the open is checked, so that look-ahead need not wait for the check."""
-        self.waits.opens[caller[1]] += 1
+        self.waits.opens[thread] += 1
         if self._lookahead.follows_opens:
-            self._lookahead.opening(caller, self.inodes.path(node))
+            self._lookahead.opening(new_tuple(Caller, (uid, thread)), self.inodes.path(node))
 
     def note_check(self, node: int) -> None:
         """The open is about to wait for the store."""

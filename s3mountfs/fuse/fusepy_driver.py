@@ -210,7 +210,7 @@ class FusepyDriver:
         return held
 
     def _open_node(self, node: int, caller: Caller, done: eventloop.Done[None]) -> None:
-        self._operations.note_open(node, caller)
+        self._operations.note_open(node, *caller)
         if self._operations.open(node):
             done(None)
         else:

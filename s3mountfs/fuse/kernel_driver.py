@@ -21,7 +21,7 @@ from s3mountfs.fs.operations import AnswerIoctl, Operations
 from s3mountfs.fuse import wire
 from s3mountfs.fuse.device import Device
 from s3mountfs.fuse.directories import FOREVER, Directories
-from s3mountfs.model import FOLDER, Caller, Entry, Listing, join, new_tuple
+from s3mountfs.model import FOLDER, Caller, Entry, Listing, join
 from s3mountfs.prefetch_hook.s3mountfs_prefetch import channel
 
 _BODY = wire.IN_HEADER.size
@@ -151,7 +151,8 @@ class KernelDriver:
     # Files
 
     def _open(self, request: int, node: int, length: int) -> None:
-        self._operations.note_open(node, new_tuple(Caller, wire.CALLER.unpack_from(self._inbox)))
+        uid, thread = wire.CALLER.unpack_from(self._inbox)
+        self._operations.note_open(node, uid, thread)
         if (check := self._check_for(node)) is not None:
             self._device.defer(request, length)
             path = self._inodes.path(node)

@@ -26,7 +26,7 @@ from s3mountfs.store.store import Store
 
 log = logging.getLogger(__name__)
 _BACKLOG = 48
-_MOST_RESOLVING = 160
+_MOST_RESOLVING = 256
 _STEP = 4 * REQUEST_SIZE
 
 

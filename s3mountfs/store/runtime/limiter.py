@@ -35,7 +35,7 @@ class ConcurrencyLimiter:
 
     def slots_for(self, priority: Priority, wanted: int, is_blind: bool) -> int:
         """Those that are wanted, or at least half of them, or none."""
-        share = max(1, int(self.limit * _SHARES[priority]))
+        share = share_of(self.limit, priority)
         # If demand counted against the share too, every request of a fill would queue for the last slot.
         free = min(int(self.limit) - self.active, share - self.speculative, wanted)
         if is_blind:
