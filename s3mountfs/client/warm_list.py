@@ -29,13 +29,15 @@ def parse_shard(shard: str) -> tuple[int, int]:
 
 
 def paths_of_rows(
-    manifest: Path, base: str | None, options: ManifestOptions, rows: str | None, shard: str | None
+    manifest: str, base: str | None, options: ManifestOptions, rows: str | None, shard: str | None
 ) -> tuple[str, ...]:
-    """The files that the chosen rows name, relative to `base` or else to the manifest's folder."""
+    """The files that the chosen rows name, relative to `base` or, without one, to the manifest's folder."""
     from s3mountfs.manifests.local_rows import path_in_mount, rows_of_local_file
 
     chosen_rows(0, rows, shard)  # Refuses a typo before a long parse.
-    folder = base or str(manifest.parent)
+    if "://" in manifest:
+        raise ConfigError("--from takes no URI. Give a local file, or the file's path on the mount.")
+    folder = base or str(Path(manifest).parent)
     mount = control.find_mount(folder)
     source = parse_source(mount.source) if mount else None
 

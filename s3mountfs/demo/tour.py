@@ -27,9 +27,7 @@ _CONNECTION_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_AC
 
 def run(keep: bool) -> None:
     if not all(map(importlib.util.find_spec, ("moto", "flask", "PIL"))):
-        raise S3MountError(
-            "The demo needs moto and Pillow. In a checkout, run `make demo`, or: pip install '.[demo]'"
-        )
+        raise S3MountError("The demo needs moto and Pillow: pip install 's3mountfs[demo]'")
     checks.check_device()
     checks.check_privileges()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up, as after Ctrl-C.

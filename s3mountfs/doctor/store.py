@@ -9,6 +9,7 @@ from itertools import islice
 
 from botocore.exceptions import BotoCoreError, ClientError
 
+from s3mountfs.archives import is_archive_name
 from s3mountfs.doctor.findings import Finding, attempt
 from s3mountfs.errors import S3MountError
 from s3mountfs.model import ObjectRef, Source
@@ -85,6 +86,8 @@ def _check_bucket(store: Store, connection: Connection, source: Source, key: str
         key = ref.key.removeprefix(source.prefix)
     if key:
         yield from _check_reading(store, ObjectRef(source.bucket, source.prefix + key))
+    elif is_archive_name(archive := source.prefix.removesuffix("/")):
+        yield from _check_reading(store, ObjectRef(source.bucket, archive))
     elif can_list:
         yield Finding("GET", "warn", f"Not tried, as {source} shows no object. Check the prefix.")
     else:

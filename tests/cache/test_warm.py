@@ -128,6 +128,7 @@ def test_a_list_may_hold_names_uris_and_paths(s3, mount, cli, files, tmp_path):
         (["--from", "list", "--rows", "5"], "START:STOP"),
         (["--from", "list"], "need a folder on a mount"),
         (["--from", "nothing"], "nothing"),
+        (["--from", "s3://bucket/list"], "path on the mount"),
     ],
 )
 def test_mistakes_are_explained(cli, tmp_path, arguments, message):

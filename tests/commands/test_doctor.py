@@ -52,6 +52,13 @@ def test_list_denied_is_a_warning_and_get_denied_a_failure(doctor, s3):
     assert status == 1 and lines["GET"].startswith("FAIL")
 
 
+def test_an_archive_as_the_source_is_read(doctor, s3):
+    s3.put("shard.tar", bytes(1024))
+    assert doctor(source=s3.source("shard.tar"))[1]["GET"].startswith("ok")
+    s3.inject(faults.status(403), kind="GET")
+    assert doctor(source=s3.source("shard.tar"))[1]["GET"].startswith("FAIL")
+
+
 def test_a_wrong_clock(doctor, s3):
     s3.inject(faults.set_header("Date", formatdate(time.time() + 3600, usegmt=True)))
     s3.inject(faults.status(403, "RequestTimeTooSkewed"))

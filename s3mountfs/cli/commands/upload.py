@@ -1,5 +1,6 @@
 """`s3mountfs upload`."""
 
+import logging
 import re
 import signal
 
@@ -58,6 +59,8 @@ def command(
     """
     # A scheduler ends a job with SIGTERM. Like Ctrl-C, that should remove the parts sent so far.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if logging.lastResort:
+        logging.lastResort.setFormatter(logging.Formatter("Warning: %(message)s"))
     source = paths if len(paths) > 1 else paths[0]
     uri = Upload(source, destination, connection, not quiet, part, attempt, overwrite, keep).run()
     if not quiet:

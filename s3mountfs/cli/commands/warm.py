@@ -1,6 +1,5 @@
 """`s3mountfs warm`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -26,16 +25,16 @@ Examples:
   s3mountfs warm /mnt/data/train
   s3mountfs warm /mnt/data/train --shard 3/8
   s3mountfs warm /mnt/data --from files.txt --rows 0:50000
-  s3mountfs warm /mnt/data --from train.jsonl --manifest-key image --shard 3/8
+  s3mountfs warm --from /mnt/data/train.jsonl --manifest-key image --shard 3/8
 """,
 )
-@click.argument("paths", nargs=-1, metavar="PATH...", shell_complete=complete_path)
+@click.argument("paths", nargs=-1, metavar="[PATH]...", shell_complete=complete_path)
 @click.option(
     "--from",
     "manifest",
-    type=click.Path(path_type=Path, readable=False),
+    type=click.Path(readable=False),
     metavar="FILE",
-    help="Take the files from a list or manifest. Its names are relative to PATH, or else to its own folder.",
+    help="A list or manifest, local or on a mount. Names start from PATH, or without one from its folder.",
 )
 @click.option("--rows", metavar="START:STOP", help="Only these rows of FILE, counted as in a Python slice.")
 @click.option(
@@ -56,7 +55,7 @@ Examples:
 @click.option("--manifest-format", "format", metavar="FORMAT", help="The format, if it is not recognised.")
 def command(
     paths: tuple[str, ...],
-    manifest: Path | None,
+    manifest: str | None,
     rows: str | None,
     shard: str | None,
     **manifest_options: Any,
@@ -80,7 +79,7 @@ def command(
     if not groups:
         click.echo("Those rows name no files.")
     for mount, inside in groups.items():
-        _summarise(_warm(mount, inside, share))
+        _summarise(_warm(mount, inside, share), is_from_list=manifest is not None)
 
 
 def _warm(mount: control.MountInfo, paths: list[str], shard: tuple[int, int]) -> control.Message:
@@ -109,7 +108,7 @@ def _warm(mount: control.MountInfo, paths: list[str], shard: tuple[int, int]) ->
     return message
 
 
-def _summarise(outcome: control.Message) -> None:
+def _summarise(outcome: control.Message, is_from_list: bool) -> None:
     what = f"{outcome['files']:,} file{'s' * (outcome['files'] != 1)} ({format_size(outcome['bytes'])})"
     cure = "Mount with a larger --cache-size, or warm a part with --shard, or --from and --rows."
     if outcome["stage"] == "too large":
@@ -121,7 +120,8 @@ def _summarise(outcome: control.Message) -> None:
             f"{format_size(outcome['missing_after'])} of {what} did not fit on the disk. {cure}"
         )
     if outcome["failed"] and not outcome["files"]:
-        raise StoreError("Nothing could be fetched. Mend the causes, and run this again.")
+        hint = " PATH has to be the folder that the names start from." * is_from_list
+        raise StoreError(f"Nothing could be fetched.{hint} Mend the causes, and run this again.")
     if outcome.get("on_disk", True):
         click.echo(printable(f"Cached {what}; {format_size(outcome['missing_before'])} had to be fetched."))
     if shared := outcome.get("shared"):

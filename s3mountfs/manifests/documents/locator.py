@@ -23,6 +23,7 @@ class FileLocator:
     """Local files only."""
 
     has_archives = False
+    _cure_for_a_missing_file = ""
 
     def __init__(self) -> None:
         self._found: dict[str, Document | None] = {}
@@ -40,7 +41,10 @@ class FileLocator:
     def get(self, location: str) -> Document:
         if document := self.find(location):
             return document
-        reason = ", or these credentials may not read it" if "://" in location else ""
+        if "://" in location:
+            reason = ", or these credentials may not read it"
+        else:
+            reason = " on this machine" + self._cure_for_a_missing_file
         raise ManifestError(f"The manifest {printable(location)} does not exist{reason}.")
 
     def existing(self, refs: Sequence[ObjectRef]) -> list[ObjectRef]:
@@ -59,6 +63,8 @@ class FileLocator:
 
 
 class StoreLocator(FileLocator):
+    _cure_for_a_missing_file = ". For one in a bucket, give its whole URI, as in s3://bucket/set/train.jsonl"
+
     def __init__(
         self, store: Store, cache: ObjectReader, is_member: Callable[[ObjectRef], bool] | None = None
     ) -> None:
