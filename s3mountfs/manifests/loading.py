@@ -27,7 +27,7 @@ from s3mountfs.manifests.rows.sample import Name
 from s3mountfs.model import ObjectRef, Source
 
 log = logging.getLogger(__name__)
-REVISION = 3
+REVISION = 4
 """Of the readers, and part of each file's name. Raise it whenever a manifest would be read differently."""
 
 

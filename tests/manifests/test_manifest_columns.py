@@ -69,6 +69,9 @@ def test_the_advised_key_takes_the_whole_of_a_name_after_a_size():
         ('a.wav|"Stray quote\nb.wav|x\n', ["1"], ["a.wav", "b.wav"]),
         ("# made by make.py\na.jpg 0\nb.jpg\n", ["1"], ["a.jpg", "b.jpg"]),
         ("Path label\na b.jpg 0\n", ["path"], ["a b.jpg"]),
+        ("# path,label\na.jpg,0\n# path,label\nb.jpg,1\n", ["path"], ["a.jpg", "b.jpg"]),
+        ("# path label\na.jpg 0\n", ["path"], ["a.jpg"]),
+        ("# path, as exported\nlabel,path\n0,a.jpg\n", ["path"], ["a.jpg"]),
         ("7,1\n", ["1=x/{}.jpg"], ["x/7.jpg"]),
         ("Birds\nid,label\n7,1\nid,label\n8,1\n", ["id=x/{}.jpg"], ["x/7.jpg", "x/8.jpg"]),
         ("id,label\n7,1\nowl,1\n8,0\n", ["id=x/{}.jpg"], ["x/7.jpg", "x/owl.jpg", "x/8.jpg"]),
@@ -123,6 +126,9 @@ def test_the_listings_of_common_tools_need_no_flag(line, footer):
         ("x.jpg a,b\n", {"keys": ("1",)}, "line 1: .*--manifest-separator space"),
         ("a/1.jpg grey heron\n", {"keys": ("1",), "label": "2"}, "line 1: .*--manifest-label 2-"),
         ("a/1.jpg 0\n", {"keys": ("1",), "label": "class"}, ": no file has a label in 'class'"),
+        ("f n s\na/1.jpg owl val\na/1.jpg  val\n", {"keys": ("f",), "label": "n"}, "line 3: .*too few cells"),
+        ("file_name,n,s\na/1.jpg,0,v\nfile_name,s,n\n", {"label": "n"}, "line 3: .*in another order"),
+        ("a/1.jpg,0\na/1.jpg,1a/1.jpg,0\na/1.jpg,0\n", {"keys": ("1",)}, "line 2: two rows"),
         ("a/1.jpg 0\n", {"label": "2"}, ".*give --manifest-key too"),
         ("file_name,kind\na/1.jpg,0\n", {"label": "label"}, ": no file has a label in 'label'.*'kind'"),
         ("file_name,n,N\na/1.jpg,0,1\n", {"label": "n"}, "line 1: the header repeats"),
@@ -353,6 +359,10 @@ def test_numbers_that_image_folder_changes_get_a_warning(labels, folders, warnin
         ("a/1.jpg,rust|mould\n", "2", "bar", ["mould", "rust"]),
         ("a/1.jpg\trust; mould\n", "2", "semicolon", ["mould", "rust"]),
         ("a/1.jpg\t['rust', 'mould']\n", "2", "comma", ["mould", "rust"]),
+        ("a/1.jpg,['leaf rust' 'mould']\n", "2", "space", ["leaf rust", "mould"]),
+        ("a/1.jpg,[0 3]\n", "2", "space", ["0", "3"]),
+        ("a/1.jpg\t(0, 3)\n", "2", "comma", ["0", "3"]),
+        ("a/1.jpg\t[mould, rust]\n", "2", "comma", ["mould", "rust"]),
     ],
 )
 def test_several_labels_are_refused_with_the_flag_that_splits_them(content, label, separator, folders):
@@ -364,6 +374,25 @@ def test_several_labels_are_refused_with_the_flag_that_splits_them(content, labe
         )
         assert len(shown.names) == expected
         assert (shown.names == folders) == (name == separator)
+
+
+def test_a_row_that_looks_like_a_comment_is_mentioned_and_can_be_quoted():
+    content = "a dog\t{}\n{}\t{}\n"
+    plain, quoted = (
+        parsed_among(content.format(NAMES[0], caption, NAMES[1]), NAMES, keys=("2",))
+        for caption in ("# 1 fan", '"# 1 fan"')
+    )
+    assert plain.rows == NAMES[:1] and "start with #" in plain.remarks
+    assert quoted.rows == NAMES and "start with #" not in quoted.remarks
+
+
+def test_one_hot_labels_are_refused():
+    def rows(*labels):
+        return jsonl(*({"file_name": name, "n": each} for name, each in zip(NAMES, labels, strict=True)))
+
+    with pytest.raises(ManifestError, match="one-hot"):
+        parsed_among(rows([1, 0, 0], [0, 0, 1]), NAMES, label="n")
+    assert len(parsed_among(rows([0, 0, 1], [1]), NAMES, label="n").keys()) == 3
 
 
 def test_a_label_that_joins_others_gets_a_warning():

@@ -9,7 +9,7 @@ import pytest
 
 from tests.archives.samples import make_tar, make_zip
 from tests.manifests.samples import as_index, jsonl, put_named
-from tests.support import fails_with, random_bytes, read_tree, wait_until
+from tests.support import fails_with, faults, random_bytes, read_tree, wait_until
 
 
 def test_imaginaire_is_found_and_read_with_list_denied(s3, mount):
@@ -32,6 +32,14 @@ def test_imaginaire_is_found_and_read_with_list_denied(s3, mount):
     assert "all_filenames.json (imaginaire): 4 files. --manifest off shows the live bucket" in mounted.output
     assert (mounted / "all_indices.json").read_text() == "{}"
     assert not (mounted / "rgb/absent.jpg").exists()
+
+
+def test_a_stale_list_does_not_stop_a_store_that_refuses_dot_segments(s3, mount):
+    tree = put_named(s3, "set/", ["images/a.png"])
+    tree["all_filenames.json"] = s3.put("set/all_filenames.json", '{".": ["a"]}')
+    tree["metadata.json"] = s3.put("set/metadata.json", '{"images": "jpg"}')
+    s3.inject(faults.status(400, "XMinioInvalidResourceName"), when=lambda request: "/./" in request.key)
+    assert read_tree(mount(prefix="set").path) == tree
 
 
 def test_imaginaire_keys_from_the_bucket_root_show_under_the_base_folder(s3, mount):

@@ -14,7 +14,7 @@ from s3mountfs.manifests.documents.document import Document
 from s3mountfs.manifests.errors import ParseError
 from s3mountfs.manifests.paths import parse_uri
 from s3mountfs.model import DEMAND, File, ObjectRef
-from s3mountfs.store.failures import suppress_denial
+from s3mountfs.store.failures import Unsupported, suppress_denial
 from s3mountfs.store.store import Store
 from s3mountfs.store.uris import MAX_KEY_BYTES
 
@@ -92,7 +92,8 @@ class StoreLocator(FileLocator):
         return None
 
     def _exists(self, ref: ObjectRef) -> bool:
-        with suppress_denial(NotFound):
+        has_dot_segment = not {".", ".."}.isdisjoint(ref.key.split("/"))  # MinIO calls such a key invalid.
+        with suppress_denial(NotFound, *[Unsupported] * has_dot_segment):
             self._store.head(ref)
             return True
         return False

@@ -45,13 +45,16 @@ def find_header(document: Document, options: ManifestOptions) -> Header | None:
     given = {plain(field) for field in [*options.fields, options.label] if field and not columns_of(field)}
     if options.fields and not given and len(options.locations) == 1:
         return None
-    for number, line in enumerate(document.first_lines):
+    # numpy writes its header as a comment, so those are tried last.
+    for number, text in sorted(enumerate(document.first_lines), key=lambda each: bool(is_comment(each[1]))):
+        line = text.partition("#")[2] if is_comment(text) else text
         separators = sorted(DELIMITERS, key=line.count, reverse=True)
         if given and not any(each in line for each in DELIMITERS):
             separators.append(SPACE)
         for separator in [SEPARATORS[options.separator]] if options.separator else separators:
             names = _trimmed(cut(line, separator).cells)
-            if not (separator == SPACE and is_comment(line)) and any(
+            is_prose = separator == SPACE and line != text and not given <= set(map(plain, names))
+            if not is_prose and any(
                 plain(name) in given or (re.fullmatch(r"[\w -]+", name) and may_name_files(name, ()))
                 for name in dict.fromkeys(names)
             ):
@@ -68,7 +71,7 @@ def _trimmed(cells: list[str]) -> list[str]:
 
 class _Table:
     def __init__(self, document: Document, context: Context) -> None:
-        self._document, self._options = document, context.options
+        self._document, self._options, self._notes = document, context.options, context.notes
         self.header = header = find_header(document, self._options)
         if header and not all(map(_is_blank, document.first_lines[: header.lines_above])):
             context.notes.append(f"The lines above line {header.lines_above + 1} are taken as a title.")
@@ -91,14 +94,28 @@ class _Table:
 
     def records(self) -> Iterator[Record]:
         lines, header, separator = self._lines(), self.header, self.separator
+        headings = set(header.names) if header else set()
         taken_back: list[str] = []
         while line := taken_back.pop() if taken_back else next(lines, ""):
             if (line[0].isalnum() and line[0] != "s") or self._is_row(line):
                 line = line.lstrip("\ufeff")
                 row = self._with_quotes(line, lines, taken_back) if '"' in line else cut(line, separator)
-                if header and header.names[0] in row.cells[0] and _trimmed(row.cells) == header.names:
-                    continue  # The header again, where files were concatenated.
-                yield self._record(row)
+                if row.cells[0].removeprefix("# ").strip() not in headings or not self._is_header_again(row):
+                    yield self._record(row)
+            elif self._first and self._has_a_name(cut(line, separator)) and separator != SPACE:
+                self._note_named_comment()
+
+    def _note_named_comment(self) -> None:
+        note = "Lines that start with # are left out, though some name files. To keep one, quote its cell."
+        if note not in self._notes:
+            self._notes.append(note)
+
+    def _is_header_again(self, row: Cells) -> bool:
+        """As where files were concatenated."""
+        names = _trimmed([row.cells[0].removeprefix("# "), *row.cells[1:]])
+        if names != self.names and sorted(names) == sorted(self.names):
+            raise ParseError("the header comes again, in another order. Give each table its own --manifest.")
+        return names == self.names
 
     def _lines(self) -> Iterator[str]:
         return islice(self._document.lines(), self.header.lines_above + 1 if self.header else 0, None)
@@ -215,7 +232,21 @@ class _Table:
             raise ParseError("the row has too few columns. Check --manifest-key and --manifest-separator.")
         if self._spans_words and not self._has_pairs and self._has_second_name(row):
             raise ParseError("it is unclear where the name ends. Put it in quotes.")
-        if self.header or self._options.separator or not stop or not "".join(row.cells[stop:]).strip():
+        if self._options.separator:
+            return
+        is_short = self.header and row.separator == SPACE and width < self._width
+        if is_short and any(each.is_label and each.position < width for each in self._columns):
+            raise ParseError(
+                "the row has too few cells, and spaces don't show which is empty. "
+                "If it is the last, give --manifest-separator space."
+            )
+        if row.separator != SPACE and width == 2 * self._width - 1 > 1 and self._first < self._width:
+            own, other = (extension(row.cells[self._first + at].strip()) for at in (0, self._width - 1))
+            if own and own == other and not self._has_pairs:
+                raise ParseError(
+                    "two rows seem to share this line. Break it, or give --manifest-separator if it is one."
+                )
+        if self.header or not stop or not "".join(row.cells[stop:]).strip():
             return
         if last.is_label and (row.separator == SPACE or self._is_ragged or width > self._width):
             name = _NAME_OF[row.separator]

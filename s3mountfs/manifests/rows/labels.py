@@ -9,6 +9,7 @@ from itertools import chain, islice
 
 from xxhash import xxh3_64_hexdigest
 
+from s3mountfs.errors import ManifestError
 from s3mountfs.manifests.catalog.builder import check_count, scratch_database
 from s3mountfs.manifests.documents.cells import extension
 from s3mountfs.manifests.errors import ParseError, quoted
@@ -20,6 +21,9 @@ from s3mountfs.model import ObjectRef
 # A % is escaped only where it could pass for one of these escapes, so different labels stay different.
 _ESCAPED = re.compile(r"[/\0]|\A\.(?=\.?\Z)|%(?=2F|00|2E|25)")
 _SEVERAL = re.compile(r".*?([|;\t]).*|\d+([, ])[\d, ]+|\[[^,]*(,).*\]", re.DOTALL)
+_ITEM = re.compile(r"""([\d.]++)|'([^']*+)'|"([^"]*+)\"""")
+_is_printed_list = re.compile(rf"[\[(]\s*+(?:(?:{_ITEM.pattern}),?\s*+)*+[\])]").fullmatch
+"""As pandas writes a list, a tuple or an array."""
 _is_number = re.compile(r"[0-9]{1,30}(\.[0-9]+)?([eE][+-][0-9]{1,2})?").fullmatch
 """pandas writes 3.0 in a column that has a gap, and numpy 3.0e+00."""
 _BATCH = 240
@@ -46,21 +50,29 @@ def folders_of(value: object, separator: str | None) -> Sequence[str]:
 
 @lru_cache(maxsize=32_768)
 def _folders_in(cell: str, separator: str | None) -> Sequence[str]:
-    if separator is None and (several := _SEVERAL.fullmatch(cell.strip())):
-        name = next(name for name, each in LABEL_SEPARATORS.items() if each in several.groups())
+    if separator is None and (name := _separator_in(cell.strip())):
         raise ParseError(
             f"{quoted(cell)} seems to hold several labels. Give --manifest-label-separator {name} "
             "to split it, or --manifest-label-separator none if it is one."
         )
     between = LABEL_SEPARATORS[separator or "none"]
-    labels = cell.split(between) if between else [cell]
-    if between and re.fullmatch(r"\[.*\]", cell):  # As pandas writes a list.
-        labels = [label.strip(" []'\"") for label in labels]
+    if between and _is_printed_list(cell):
+        labels = list(map("".join, _ITEM.findall(cell)))
+    else:
+        labels = re.sub(r"\A\[(.*)\]\Z", r"\1", cell).split(between) if between else [cell]
     labels = list(filter(None, map(str.strip, labels)))
     folders = [_ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", label) for label in labels]
     if any(map(why_unshowable, folders)):
         raise ParseError(f"the label {quoted(cell)} is over 255 bytes, or not UTF-8. Check --manifest-label.")
     return folders
+
+
+def _separator_in(cell: str) -> str | None:
+    """Its name, if the cell looks like several labels."""
+    if _is_printed_list(cell):
+        return "comma" if "," in cell else "space"
+    several = _SEVERAL.fullmatch(cell)
+    return several and next(name for name, each in LABEL_SEPARATORS.items() if each in several.groups())
 
 
 def labelled(named: Named, folders: Sequence[str], context: Context) -> list[Named]:
@@ -99,6 +111,7 @@ class LabelledFiles:
             self._database.create_function("padded", 2, lru_cache(32_768)(_padded))
             self._database.execute("UPDATE files SET label = padded(label, ?)", (width,))
             self._warn_of_other_numbers()
+        self._refuse_one_hot_labels()
         if self._context.options.label_separator is None:
             self._warn_of_joined_labels()
         self._database.executescript(
@@ -119,6 +132,18 @@ class LabelledFiles:
 
     def _labels(self) -> Iterator[str]:
         return (label for (label,) in self._database.execute("SELECT DISTINCT label FROM files ORDER BY 1"))
+
+    def _refuse_one_hot_labels(self) -> None:
+        """Read as a list of labels, [1, 0, 0] would put every file into the class 0."""
+        per_file = "SELECT max(label = '0') AS has_zero FROM files GROUP BY bucket, key"
+        query = f"SELECT count(*), min(has_zero) FROM ({per_file})"
+        if list(islice(self._labels(), 3)) == ["0", "1"]:
+            files, all_have_zero = self._database.execute(query).fetchone()
+            if files > 1 and all_have_zero:
+                raise ManifestError(
+                    "Every file has the label 0, and some also 1, so the labels seem to be one-hot. "
+                    "Give --manifest-label a field with each class's name or number."
+                )
 
     def _warn_of_other_numbers(self) -> None:
         for index, label in enumerate(self._labels()):
