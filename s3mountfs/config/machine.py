@@ -33,6 +33,11 @@ def default_memory_limit() -> int:
     return max(MIN_MEMORY_LIMIT, min(min([ram, *cgroup_limits(*_CGROUPS)]) // 4, MAX_DEFAULT_MEMORY_LIMIT))
 
 
+def default_connections(memory_limit: int) -> int:
+    """Each request under way has a chunk's pages in use."""
+    return min(max(memory_limit // (2 * MIB), 128), 256)
+
+
 def available_memory() -> int:
     """What the page cache could take without harm to anybody."""
     kibibytes = Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]

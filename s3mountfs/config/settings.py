@@ -82,8 +82,8 @@ class Settings:
         "Use s3 for old stores. Default: s3v4.")
     sse_c_key_file: str | None = option(CONNECTION, values.readable_file, "FILE", None,
         "Key of SSE-C objects: 32 bytes, raw or in base64.")
-    max_connections: int = option(CONNECTION, values.integer(1, 4096), "N", 256,
-        "Most requests at a time. Default: 256.")
+    max_connections: int | None = option(CONNECTION, values.integer(1, 4096), "N", None,
+        "Most requests at a time. Default: 256, and down to 128 under a small --memory-limit.")
     retry_deadline: float = option(CONNECTION, values.seconds, "SECONDS", 120.0,
         "How long a failing request is retried. Default: 120.")
 
@@ -223,7 +223,7 @@ class Settings:
             signature_version=self.signature_version,
             credentials_file=self.credentials_file,
             sse_c_key=_read_sse_c_key(self.sse_c_key_file) if self.sse_c_key_file else None,
-            max_connections=self.max_connections,
+            max_connections=self.max_connections or machine.default_connections(self.memory_limit),
             retry_deadline=self.retry_deadline,
             cache_partition=self.cache_partition,
         )
