@@ -157,6 +157,15 @@ def test_a_bad_variable_is_named(monkeypatch):
         settings()
 
 
+def test_a_small_memory_limit_lowers_only_the_default_of_connections():
+    chosen = [
+        {"memory_limit": "2GiB"},
+        {"memory_limit": "64MiB"},
+        {"memory_limit": "64MiB", "max_connections": 300},
+    ]
+    assert [settings(**each).connection().max_connections for each in chosen] == [256, 128, 300]
+
+
 def test_fstab_options():
     line = "rw,_netdev,x-systemd.automount,allow_other,cache-size=1G,manifest_key=a=b,manifest_key=c,dev,suid"
     assert parse_mount_options([line]) == {
