@@ -158,6 +158,7 @@ class Assembly:
         )
         # A new server does not know what readers have listed, so every folder's time has to move.
         mtime = int(time.time()) + 1 if earlier else now
+        gc.collect()  # Or a manifest's parser, which refers to itself, would be frozen too.
         gc.freeze()  # Spares the collector these parts, and any catalog that they hold.
         return Parts(
             store, cache, reader, namespace, lookahead, inodes, pages, outdated, restart_state, catalog, mtime
