@@ -158,7 +158,8 @@ def test_announced_members_of_an_archive_cost_about_their_own_bytes(s3, mount, i
     s3.put("all.tar", make_tar(members))
     mounted = mount("--archives", cache_size=0, memory_limit="32MiB")
     names = sorted(os.listdir(mounted / "all"))
-    names = random.Random(0).sample(names[:100], 10) if is_shuffled else names[:60]
+    # Few enough for the window of this memory limit, so that none is fetched while they are read.
+    names = random.Random(0).sample(names[:100], 10) if is_shuffled else names[:30]
     mounted.settle()
     s3.clear_log()
     s3mountfs.prefetch(mounted / "all" / name for name in names)
