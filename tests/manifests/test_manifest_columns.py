@@ -362,7 +362,7 @@ def test_numbers_that_image_folder_changes_get_a_warning(labels, folders, warnin
         ("a/1.jpg,['leaf rust' 'mould']\n", "2", "space", ["leaf rust", "mould"]),
         ("a/1.jpg,[0 3]\n", "2", "space", ["0", "3"]),
         ("a/1.jpg\t(0, 3)\n", "2", "comma", ["0", "3"]),
-        ("a/1.jpg\t[mould, rust]\n", "2", "comma", ["mould", "rust"]),
+        ("a/1.jpg\t['mould', rust]\n", "2", "comma", ["mould", "rust"]),
     ],
 )
 def test_several_labels_are_refused_with_the_flag_that_splits_them(content, label, separator, folders):

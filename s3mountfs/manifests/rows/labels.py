@@ -58,8 +58,10 @@ def _folders_in(cell: str, separator: str | None) -> Sequence[str]:
     between = LABEL_SEPARATORS[separator or "none"]
     if between and _is_printed_list(cell):
         labels = list(map("".join, _ITEM.findall(cell)))
+    elif between and re.fullmatch(r"\[.*\]", cell):
+        labels = [label.strip(" []'\"") for label in cell.split(between)]
     else:
-        labels = re.sub(r"\A\[(.*)\]\Z", r"\1", cell).split(between) if between else [cell]
+        labels = cell.split(between) if between else [cell]
     labels = list(filter(None, map(str.strip, labels)))
     folders = [_ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", label) for label in labels]
     if any(map(why_unshowable, folders)):
