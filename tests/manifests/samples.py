@@ -17,6 +17,7 @@ from s3mountfs.manifests.options import ManifestOptions
 from s3mountfs.manifests.parsing import ParseJob
 from s3mountfs.model import File, Source, Version, join
 
+NAMES = ["a/1.jpg", "a/grey  heron.jpg"]
 SOURCE = Source("s3", "bucket", "d/")
 
 
