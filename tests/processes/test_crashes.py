@@ -3,8 +3,10 @@
 import errno
 import json
 import os
+import queue
 import random
 import signal
+import socket
 import subprocess
 import threading
 import time
@@ -15,6 +17,9 @@ import pytest
 
 import s3mountfs
 from s3mountfs import control
+from s3mountfs.client.launch import leases
+from s3mountfs.client.watch import reporting_deaths
+from s3mountfs.config import Settings
 from s3mountfs.errors import MountError
 from s3mountfs.host import mounting
 from s3mountfs.host.mountpoint import hide_folder, reveal_folder, unmount
@@ -346,6 +351,18 @@ def test_a_hidden_mountpoint_gets_its_mode_back(tmp_path, mode, hidden):
     for change, expected in [(hide_folder, hidden), (hide_folder, hidden), (reveal_folder, mode)]:
         change(tmp_path)
         assert tmp_path.stat().st_mode & 0o7777 == expected
+
+
+def test_a_mount_that_dies_after_its_daemon_has_hung_up_is_reported(s3, sandbox, tmp_path):
+    settings = Settings.resolve(s3.source(), tmp_path, {"endpoint_url": s3.url})
+    reports = queue.SimpleQueue()
+    with leases([settings], print) as (lease,), reporting_deaths([lease], reports.put):
+        lease.channel.socket.shutdown(socket.SHUT_RD)  # To the watcher, that is a hang-up.
+        with pytest.raises(queue.Empty):
+            reports.get(timeout=0.6)
+        kill_all([report_of(tmp_path)["pid"]])
+        assert "has died" in reports.get(timeout=30)
+    assert reports.empty() and not is_mounted(tmp_path)
 
 
 def test_run_reports_a_dead_mount_and_leaves_it_to_the_last_job(s3, sandbox, tmp_path):
