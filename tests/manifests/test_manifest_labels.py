@@ -55,7 +55,9 @@ def test_numbers_sort_as_numbers(spelling):
         ("1 2", "1 2", "gives '1' the class number 0"),
         ("-1 0 1", "-1 0 1", "gives '-1' the class number 0"),
         ("0 1 NaN", "0 1 NaN", "gives 'NaN' the class number 2"),
-        ("0.5 1.0 10", "0.5 1.0 10", "^$"),
+        ("0.5 1.0 10", "0.5 1.0 10", "gives '0.5' the class number 0"),
+        ("0 1 2 2.5 10", "0 1 10 2 2.5", "gives '10' the class number 2"),
+        ("cat dog", "cat dog", "^$"),
     ],
 )
 def test_numbers_that_image_folder_changes_get_a_warning(labels, folders, warning):
@@ -99,6 +101,14 @@ def test_one_hot_labels_are_refused():
     with pytest.raises(ManifestError, match="one-hot"):
         parsed_among(rows([1, 0, 0], [0, 0, 1]), NAMES, label="n")
     assert len(parsed_among(rows([0, 0, 1], [1]), NAMES, label="n").keys()) == 3
+
+
+def test_a_label_is_not_given_to_every_field_that_names_a_file():
+    row = jsonl({"file_name": NAMES[0], "mask_file_name": NAMES[1], "n": "cat"})
+    with pytest.raises(ManifestError, match=r"'file_name', 'mask_file_name'\. Give --manifest-key"):
+        parsed_among(row, NAMES, label="n")
+    assert parsed_among(row, NAMES, label="n", keys=("file_name",)).rows == ["cat/1.jpg"]
+    assert len(parsed_among(row, NAMES, label="n", keys=("file_name", "mask_file_name")).keys()) == 2
 
 
 def test_a_label_that_joins_others_gets_a_warning():

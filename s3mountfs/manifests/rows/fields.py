@@ -166,7 +166,15 @@ class _Reader:
     def _folders(self, part: Record, selected: list[Selected], label: str) -> Sequence[str]:
         folders = labels.folders_of(_values(part, label), self._options.label_separator)
         self.has_labels |= bool(folders)
-        if len(folders) > 1 and len(selected) > len({key for key, _, _ in selected}):
+        if not folders or len(selected) == 1:
+            return folders
+        keys = dict.fromkeys(key for key, _, _ in selected)
+        if len(keys) > 1 and not any(key.fields for key in keys):  # A mask is no sample of its image's class.
+            fields = ", ".join(quoted(key.text) for key in islice(keys, _MOST_LISTED_FIELDS))
+            raise ParseError(
+                f"several fields name files: {fields}. Give --manifest-key for each that the label is for."
+            )
+        if len(folders) > 1 and len(selected) > len(keys):
             raise ParseError(
                 "the row has several files and several labels, and does not say which go together. "
                 "Give --manifest-label a field that stands beside each file's name."

@@ -112,6 +112,7 @@ class LabelledFiles:
         if width := self.width():
             self._database.create_function("padded", 2, lru_cache(32_768)(_padded))
             self._database.execute("UPDATE files SET label = padded(label, ?)", (width,))
+        if any(map(_is_number, self._labels())):
             self._warn_of_other_numbers()
         self._refuse_one_hot_labels()
         if self._context.options.label_separator is None:
@@ -149,7 +150,7 @@ class LabelledFiles:
 
     def _warn_of_other_numbers(self) -> None:
         for index, label in enumerate(self._labels()):
-            if not _is_number(label) or int(label) != index:
+            if not _is_number(label) or float(label) != index:
                 self._context.notes.append(
                     f"Warning: the labels are not the numbers from 0 up, so ImageFolder gives "
                     f"{quoted(label)} the class number {index}."
