@@ -64,6 +64,8 @@ class Index:
         self._extents = {int(node): tuple(map(tuple, runs)) for node, runs in notes["extents"].items()}
         self.warning: str = notes["warning"]
         self.size = len(packed)
+        self._next = 0
+        """The node after the latest one found. Scans and fills ask for it next."""
         self._has_whole_characters = "whole_characters" in notes
         self.may_lack_members = bool(self.warning) and "escapes_names" not in notes
         """Older indexes left out the members that Linux cannot name."""
@@ -105,10 +107,12 @@ class Index:
         for name in path.split("/") if path else ():
             if self._kind(node) != Kind.FOLDER:
                 return None
-            children = self._children(node)
-            node = children.start + bisect_left(children, name, key=self._name)
-            if node == children.stop or self._name(node) != name:
-                return None
+            children, node = self._children(node), self._next
+            if node not in children or self._name(node) != name:
+                node = children.start + bisect_left(children, name, key=self._name)
+                if node == children.stop or self._name(node) != name:
+                    return None
+        self._next = node + 1
         return node
 
     def _kind(self, node: int) -> int:

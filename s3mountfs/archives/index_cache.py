@@ -54,11 +54,17 @@ class IndexCache:
         self._lock = threading.Lock()
         self._known: LRUCache[Identity, Index | str] = LRUCache(MEMORY_LIMIT, getsizeof=_weight)
         """An index, or why there can be none."""
+        self._latest: tuple[File, Index] | None = None
+        """Spares a scan the lock and the LRU for each member."""
         self._reader_seen_at = 0.0
 
     def peek(self, archive: File) -> Index | None:
-        known = self._recall(archive)
-        return known if isinstance(known, Index) else None
+        if (latest := self._latest) and latest[0] == archive:
+            return latest[1]
+        if not isinstance(known := self._recall(archive), Index):
+            return None
+        self._latest = archive, known
+        return known
 
     def get(self, archive: File, is_zip: bool, context: RequestContext) -> Index:
         in_demand = context.priority is Priority.DEMAND

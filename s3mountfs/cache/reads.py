@@ -170,8 +170,11 @@ class Reads(ReadReports):
 
     def keys_held(self, ref: ObjectRef, version: Version, start: int, stop: int) -> list[ChunkKey]:
         """The chunks of the range, or blocks where it takes only part of a chunk that is not cached."""
+        chunks = chunk_keys(ref, version, start, stop, self._chunk_size)
+        if len(chunks) == 1 and self._table.find(chunks[0]):
+            return chunks
         keys = []
-        for key in chunk_keys(ref, version, start, stop, self._chunk_size):
+        for key in chunks:
             is_whole = (start <= key.start and key.stop <= stop) or self._is_cached(key, trusts_disk=True)
             keys += [key] if is_whole else block_keys(key, start, stop)
         return keys

@@ -267,6 +267,9 @@ class ChunkTable:
         self._workers[chunk.worker].drop(chunk.number)
 
     def _move(self, chunk: Chunk, state: State) -> None:
+        if chunk.state is state and state < DROPPED:
+            self._chunks[state].move_to_end(chunk)
+            return
         if chunk.state is not PLANNED:
             del self._chunks[chunk.state][chunk]
             self._charge(chunk.state, -chunk.cost, chunk.is_bulk)

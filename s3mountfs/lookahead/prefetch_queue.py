@@ -192,6 +192,11 @@ class PrefetchQueue:
     def _take_paths(self, allowance: float) -> bool:
         """Start a batch of the small files that come next, or else deal with one other file."""
         cache, paths, peek, claim = self._cache, self.paths, self._namespace.peek, self._pages.claim
+        classes = self._store.storage_classes
+        samples = None if self._is_announced or classes.are_listed else classes
+        if (file := peek(paths[0])) and file.derived and not samples:  # No batch takes an archive's member.
+            self._accept(paths.popleft(), file)
+            return True
         priority = self.context.priority
         is_bulk, most = priority is Priority.BULK, cache.batches.size_for(self.context)
         largest = min(cache.chunk_size, LARGEST_SMALL_BODY)
@@ -200,8 +205,6 @@ class PrefetchQueue:
             min(most * (self.mean_size + OVERHEAD), cache.table.prefetch_limit // 4), priority
         )
         room = cache.table.room_for(priority)
-        classes = self._store.storage_classes
-        samples = None if self._is_announced or classes.are_listed else classes
         members: dict[ChunkKey, Member] = {}
         total, bucket, file, is_stopped = 0, "", None, False
         while paths and len(members) < most and (file := peek(paths[0])) is not None:
