@@ -379,3 +379,14 @@ def test_a_large_member_in_any_order(method):
     assert opened.bytes_read < MiB, "a second open checks nothing again"
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda start: check(read, start), [chance.randrange(len(content)) for _ in range(20)]))
+
+
+@given(st.data())
+def test_a_lookup_does_not_depend_on_those_before_it(data):
+    paths = st.builds("{}{}".format, st.sampled_from(["", "d/", "d/d/", "e/"]), st.sampled_from("abc"))
+    members = data.draw(st.lists(paths, unique=True))
+    records = [(path, Record(Kind.TAR, 0, size, size)) for size, path in enumerate(members)]
+    index = Index(None, pack(Tree(records)))
+    for path in data.draw(st.lists(paths, min_size=20)):
+        found = index.lookup(path)
+        assert (found and found.size) == (members.index(path) if path in members else None)

@@ -111,6 +111,12 @@ def test_hosts_fetch_the_dataset_once_between_them(s3, mount, cli, files, tmp_pa
         assert fetched(s3) == sorted(list(files)[share])
 
 
+def test_a_list_for_another_folder_is_explained(mount, cli, files, tmp_path):
+    (tmp_path / "list").write_text("c0/000.jpg\n")
+    result = cli("warm", mount().path, "--from", tmp_path / "list")
+    assert result.returncode != 0 and "PATH has to be the folder" in result.stderr
+
+
 def test_a_list_may_hold_names_uris_and_paths(s3, mount, cli, files, tmp_path):
     mounted, keys = mount(prefix="train"), list(files)
     lines = [keys[0][6:], keys[1][6:], f"s3://bucket/{keys[2]}", str(mounted / keys[3][6:]), keys[4][6:]]

@@ -35,6 +35,12 @@ def test_wrong_bucket(refusal, flags):
     assert "no-such-bucket" in said and "does not exist" in said
 
 
+def test_a_manifest_in_the_bucket_needs_its_uri(refusal, s3):
+    s3.put_many({"a.jpg": "a", "train.txt": "a.jpg\n"})
+    said = refusal("--manifest", "train.txt")
+    assert "does not exist on this machine" in said and "give its whole URI" in said
+
+
 def test_refused_credentials(refusal, s3):
     s3.inject(faults.accept_keys(["another"]))
     said = refusal()

@@ -49,6 +49,12 @@ def test_several_paths_keep_their_names(s3, cli, save):
     assert s3.objects.keys() == {"model.pt", "shards/0 é+#.pt", MARKER}
 
 
+def test_the_command_marks_its_warnings(s3, cli, save):
+    s3.put("run/1/shard-1", "of another node")
+    result = cli("upload", save(OLD), s3.source("run/1"), "--endpoint-url", s3.url, check=True)
+    assert result.stderr.startswith(f"Warning: {s3.source('run/1')}")
+
+
 def test_files_go_side_by_side_and_the_marker_last(s3, upload):
     all_arrived = threading.Barrier(len(OLD), timeout=30)
 
