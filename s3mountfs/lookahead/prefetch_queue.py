@@ -194,7 +194,9 @@ class PrefetchQueue:
         cache, paths, peek, claim = self._cache, self.paths, self._namespace.peek, self._pages.claim
         classes = self._store.storage_classes
         samples = None if self._is_announced or classes.are_listed else classes
-        if (file := peek(paths[0])) and file.derived and not samples:  # No batch takes an archive's member.
+        if (file := peek(paths[0])) is None or (samples and not samples.is_known(file)):
+            return self._start_resolving(allowance)
+        if file.derived:  # No batch takes an archive's member.
             self._accept(paths.popleft(), file)
             return True
         priority = self.context.priority
