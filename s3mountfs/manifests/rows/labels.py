@@ -95,6 +95,7 @@ class LabelledFiles:
         self._context = context
         self._database = scratch_database()
         self._database.execute("CREATE TABLE files (label TEXT, name TEXT, bucket TEXT, key TEXT)")
+        self._database.execute("CREATE TABLE labels (label TEXT)")  # Spares each check a scan of the files.
         self._rows = rows
 
     def width(self) -> int:
@@ -111,7 +112,8 @@ class LabelledFiles:
         """In the order of the rows."""
         if width := self.width():
             self._database.create_function("padded", 2, lru_cache(32_768)(_padded))
-            self._database.execute("UPDATE files SET label = padded(label, ?)", (width,))
+            for table in ("files", "labels"):
+                self._database.execute(f"UPDATE {table} SET label = padded(label, ?)", (width,))
         if any(map(_is_number, self._labels())):
             self._warn_of_other_numbers()
         self._refuse_one_hot_labels()
@@ -134,7 +136,7 @@ class LabelledFiles:
         self._database.close()
 
     def _labels(self) -> Iterator[str]:
-        return (label for (label,) in self._database.execute("SELECT DISTINCT label FROM files ORDER BY 1"))
+        return (label for (label,) in self._database.execute("SELECT DISTINCT label FROM labels ORDER BY 1"))
 
     def _refuse_one_hot_labels(self) -> None:
         """Read as a list of labels, [1, 0, 0] would put every file into the class 0."""
@@ -175,6 +177,7 @@ class LabelledFiles:
             check_count(count := count + len(batch))
             places = ",".join(["(?,?,?,?)"] * len(batch))
             self._database.execute(f"INSERT INTO files VALUES {places}", list(chain.from_iterable(batch)))
+        self._database.execute("INSERT INTO labels SELECT DISTINCT label FROM files")
 
 
 def _with_digest(name: str, ref: ObjectRef) -> str:
